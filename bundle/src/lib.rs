@@ -1,0 +1,4 @@
+//! Parameters, layouts, the encoder, the plan and every file format.
+
+pub mod clear;
+pub mod data;

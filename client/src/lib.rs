@@ -1,0 +1,1 @@
+//! Keys, encryption and decryption: the only code that touches a secret key.

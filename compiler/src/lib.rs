@@ -1,0 +1,4 @@
+//! The compiler from `.cer` source to a plan and its CUDA kernels.
+
+pub mod front;
+pub mod tensor;

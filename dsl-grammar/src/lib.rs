@@ -1,0 +1,1 @@
+//! The grammar of the .cer language and its syntax tree.

@@ -1,0 +1,1 @@
+//! Modular arithmetic, NTT, base conversion and automorphisms, for SIMD units and GPUs.

@@ -1,0 +1,1 @@
+//! Runs a plan on SIMD threads or as a CUDA graph.

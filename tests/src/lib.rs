@@ -1,0 +1,1 @@
+//! Whole-program tests, run on every back end.
