@@ -2,3 +2,4 @@
 
 pub mod clear;
 pub mod data;
+pub mod plan;

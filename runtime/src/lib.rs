@@ -1,1 +1,6 @@
 //! Runs a plan on SIMD threads or as a CUDA graph.
+
+pub mod cuda;
+mod device;
+
+pub use device::{Device, DeviceError};

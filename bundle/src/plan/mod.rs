@@ -1,0 +1,131 @@
+//! The plan: what the compiler hands to a runtime. It knows limbs, kernels and buffers, and nothing of CKKS.
+//!
+//! A limb is `N` words modulo one prime, each in `[0, q)`. A function lists its steps in an order that is correct when
+//! run one at a time; [`Schedule`] inlines the calls, checks every operand, and derives the DAG from what each launch
+//! reads and writes. No edge is stored, so none can be missing.
+
+mod hazards;
+pub mod interpret;
+mod kernel;
+mod print;
+mod schedule;
+
+use std::ops::Range;
+
+use serde::{Deserialize, Serialize};
+
+pub use kernel::{Body, Direction, Kernel, MAX_OPERANDS, Op, Value};
+pub use schedule::{Block, Job, Launch, Place, Region, Row, Schedule, Work};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub log_n: u32,
+    pub primes: Vec<u32>,
+    /// The number of limbs in each key.
+    pub keys: Vec<u32>,
+    pub plaintexts: Vec<PlainSize>,
+    pub kernels: Vec<Kernel>,
+    /// A function calls only earlier ones, and the last is the program.
+    pub functions: Vec<Function>,
+    /// Source positions with their call chains, which steps name by index.
+    pub sites: Vec<String>,
+}
+
+/// A plaintext stores `N >> shift` words a limb; word `i` of the limb is stored word `i >> shift`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PlainSize {
+    pub limbs: u32,
+    pub shift: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Function {
+    pub name: String,
+    /// The number of limbs in each argument. A function never writes to one.
+    pub arguments: Vec<u32>,
+    pub results: Vec<u32>,
+    /// The limbs of pool that a call needs, the frames of its own calls included.
+    pub frame: u32,
+    pub steps: Vec<Step>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Step {
+    pub action: Action,
+    pub site: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Action {
+    /// One launch of a [`Kernel::Limbs`] over every limb of every segment.
+    Limbs {
+        kernel: u32,
+        segments: Vec<Segment>,
+    },
+    /// One launch of a [`Kernel::Convert`].
+    Convert {
+        kernel: u32,
+        conversions: Vec<Transfer>,
+    },
+    Call(Call),
+}
+
+/// Consecutive primes whose limbs lie side by side in each operand.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Segment {
+    pub primes: Range<u32>,
+    /// Where the first prime's limb is, for each operand of the kernel.
+    pub operands: Vec<Operand>,
+    /// For each scalar of the kernel, one word a prime.
+    pub scalars: Vec<Vec<u32>>,
+}
+
+/// The limbs that one base conversion reads and writes, as ranges of primes with their first limbs.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Transfer {
+    pub from: Vec<(Range<u32>, Operand)>,
+    pub to: Vec<(Range<u32>, Operand)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    pub function: u32,
+    pub arguments: Vec<Operand>,
+    pub results: Vec<Operand>,
+    pub plaintexts: Vec<PlainRef>,
+    /// Where the callee's frame starts in the caller's.
+    pub frame: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Operand {
+    pub space: Space,
+    pub limb: u32,
+    /// The automorphism that an [`Op::Gather`] applies; 1 for every other operand.
+    pub galois: u32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Space {
+    Frame,
+    Argument(u32),
+    Result(u32),
+    Key(u32),
+    Plain(PlainRef),
+}
+
+/// A plaintext of the plan, or one that the caller passes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum PlainRef {
+    Global(u32),
+    Parameter(u32),
+}
+
+/// Why a plan cannot run.
+#[derive(Debug, thiserror::Error)]
+#[error("the plan is invalid: {0}")]
+pub struct InvalidPlan(String);
+
+fn require(holds: bool, otherwise: &str) -> Result<(), InvalidPlan> {
+    if holds { Ok(()) } else { Err(InvalidPlan(otherwise.into())) }
+}

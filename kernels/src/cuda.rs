@@ -1,0 +1,1 @@
+//! The CUDA device code, as text for the code generator.

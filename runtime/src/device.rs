@@ -1,0 +1,20 @@
+//! What every back end offers.
+
+use cer_bundle::plan::Block;
+
+/// Why a back end cannot start or go on, in words for the user.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct DeviceError(pub String);
+
+/// A back end that holds the memory of one schedule and is ready to run it.
+pub trait Device {
+    /// Fills a block of the schedule from `words`, which holds its limbs side by side.
+    fn write(&mut self, block: Block, words: &[u32]) -> Result<(), DeviceError>;
+
+    /// The limbs of a block, side by side.
+    fn read(&mut self, block: Block) -> Result<Vec<u32>, DeviceError>;
+
+    /// Runs every launch and waits for the last. It allocates no buffer.
+    fn run(&mut self) -> Result<(), DeviceError>;
+}
