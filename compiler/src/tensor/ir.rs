@@ -1,0 +1,173 @@
+//! The types of the tensor IR.
+
+use std::fmt;
+use std::sync::Arc;
+
+use cer_bundle::clear::{Op, Tensor};
+
+use crate::front::{Diagnostic, Origin, Scopes, Sources};
+
+/// A value may pass an end of its range by this share of the range's larger magnitude, since float32 files round.
+pub const RANGE_SLACK: f64 = 1e-6;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct ValueId(u32);
+
+impl ValueId {
+    pub fn new(index: usize) -> Self {
+        Self(u32::try_from(index).expect("programs are limited to far fewer nodes"))
+    }
+
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl fmt::Display for ValueId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "%{}", self.0)
+    }
+}
+
+/// Who knows a value, and when. An operation has the greatest kind among its arguments.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Kind {
+    Const,
+    Public,
+    Secret,
+}
+
+/// Advice to the compiler. A hint has the value and the shape of its first argument.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Hint {
+    /// `(x, lo, hi)`, with constant bounds that broadcast to `x`.
+    Assume,
+    /// `(x)`, a secret.
+    Bootstrap,
+    /// `(f(x), x)`: the nodes between the two may be fitted as one polynomial in the secret `x`.
+    Approx,
+}
+
+impl Hint {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Assume => "assume",
+            Self::Bootstrap => "bootstrap",
+            Self::Approx => "approx",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Def {
+    /// An index into [`Program::inputs`].
+    Input(usize),
+    /// The only definition of kind [`Kind::Const`]: operations on constants are always folded.
+    Const(Arc<Tensor>),
+    Op(Op, Vec<ValueId>),
+    Hint(Hint, Vec<ValueId>),
+}
+
+impl Def {
+    pub fn arguments(&self) -> &[ValueId] {
+        match self {
+            Self::Input(_) | Self::Const(_) => &[],
+            Self::Op(_, arguments) | Self::Hint(_, arguments) => arguments,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub def: Def,
+    pub shape: Vec<usize>,
+    pub kind: Kind,
+    pub origin: Origin,
+}
+
+impl Node {
+    /// The node in a user's words, such as "`relu`" or "division by a secret".
+    pub fn describe(&self) -> String {
+        match &self.def {
+            Def::Input(_) => "an input".into(),
+            Def::Const(_) => "a constant".into(),
+            Def::Op(Op::Div, _) if self.kind == Kind::Secret => "division by a secret".into(),
+            Def::Op(Op::Pow, _) => "a fractional or negative power".into(),
+            Def::Op(op, _) => format!("`{}`", op.name()),
+            Def::Hint(hint, _) => format!("`{}`", hint.name()),
+        }
+    }
+
+    pub fn constant(&self) -> Option<&Arc<Tensor>> {
+        match &self.def {
+            Def::Const(value) => Some(value),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Input {
+    pub name: String,
+    pub secret: bool,
+    pub shape: Vec<usize>,
+    /// As written: `lo` and `hi` broadcast to `shape`.
+    pub lo: Tensor,
+    pub hi: Tensor,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Debug)]
+pub struct Output {
+    pub name: String,
+    pub value: ValueId,
+    /// The absolute error allowed in each element.
+    pub within: f64,
+    /// An index into [`Program::inputs`].
+    pub like: Option<usize>,
+    pub origin: Origin,
+}
+
+/// Nodes are in program order, so arguments come before their users.
+#[derive(Clone, Debug, Default)]
+pub struct Program {
+    pub sources: Sources,
+    pub scopes: Scopes,
+    pub inputs: Vec<Input>,
+    pub nodes: Vec<Node>,
+    pub outputs: Vec<Output>,
+}
+
+impl Program {
+    pub fn node(&self, value: ValueId) -> &Node {
+        &self.nodes[value.index()]
+    }
+
+    /// Every node with its id, in order.
+    pub fn values(&self) -> impl DoubleEndedIterator<Item = (ValueId, &Node)> {
+        self.nodes.iter().enumerate().map(|(index, node)| (ValueId::new(index), node))
+    }
+
+    /// `file:line:column`.
+    pub fn locate(&self, origin: Origin) -> String {
+        self.sources.locate(origin.span)
+    }
+
+    /// The loop indices and calls that led to `origin`, innermost first.
+    pub fn call_chain(&self, origin: Origin) -> Vec<String> {
+        self.scopes.call_chain(&self.sources, origin)
+    }
+
+    /// An error that shows the source line, with the call chain as notes.
+    pub fn error(&self, origin: Origin, message: impl Into<String>) -> Diagnostic {
+        self.call_chain(origin).into_iter().fold(Diagnostic::at(&self.sources, origin.span, message), Diagnostic::note)
+    }
+}
+
+impl std::ops::Index<ValueId> for Program {
+    type Output = Node;
+
+    fn index(&self, value: ValueId) -> &Node {
+        self.node(value)
+    }
+}
