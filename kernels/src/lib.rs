@@ -6,6 +6,7 @@ mod conversion;
 pub mod cuda;
 mod modulus;
 pub mod reference;
+pub mod simd;
 
 pub use conversion::{Conversion, FRACTION_BITS, MAX_SOURCES};
 pub use modulus::{MAX_PRIME, MIN_PRIME, Modulus};
