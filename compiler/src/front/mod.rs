@@ -1,9 +1,51 @@
-//! From source text to the tensor IR.
+//! From source text to the tensor IR: names are resolved, constants folded, functions inlined and loops unrolled.
 
+mod arithmetic;
+mod builtins;
+mod calls;
 mod diagnostic;
+mod elaborator;
+mod expressions;
+mod indexing;
+mod interface;
+pub mod limits;
+mod modules;
+mod names;
 mod origin;
 mod source;
+mod statements;
+mod value;
 
+use std::path::Path;
+use std::{panic, thread};
+
+use crate::tensor::Program;
 pub use diagnostic::Diagnostic;
+use elaborator::Elaborator;
 pub use origin::{LoopId, Origin, ScopeId, Scopes};
 pub use source::{FileId, Sources, Span};
+
+type Result<T> = std::result::Result<T, Diagnostic>;
+
+/// Enough for [`limits::MAX_DEPTH`] levels in an unoptimised build. Only the part in use is backed by memory.
+const STACK_BYTES: usize = 256 << 20;
+
+/// Reads and elaborates a program. `set` holds the `NAME=VALUE` pairs that replace its top-level constants.
+pub fn elaborate(path: &Path, set: &[(String, String)]) -> Result<Program> {
+    elaborate_file(path, &modules::read_source(path).map_err(Diagnostic::plain)?, set)
+}
+
+/// As [`elaborate`], for text in memory. Paths in it are relative to the folder in `name`.
+pub fn elaborate_text(name: &str, text: &str, set: &[(String, String)]) -> Result<Program> {
+    elaborate_file(Path::new(name), text, set)
+}
+
+fn elaborate_file(path: &Path, text: &str, set: &[(String, String)]) -> Result<Program> {
+    thread::scope(|scope| {
+        let worker = thread::Builder::new()
+            .stack_size(STACK_BYTES)
+            .spawn_scoped(scope, || Elaborator::run(path, text, set))
+            .map_err(|error| Diagnostic::plain(format!("cannot start the compiler's thread: {error}")))?;
+        worker.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
+    })
+}

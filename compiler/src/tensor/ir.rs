@@ -7,7 +7,7 @@ use cer_bundle::clear::{Op, Tensor};
 
 use crate::front::{Diagnostic, Origin, Scopes, Sources};
 
-/// A value may pass an end of its range by this share of the range's larger magnitude, since float32 files round.
+/// A value may pass an end of its range by this share of that end's magnitude, since float32 files round.
 pub const RANGE_SLACK: f64 = 1e-6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -75,6 +75,13 @@ impl Def {
             Self::Op(_, arguments) | Self::Hint(_, arguments) => arguments,
         }
     }
+
+    pub(super) fn arguments_mut(&mut self) -> &mut [ValueId] {
+        match self {
+            Self::Input(_) | Self::Const(_) => &mut [],
+            Self::Op(_, arguments) | Self::Hint(_, arguments) => arguments,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -139,6 +146,14 @@ pub struct Program {
 }
 
 impl Program {
+    /// How often each node is an argument or an output.
+    pub fn use_counts(&self) -> Vec<usize> {
+        let mut counts = vec![0; self.nodes.len()];
+        let arguments = self.nodes.iter().flat_map(|node| node.def.arguments());
+        arguments.chain(self.outputs.iter().map(|output| &output.value)).for_each(|value| counts[value.index()] += 1);
+        counts
+    }
+
     pub fn node(&self, value: ValueId) -> &Node {
         &self.nodes[value.index()]
     }

@@ -1,6 +1,28 @@
 //! The tensor IR: real tensors with shapes and ranges, with functions inlined and loops unrolled.
+//!
+//! Each dynamic call has a scope of its own. No pass shares or regroups operations across scopes, so that a later stage
+//! can fold equal calls back into one function.
 
+mod balance;
+pub(crate) mod builder;
+mod expand;
+mod interpret;
+mod interval;
 mod ir;
+mod print;
+mod ranges;
+mod rewrite;
+mod simplify;
+mod verify;
 
 pub use crate::front::{Diagnostic, Origin, ScopeId, Scopes, Sources};
+pub(crate) use interpret::first_outside;
+pub use interpret::{Evaluation, interpret};
 pub use ir::{Def, Hint, Input, Kind, Node, Output, Program, RANGE_SLACK, ValueId};
+pub use ranges::{Range, ranges};
+pub use verify::verify;
+
+pub type Pass = fn(&mut Program);
+
+/// The passes by name, in the order that they run.
+pub const PASSES: &[(&str, Pass)] = &[("expand", expand::run), ("balance", balance::run), ("simplify", simplify::run)];

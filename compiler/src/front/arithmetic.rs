@@ -1,0 +1,115 @@
+//! The operators.
+
+use std::sync::Arc;
+
+use cer_bundle::clear::{Op, Tensor};
+use cer_grammar::ast::{Infix, Prefix, Span};
+
+use super::Result;
+use super::elaborator::Elaborator;
+use super::limits::MAX_DEGREE;
+use super::value::{Spanned, Value};
+use crate::tensor::Kind;
+use crate::tensor::builder::Operand;
+
+impl Elaborator {
+    pub fn prefix(&mut self, prefix: Prefix, x: &Spanned, span: Span) -> Result<Operand> {
+        let operand = self.tensor(x)?;
+        match prefix {
+            Prefix::Plus => Ok(operand),
+            Prefix::Minus => self.apply(Op::Neg, &[&operand], span),
+            Prefix::Not => {
+                let tensor = self.comparable(x, "`not`", span)?;
+                self.spend_folding(tensor.len() as u64, span)?;
+                Ok(tensor.map(|x| f64::from(x == 0.0)).into())
+            }
+        }
+    }
+
+    pub fn infix(&mut self, operator: Infix, a: &Spanned, b: &Spanned, span: Span) -> Result<Operand> {
+        let op = match operator {
+            Infix::Add => Op::Add,
+            Infix::Sub => Op::Sub,
+            Infix::Mul => Op::Mul,
+            Infix::MatMul => Op::MatMul,
+            Infix::Div => Op::Div,
+            Infix::Pow => return self.power(a, b, span),
+            _ => return self.on_constants(operator, a, b, span),
+        };
+        let (a, b) = (self.tensor(a)?, self.tensor(b)?);
+        if op == Op::Div { self.divide(&a, &b, span) } else { self.apply(op, &[&a, &b], span) }
+    }
+
+    /// Multiplies by the reciprocal where that can be taken earlier, so only a secret divisor needs approximating.
+    pub fn divide(&mut self, a: &Operand, b: &Operand, span: Span) -> Result<Operand> {
+        if b.constant().is_some_and(|divisor| divisor.data().contains(&0.0)) {
+            return Err(self.error(span, "this divides by zero"));
+        }
+        if self.builder.kind(b) >= self.builder.kind(a) {
+            return self.apply(Op::Div, &[a, b], span);
+        }
+        let reciprocal = self.apply(Op::Div, &[&Operand::scalar(1.0), b], span)?;
+        self.apply(Op::Mul, &[a, &reciprocal], span)
+    }
+
+    fn power(&mut self, base: &Spanned, exponent: &Spanned, span: Span) -> Result<Operand> {
+        let (base, exponents) = (self.tensor(base)?, self.constant(exponent, "an exponent")?);
+        if self.builder.kind(&base) == Kind::Secret {
+            let limit = if exponents.uniform().is_some() { u32::MAX.into() } else { MAX_DEGREE as f64 };
+            if exponents.max() > limit {
+                return Err(self.error(exponent.span, format!("this exponent of a secret may be at most {limit}")));
+            }
+        }
+        self.apply(Op::Pow, &[&base, &Operand::Const(exponents)], span)
+    }
+
+    /// The constant that `user`, a test or a rounding operator, needs.
+    pub fn comparable(&mut self, x: &Spanned, user: &str, span: Span) -> Result<Arc<Tensor>> {
+        let operand = self.tensor(x)?;
+        operand.constant().cloned().ok_or_else(|| {
+            self.error(span, format!("{user} works on constants only, but this is {}", self.secrecy(&operand)))
+                .help("`step(a - b, gap)` is 1 where a > b and 0 where a < b; choose with `s * x + (1 - s) * y`")
+        })
+    }
+
+    fn on_constants(&mut self, operator: Infix, a: &Spanned, b: &Spanned, span: Span) -> Result<Operand> {
+        let equal = match (&a.value, &b.value) {
+            (Value::String(a), Value::String(b)) => Some(a == b),
+            (Value::None, other) | (other, Value::None) => Some(matches!(other, Value::None)),
+            _ => None,
+        };
+        if let (Some(equal), Infix::Eq | Infix::Ne) = (equal, operator) {
+            return Ok(Operand::scalar(f64::from(equal == (operator == Infix::Eq))));
+        }
+        let user = format!("`{}`", operator.symbol());
+        let (a, b) = (self.comparable(a, &user, span)?, self.comparable(b, &user, span)?);
+        if matches!(operator, Infix::FloorDiv | Infix::Mod) && b.data().contains(&0.0) {
+            return Err(self.error(span, "this divides by zero"));
+        }
+        let shape = Op::Add.shape(&[a.shape(), b.shape()]).map_err(|message| self.error(span, message))?;
+        self.spend_folding(shape.iter().product::<usize>() as u64, span)?;
+        self.checked(a.zip(&b, |a, b| constant_operator(operator, a, b)).into(), span)
+    }
+}
+
+fn constant_operator(operator: Infix, a: f64, b: f64) -> f64 {
+    match operator {
+        Infix::Or => f64::from(a != 0.0 || b != 0.0),
+        Infix::And => f64::from(a != 0.0 && b != 0.0),
+        Infix::Eq => f64::from(a == b),
+        Infix::Ne => f64::from(a != b),
+        Infix::Lt => f64::from(a < b),
+        Infix::Le => f64::from(a <= b),
+        Infix::Gt => f64::from(a > b),
+        Infix::Ge => f64::from(a >= b),
+        Infix::Mod => modulo(a, b),
+        Infix::FloorDiv => ((a - modulo(a, b)) / b).round(),
+        _ => unreachable!("`{}` is an operation of the IR", operator.symbol()),
+    }
+}
+
+/// Python's: the result has the sign of the divisor.
+fn modulo(a: f64, b: f64) -> f64 {
+    let rest = libm::fmod(a, b);
+    if rest != 0.0 && (rest < 0.0) != (b < 0.0) { rest + b } else { rest + 0.0 }
+}

@@ -1,0 +1,98 @@
+//! Polynomials, comparisons and hints.
+
+use cer_bundle::clear::{Binary, Op};
+
+use super::{Call, Elaborator, Operand, Result, Span, Spanned, Value, axis_or};
+use crate::front::limits::MAX_DEGREE;
+use crate::tensor::{Hint, Kind, first_outside};
+
+fn series(e: &mut Elaborator, call: &Call, op: Op, x: &Operand) -> Result<Operand> {
+    let coeffs = e.tensor(&call[1])?;
+    let terms = e.shape(&coeffs).iter().product::<usize>();
+    if e.builder.kind(x).max(e.builder.kind(&coeffs)) == Kind::Secret {
+        if terms > MAX_DEGREE + 1 {
+            return Err(e.error(call[1].span, format!("a polynomial of a secret may have degree {MAX_DEGREE} at most")));
+        }
+        // Each term becomes a few operations later.
+        e.spend(4 * terms as u64, call.span)?;
+    }
+    e.apply(op, &[x, &coeffs], call.span)
+}
+
+pub fn poly(e: &mut Elaborator, call: &Call) -> Result<Operand> {
+    let x = e.tensor(&call[0])?;
+    series(e, call, Op::Poly, &x)
+}
+
+pub fn chebyshev(e: &mut Elaborator, call: &Call) -> Result<Operand> {
+    let x = e.tensor(&call[0])?;
+    let [lo, hi] = e.bounds(&call[2], &call[3], &e.shape(&x))?;
+    let (middle, radius) = (lo.zip(&hi, |lo, hi| lo / 2.0 + hi / 2.0), lo.zip(&hi, |lo, hi| hi / 2.0 - lo / 2.0));
+    if radius.data().contains(&0.0) {
+        return Err(e.error(call[2].span, "`chebyshev` needs `lo` below `hi`"));
+    }
+    let centred = e.apply(Op::Sub, &[&x, &middle.into()], call.span)?;
+    let mapped = e.divide(&centred, &radius.into(), call.span)?;
+    series(e, call, Op::Chebyshev, &mapped)
+}
+
+pub fn binary(e: &mut Elaborator, call: &Call, f: Binary) -> Result<Operand> {
+    let (a, b) = (e.tensor(&call[0])?, e.tensor(&call[1])?);
+    e.apply(Op::Binary(f), &[&a, &b], call.span)
+}
+
+fn gap(e: &mut Elaborator, given: &Spanned) -> Result<Operand> {
+    let gap = e.constant(given, "a gap")?;
+    if gap.min() <= 0.0 {
+        return Err(e.error(given.span, format!("a gap must be positive, but this is {}", gap.min())));
+    }
+    Ok(Operand::Const(gap))
+}
+
+pub fn compare(e: &mut Elaborator, call: &Call, f: Binary) -> Result<Operand> {
+    let (x, gap) = (e.tensor(&call[0])?, gap(e, &call[1])?);
+    e.apply(Op::Binary(f), &[&x, &gap], call.span)
+}
+
+pub fn argmax(e: &mut Elaborator, call: &Call) -> Result<Operand> {
+    let (x, gap) = (e.tensor(&call[0])?, gap(e, &call[1])?);
+    let axis = axis_or(e, call, 2, -1, e.shape(&x).len())?;
+    e.apply(Op::Argmax { axis }, &[&x, &gap], call.span)
+}
+
+pub fn approx(e: &mut Elaborator, call: &Call) -> Result<Operand> {
+    let Value::Function(f) = &call[0].value else {
+        return Err(
+            e.error(call[0].span, format!("`approx` needs a function, but this is {}", call[0].value.describe()))
+        );
+    };
+    let x = e.tensor(&call[1])?;
+    let result = e.invoke(f, vec![(None, Value::Tensor(x.clone()).at(call[1].span))], call.span)?;
+    let y = e.tensor(&result.at(call.span))?;
+    let (from, to) = (e.shape(&x), e.shape(&y));
+    if from != to {
+        let message = format!("`{}` must work element by element, but it turns shape {from:?} into {to:?}", f.name());
+        return Err(e.error(call.span, message));
+    }
+    e.hint(Hint::Approx, &[&y, &x], call.span)
+}
+
+impl Elaborator {
+    pub(super) fn assume(&mut self, x: &Operand, lo: &Spanned, hi: &Spanned, span: Span) -> Result<Operand> {
+        let [lo, hi] = self.bounds(lo, hi, &self.shape(x))?;
+        if let Some(fault) = x.constant().and_then(|x| first_outside(x, &lo, &hi)) {
+            return Err(self.error(span, format!("this `assume` does not hold: {fault}")));
+        }
+        self.hint(Hint::Assume, &[x, &Operand::Const(lo), &Operand::Const(hi)], span)
+    }
+}
+
+pub fn assume(e: &mut Elaborator, call: &Call) -> Result<Operand> {
+    let x = e.tensor(&call[0])?;
+    e.assume(&x, &call[1], &call[2], call.span)
+}
+
+pub fn bootstrap(e: &mut Elaborator, call: &Call) -> Result<Operand> {
+    let x = e.tensor(&call[0])?;
+    e.hint(Hint::Bootstrap, &[&x], call.span)
+}

@@ -1,0 +1,137 @@
+//! Interval arithmetic on single numbers. Ends are rounded to nearest, which the inputs' slack more than covers.
+
+use std::f64::consts::{FRAC_PI_2, PI, TAU};
+use std::fmt;
+use std::ops::{Add, Mul, Neg, Sub};
+
+use cer_bundle::clear::Unary;
+
+use super::RANGE_SLACK;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Interval {
+    pub lo: f64,
+    pub hi: f64,
+}
+
+impl Interval {
+    pub fn point(x: f64) -> Self {
+        Self { lo: x, hi: x }
+    }
+
+    /// From the smaller of the two to the larger.
+    pub fn between(a: f64, b: f64) -> Self {
+        if a <= b { Self { lo: a, hi: b } } else { Self { lo: b, hi: a } }
+    }
+
+    pub fn with_slack(self) -> Self {
+        Self { lo: self.lo - RANGE_SLACK * self.lo.abs(), hi: self.hi + RANGE_SLACK * self.hi.abs() }
+    }
+
+    pub fn contains(self, x: f64) -> bool {
+        self.lo <= x && x <= self.hi
+    }
+
+    pub fn magnitude(self) -> f64 {
+        self.lo.abs().max(self.hi.abs())
+    }
+
+    /// Each end moved into `bounds`.
+    pub fn clamp(self, bounds: Self) -> Self {
+        Self { lo: self.lo.max(bounds.lo).min(bounds.hi), hi: self.hi.max(bounds.lo).min(bounds.hi) }
+    }
+
+    fn hull(self, other: Self) -> Self {
+        Self { lo: self.lo.min(other.lo), hi: self.hi.max(other.hi) }
+    }
+
+    /// The image under a function that turns only at `turns`.
+    pub fn image(self, f: impl Fn(f64) -> f64, turns: &[f64]) -> Self {
+        let inside = turns.iter().filter(|&&turn| self.contains(turn));
+        inside.fold(Self::between(f(self.lo), f(self.hi)), |image, &turn| image.hull(Self::point(f(turn))))
+    }
+
+    pub fn square(self) -> Self {
+        self.image(|x| x * x, &[0.0])
+    }
+
+    /// The interval must not hold zero.
+    pub fn reciprocal(self) -> Self {
+        self.image(f64::recip, &[])
+    }
+
+    /// The interval must lie in the power's domain.
+    pub fn pow(self, exponent: f64) -> Self {
+        self.image(|x| libm::pow(x, exponent), &[0.0])
+    }
+
+    /// The interval must lie in the function's domain.
+    pub fn apply(self, f: Unary) -> Self {
+        // The first crest and the first trough from `lo` on.
+        let wave = |crest: f64| [crest, crest + PI].map(|phase| phase + TAU * ((self.lo - phase) / TAU).ceil());
+        let turns: &[f64] = match f {
+            Unary::Sin | Unary::Cos if self.magnitude() > 1e6 => return Self { lo: -1.0, hi: 1.0 },
+            Unary::Sin => &wave(FRAC_PI_2),
+            Unary::Cos => &wave(0.0),
+            Unary::Abs => &[0.0],
+            Unary::Gelu => &[-0.751_791_524_693_564],
+            Unary::Silu => &[-1.278_464_542_761_074],
+            Unary::Relu | Unary::Sigmoid | Unary::Tanh | Unary::Erf => &[],
+            Unary::Exp | Unary::Log | Unary::Sqrt | Unary::Rsqrt => &[],
+        };
+        self.image(|x| f.eval(x), turns)
+    }
+}
+
+impl Add for Interval {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { lo: self.lo + other.lo, hi: self.hi + other.hi }
+    }
+}
+
+impl Sub for Interval {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self { lo: self.lo - other.hi, hi: self.hi - other.lo }
+    }
+}
+
+impl Neg for Interval {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        Self { lo: -self.hi, hi: -self.lo }
+    }
+}
+
+impl Mul for Interval {
+    type Output = Self;
+
+    fn mul(self, other: Self) -> Self {
+        Self::between(self.lo * other.lo, self.lo * other.hi)
+            .hull(Self::between(self.hi * other.lo, self.hi * other.hi))
+    }
+}
+
+impl fmt::Display for Interval {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} .. {}", Number(self.lo), Number(self.hi))
+    }
+}
+
+/// Displays four significant digits, which hides the slack.
+pub struct Number(pub f64);
+
+impl fmt::Display for Number {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let rounded = format!("{:.3e}", self.0).parse().unwrap_or(self.0) + 0.0;
+        if rounded == 0.0 || (1e-4..1e7).contains(&rounded.abs()) {
+            write!(f, "{rounded}")
+        } else {
+            write!(f, "{rounded:e}")
+        }
+    }
+}

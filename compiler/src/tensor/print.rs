@@ -1,0 +1,86 @@
+//! The text form of the tensor IR.
+
+use std::fmt;
+
+use cer_bundle::clear::{Move, Op};
+
+use super::interval::Number;
+use super::{Def, Kind, Node, Program, ScopeId, ranges};
+
+impl fmt::Display for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // A program whose ranges leave a domain can still be read.
+        let ranges = ranges(self).ok();
+        for scope in self.scopes.ids() {
+            if let Some(site) = self.scopes.call_site(scope) {
+                let (function, place) = (self.scopes.function(scope), self.locate(site));
+                writeln!(f, "scope {} = {function} in scope {}  # {place}", scope.index(), site.scope.index())?;
+            }
+        }
+        for (value, node) in self.values() {
+            let kind = match node.kind {
+                Kind::Const => "const",
+                Kind::Public => "public",
+                Kind::Secret => "secret",
+            };
+            write!(f, "{value}: {kind}{:?} = {}", node.shape, self.definition(node))?;
+            if node.kind != Kind::Const {
+                if let Some(range) = ranges.as_ref().map(|ranges| &ranges[value.index()]) {
+                    write!(f, " in {} .. {}", Number(range.lo.min()), Number(range.hi.max()))?;
+                }
+                write!(f, "  # {}", self.locate(node.origin))?;
+                if node.origin.scope != ScopeId::ROOT {
+                    write!(f, " in scope {}", node.origin.scope.index())?;
+                }
+            }
+            writeln!(f)?;
+        }
+        for output in &self.outputs {
+            let like = output.like.map(|input| format!(" like {}", self.inputs[input].name)).unwrap_or_default();
+            writeln!(f, "output {} = {} within {}{like}", output.name, output.value, Number(output.within))?;
+        }
+        Ok(())
+    }
+}
+
+impl Program {
+    fn definition(&self, node: &Node) -> String {
+        let (name, attributes) = match &node.def {
+            Def::Input(index) => return format!("input {}", self.inputs[*index].name),
+            Def::Const(tensor) => return tensor.to_string(),
+            Def::Op(op, _) => (mnemonic(op), attributes(op)),
+            Def::Hint(hint, _) => (hint.name(), None),
+        };
+        let arguments: Vec<_> = node.def.arguments().iter().map(ToString::to_string).chain(attributes).collect();
+        format!("{name}({})", arguments.join(", "))
+    }
+}
+
+fn mnemonic(op: &Op) -> &'static str {
+    match op {
+        Op::Add => "add",
+        Op::Sub => "sub",
+        Op::Mul => "mul",
+        Op::Neg => "neg",
+        Op::Div => "div",
+        Op::Pow => "pow",
+        Op::MatMul => "matmul",
+        _ => op.name(),
+    }
+}
+
+/// What the result's shape does not already say.
+fn attributes(op: &Op) -> Option<String> {
+    Some(match op {
+        Op::Conv2d { stride, padding, groups } => format!("stride={stride:?}, padding={padding:?}, groups={groups}"),
+        Op::Sum { axes } | Op::Max { axes } | Op::Min { axes } | Op::Move(Move::Transpose { axes }) => {
+            format!("axes={axes:?}")
+        }
+        Op::Softmax { axis } | Op::Argmax { axis } | Op::Move(Move::Concat { axis }) => format!("axis={axis}"),
+        Op::Move(Move::View { start, strides, .. }) => format!("start={start}, strides={strides:?}"),
+        Op::Move(Move::Gather { indices, .. }) if indices.len() <= 16 => format!("indices={indices:?}"),
+        Op::Move(Move::Rotate { axis, by }) => format!("by={by}, axis={axis}"),
+        Op::Move(Move::Pad { widths }) => format!("widths={widths:?}"),
+        _ => return None,
+    })
+}

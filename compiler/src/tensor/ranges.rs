@@ -1,0 +1,182 @@
+//! Interval analysis, element by element, with the check of each function's domain.
+
+use std::sync::Arc;
+
+use cer_bundle::clear::shape::broadcast_indices;
+use cer_bundle::clear::{Binary, Op, Tensor, Unary};
+
+use super::interval::Interval;
+use super::{Def, Diagnostic, Hint, Node, Program, RANGE_SLACK};
+
+/// Bounds on each element. Both have the node's shape and are finite.
+#[derive(Clone, Debug)]
+pub struct Range {
+    pub lo: Arc<Tensor>,
+    pub hi: Arc<Tensor>,
+}
+
+impl Range {
+    /// The largest absolute value that any element can have.
+    pub fn magnitude(&self) -> f64 {
+        self.lo.data().iter().chain(self.hi.data()).fold(0.0, |largest, end| end.abs().max(largest))
+    }
+
+    fn collect(shape: &[usize], intervals: impl Iterator<Item = Interval>) -> Self {
+        let (lo, hi) = intervals.map(|x| (x.lo, x.hi)).unzip();
+        Self { lo: Arc::new(Tensor::new(shape.to_vec(), lo)), hi: Arc::new(Tensor::new(shape.to_vec(), hi)) }
+    }
+
+    fn at(&self, index: usize) -> Interval {
+        Interval { lo: self.lo.data()[index], hi: self.hi.data()[index] }
+    }
+
+    fn stretched(&self, shape: &[usize]) -> impl Iterator<Item = Interval> + use<'_> {
+        broadcast_indices(self.lo.shape(), shape).map(|index| self.at(index))
+    }
+}
+
+/// The range of every node, for inputs in their ranges (with [`RANGE_SLACK`]) and where every `assume` holds.
+pub fn ranges(program: &Program) -> Result<Vec<Range>, Diagnostic> {
+    let mut ranges: Vec<Range> = Vec::with_capacity(program.nodes.len());
+    for node in &program.nodes {
+        let arguments: Vec<_> = node.def.arguments().iter().map(|argument| &ranges[argument.index()]).collect();
+        let range = match &node.def {
+            Def::Const(tensor) => Range { lo: tensor.clone(), hi: tensor.clone() },
+            Def::Input(index) => {
+                let input = &program.inputs[*index];
+                Range::collect(&node.shape, declared(&input.lo, &input.hi, &node.shape))
+            }
+            Def::Hint(Hint::Assume, _) => assumed(program, node, &arguments)?,
+            Def::Hint(Hint::Bootstrap | Hint::Approx, _) => arguments[0].clone(),
+            Def::Op(op, values) => {
+                check_domain(program, node, op, &arguments)?;
+                transfer(op, &arguments, values.first() == values.get(1), &node.shape)
+            }
+        };
+        if !range.lo.data().iter().chain(range.hi.data()).all(|end| end.is_finite()) {
+            let error = program.error(node.origin, "the range of this value grows beyond float64");
+            return Err(error.help("narrow the input ranges, or bound an earlier value with `assume`"));
+        }
+        ranges.push(range);
+    }
+    Ok(ranges)
+}
+
+fn declared<'a>(lo: &'a Tensor, hi: &'a Tensor, shape: &[usize]) -> impl Iterator<Item = Interval> + use<'a> {
+    lo.stretched(shape).zip(hi.stretched(shape)).map(|(lo, hi)| Interval { lo, hi }.with_slack())
+}
+
+fn assumed(program: &Program, node: &Node, arguments: &[&Range]) -> Result<Range, Diagnostic> {
+    let pairs = || arguments[0].stretched(&node.shape).zip(declared(&arguments[1].lo, &arguments[2].hi, &node.shape));
+    if let Some((x, bounds)) = pairs().find(|(x, bounds)| x.hi < bounds.lo || x.lo > bounds.hi) {
+        let message = format!("this `assume` can never hold: it says {bounds} of a value that ranges over {x}");
+        return Err(program.error(node.origin, message));
+    }
+    Ok(Range::collect(&node.shape, pairs().map(|(x, bounds)| x.clamp(bounds))))
+}
+
+#[derive(Clone, Copy)]
+enum Domain {
+    Any,
+    NotNegative,
+    NotZero,
+    Positive,
+}
+
+impl Domain {
+    fn of_power(exponent: f64) -> Self {
+        match (exponent.fract() == 0.0, exponent < 0.0) {
+            (true, false) => Self::Any,
+            (true, true) => Self::NotZero,
+            (false, false) => Self::NotNegative,
+            (false, true) => Self::Positive,
+        }
+    }
+
+    /// What the domain asks, if `x` leaves it.
+    fn violation(self, x: Interval) -> Option<&'static str> {
+        match self {
+            // The inputs' slack alone must not refuse `sqrt(1 - x * x)`.
+            Self::NotNegative if x.lo < -16.0 * RANGE_SLACK * x.hi => Some("values that are not negative"),
+            Self::NotZero if x.contains(0.0) => Some("values that are not zero"),
+            Self::Positive if x.lo <= 0.0 => Some("positive values"),
+            _ => None,
+        }
+    }
+}
+
+fn check_domain(program: &Program, node: &Node, op: &Op, arguments: &[&Range]) -> Result<(), Diagnostic> {
+    let (which, domain, subject) = match op {
+        Op::Unary(Unary::Log | Unary::Rsqrt) => (0, Some(Domain::Positive), node.describe()),
+        Op::Unary(Unary::Sqrt) => (0, Some(Domain::NotNegative), node.describe()),
+        Op::Normalize { .. } => (1, Some(Domain::Positive), format!("the root in {}", node.describe())),
+        Op::Div => (1, Some(Domain::NotZero), "a divisor".to_owned()),
+        Op::Pow => (0, None, "this power".to_owned()),
+        _ => return Ok(()),
+    };
+    let last = arguments[arguments.len() - 1];
+    let fault = arguments[which]
+        .stretched(&node.shape)
+        .zip(last.stretched(&node.shape))
+        .find_map(|(x, exponent)| Some((x, domain.unwrap_or_else(|| Domain::of_power(exponent.lo)).violation(x)?)));
+    let Some((x, needs)) = fault else { return Ok(()) };
+    let error = program.error(node.origin, format!("{subject} needs {needs}, but this ranges over {x}"));
+    Err(error.help(match op {
+        Op::Normalize { .. } => "give a positive `eps`, or `variance=[lo, hi]` to `assume` a range",
+        _ => "narrow the input ranges, or wrap the value in `assume(value, lo, hi)` if you know more",
+    }))
+}
+
+/// The range of `op`'s result. `twice` says that its first two arguments are one value.
+fn transfer(op: &Op, arguments: &[&Range], twice: bool, shape: &[usize]) -> Range {
+    let (a, b) = (arguments[0], arguments[arguments.len() - 1]);
+    let map = |f: &dyn Fn(Interval) -> Interval| Range::collect(shape, a.stretched(shape).map(f));
+    let zip = |f: &dyn Fn(Interval, Interval) -> Interval| {
+        Range::collect(shape, a.stretched(shape).zip(b.stretched(shape)).map(|(a, b)| f(a, b)))
+    };
+    let not_negative = Interval { lo: 0.0, hi: f64::INFINITY };
+    match op {
+        Op::Add => zip(&|a, b| a + b),
+        Op::Sub => zip(&|a, b| a - b),
+        Op::Neg => map(&|x| -x),
+        Op::Mul if twice => map(&Interval::square),
+        Op::Mul => zip(&|a, b| a * b),
+        Op::Div => zip(&|a, b| a * b.reciprocal()),
+        Op::Pow => zip(&|x, e| if e.lo.fract() == 0.0 { x } else { x.clamp(not_negative) }.pow(e.lo)),
+        Op::Unary(Unary::Sqrt) => map(&|x| x.clamp(not_negative).apply(Unary::Sqrt)),
+        Op::Unary(f) => map(&|x| x.apply(*f)),
+        Op::Binary(f @ (Binary::Sign | Binary::Step)) => zip(&|x, gap| Interval {
+            lo: f.eval(if x.lo >= gap.lo { 1.0 } else { -1.0 }, 1.0),
+            hi: f.eval(if x.hi <= -gap.lo { -1.0 } else { 1.0 }, 1.0),
+        }),
+        // These never fall as an argument rises.
+        Op::Binary(Binary::Maximum | Binary::Minimum)
+        | Op::Sum { .. }
+        | Op::Max { .. }
+        | Op::Min { .. }
+        | Op::Move(_) => {
+            let end = |pick: fn(&Range) -> &Tensor| op.eval(&arguments.iter().map(|x| pick(x)).collect::<Vec<_>>());
+            Range { lo: Arc::new(end(|x| &x.lo)), hi: Arc::new(end(|x| &x.hi)) }
+        }
+        Op::MatMul | Op::Conv2d { .. } => {
+            let mut sums = vec![Interval::point(0.0); shape.iter().product()];
+            op.for_each_term(a.lo.shape(), b.lo.shape(), |out, i, j| {
+                sums[out] = sums[out] + if twice && i == j { a.at(i).square() } else { a.at(i) * b.at(j) };
+            });
+            Range::collect(shape, sums.into_iter())
+        }
+        Op::Poly => map(&|x| (1..b.lo.len()).fold(b.at(0), |sum, k| sum + b.at(k) * x.pow(k as f64))),
+        Op::Chebyshev => map(&|x| {
+            // |T_k(x)| <= T_k(m) = cosh(k acosh(m)) for |x| <= m and m >= 1.
+            let growth = libm::acosh(x.magnitude().max(1.0));
+            let bound = |k: usize| libm::cosh(k as f64 * growth);
+            (1..b.lo.len()).fold(b.at(0), |sum, k| sum + b.at(k) * Interval { lo: -bound(k), hi: bound(k) })
+        }),
+        Op::Softmax { .. } | Op::Argmax { .. } => map(&|_| Interval { lo: 0.0, hi: 1.0 }),
+        Op::Normalize { .. } => {
+            // x_i^2 <= n mean(x^2) <= n v
+            let limit = shape.last().map_or(1.0, |&n| libm::sqrt(n as f64));
+            zip(&|x, v| (x * v.apply(Unary::Rsqrt)).clamp(Interval { lo: -limit, hi: limit }))
+        }
+    }
+}
