@@ -16,7 +16,9 @@ fn primes(below: u32, log_n: u32) -> impl Iterator<Item = Modulus> {
 fn limb(rng: &mut StdRng, q: Modulus, n: usize) -> Vec<u32> {
     let q = q.value();
     let edges = [0, 1, q / 2, q / 2 + 1, q - 1];
-    (0..n).map(|_| if rng.random_ratio(1, 3) { edges[rng.random_range(0..5)] } else { rng.random_range(0..q) }).collect()
+    (0..n)
+        .map(|_| if rng.random_ratio(1, 3) { edges[rng.random_range(0..5)] } else { rng.random_range(0..q) })
+        .collect()
 }
 
 fn residue(x: &BigInt, q: Modulus) -> u32 {
@@ -114,7 +116,8 @@ fn tiles_add_and_multiply() {
     for q in [MAX_PRIME, MIN_PRIME * 2].map(|below| primes(below, 10).next().unwrap()) {
         let mut tiles: Vec<_> = (0..2 * MAX_TERMS).map(|_| limb(rng, q, TILE)).collect();
         tiles.iter_mut().for_each(|tile| tile[7] = q.value() - 1);
-        let (source, word) = (|k: usize| Source::tile(tiles[k].as_ptr()), |k: usize, i: usize| BigInt::from(tiles[k][i]));
+        let (source, word) =
+            (|k: usize| Source::tile(tiles[k].as_ptr()), |k: usize, i: usize| BigInt::from(tiles[k][i]));
         let uniform = [q.value() - 2; UNIFORM];
         for simd in Simd::available() {
             let mut result = [0; TILE];

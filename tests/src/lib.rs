@@ -1,3 +1,12 @@
 //! Whole-program tests, run on every back end.
 
+pub mod emulator;
+pub mod nvrtc;
 pub mod random_plan;
+
+use std::path::Path;
+
+/// The repository's root.
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("this package is a folder of the repository")
+}

@@ -4,6 +4,7 @@
 //! run one at a time; [`Schedule`] inlines the calls, checks every operand, and derives the DAG from what each launch
 //! reads and writes. No edge is stored, so none can be missing.
 
+pub mod abi;
 mod hazards;
 pub mod interpret;
 mod kernel;

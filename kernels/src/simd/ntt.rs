@@ -44,7 +44,10 @@ impl Table {
             Factors::new(q, reference::twiddles(q, q.pow(root, 1 << (log_n - log_count - log_step)), log_count))
         };
         let log_width = width.ilog2();
-        Self { tree: nodes(log_n - 2, 0), coarse: [log_width - 1, log_width].map(|step| nodes(log_n - log_width, step)) }
+        Self {
+            tree: nodes(log_n - 2, 0),
+            coarse: [log_width - 1, log_width].map(|step| nodes(log_n - log_width, step)),
+        }
     }
 }
 

@@ -1,0 +1,169 @@
+//! Lays out what the kernels read besides limbs: tables of constants, and the records of each launch.
+//!
+//! The records mirror `RowRecord` and `JobRecord` of the device code, with each pointer as two words.
+
+use std::collections::HashMap;
+
+use cer_bundle::plan::{Body, Direction, Job, Kernel, Launch, Op, Place, Row, Schedule, Work, abi};
+use cer_kernels::cuda::{MAX_TARGETS, conversion_table, modulus_words, twiddle_table, words_per_target};
+
+/// A conversion is not split into records with fewer targets than this, since each reads all the sources again.
+const MIN_TARGETS: usize = 4;
+/// The blocks that a multiprocessor needs to hide latency.
+const BLOCKS_PER_MULTIPROCESSOR: usize = 4;
+/// Each table starts on a cache line.
+const ALIGNMENT: usize = 32;
+/// Each record starts on a quad, so that a kernel can read it in 128-bit loads.
+const RECORD_ALIGNMENT: usize = 4;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Table {
+    Twiddles { prime: usize, direction: Direction },
+    Weights { conversion: usize, sources: usize },
+}
+
+/// The tables that a schedule uses, side by side.
+pub(super) struct Constants {
+    pub(super) words: Vec<u32>,
+    offsets: HashMap<Table, usize>,
+}
+
+impl Constants {
+    pub(super) fn new(schedule: &Schedule) -> Self {
+        let mut constants = Self { words: Vec::new(), offsets: HashMap::new() };
+        for launch in schedule.launches() {
+            match (&schedule.kernels()[launch.kernel], &launch.work) {
+                (Kernel::Limbs(body), Work::Rows(rows)) => {
+                    let Some((_, direction)) = body.transform() else { continue };
+                    rows.iter()
+                        .for_each(|row| constants.add(schedule, Table::Twiddles { prime: row.prime, direction }));
+                }
+                (&Kernel::Convert { sources, .. }, Work::Jobs(jobs)) => {
+                    for job in jobs {
+                        constants
+                            .add(schedule, Table::Weights { conversion: job.conversion, sources: sources as usize });
+                    }
+                }
+                _ => unreachable!("a launch's work suits its kernel"),
+            }
+        }
+        constants
+    }
+
+    fn add(&mut self, schedule: &Schedule, table: Table) {
+        self.offsets.entry(table).or_insert_with(|| {
+            let offset = self.words.len().next_multiple_of(ALIGNMENT);
+            self.words.resize(offset, 0);
+            self.words.extend(match table {
+                Table::Twiddles { prime, direction } => {
+                    let (q, log_n) = (schedule.primes()[prime], schedule.log_n());
+                    let root = q.root(log_n);
+                    twiddle_table(q, if direction == Direction::Forward { root } else { q.invert(root) }, log_n)
+                }
+                Table::Weights { conversion, sources } => {
+                    conversion_table(&schedule.conversions()[conversion], sources)
+                }
+            });
+            offset
+        });
+    }
+}
+
+/// Where things lie on one device, and how large that device is.
+pub(super) struct Placement {
+    /// The address of each region.
+    pub(super) regions: [u64; 3],
+    /// The address of [`Constants::words`].
+    pub(super) constants: u64,
+    pub(super) multiprocessors: usize,
+}
+
+/// The records of one launch.
+pub(super) struct Span {
+    /// In words.
+    pub(super) offset: usize,
+    pub(super) count: usize,
+}
+
+/// The words of all records, and one span for each launch.
+pub(super) fn lay_out(schedule: &Schedule, constants: &Constants, placement: &Placement) -> (Vec<u32>, Vec<Span>) {
+    let mut writer = Writer { schedule, constants, placement, words: Vec::new() };
+    let spans = schedule.launches().iter().map(|launch| writer.launch(launch)).collect();
+    (writer.words, spans)
+}
+
+struct Writer<'a> {
+    schedule: &'a Schedule,
+    constants: &'a Constants,
+    placement: &'a Placement,
+    words: Vec<u32>,
+}
+
+impl Writer<'_> {
+    fn launch(&mut self, launch: &Launch) -> Span {
+        let (offset, kernel) = (self.words.len(), &self.schedule.kernels()[launch.kernel]);
+        let count = match (kernel, &launch.work) {
+            (Kernel::Limbs(body), Work::Rows(rows)) => {
+                rows.iter().for_each(|row| self.row(body, row));
+                rows.len()
+            }
+            (&Kernel::Convert { sources, .. }, Work::Jobs(jobs)) => {
+                // A launch of few conversions shares out their targets, until its blocks fill the device.
+                let blocks = abi::entries(launch.kernel, kernel, self.schedule.log_n())[0].blocks_per_record as usize;
+                let parts = (self.placement.multiprocessors * BLOCKS_PER_MULTIPROCESSOR).div_ceil(blocks * jobs.len());
+                jobs.iter().map(|job| self.job(job, sources as usize, parts)).sum()
+            }
+            _ => unreachable!("a launch's work suits its kernel"),
+        };
+        Span { offset, count }
+    }
+
+    fn wide(&mut self, value: u64) {
+        self.words.extend([value as u32, (value >> 32) as u32]);
+    }
+
+    fn limb(&mut self, place: &Place) {
+        self.wide(self.placement.regions[place.region as usize] + 4 * place.offset as u64);
+    }
+
+    fn table(&self, table: Table) -> u64 {
+        self.placement.constants + 4 * self.constants.offsets[&table] as u64
+    }
+
+    fn row(&mut self, body: &Body, row: &Row) {
+        let q = self.schedule.primes()[row.prime];
+        self.words.extend(modulus_words(q));
+        let twiddles = body.transform().map(|(_, direction)| Table::Twiddles { prime: row.prime, direction });
+        self.wide(twiddles.map_or(0, |table| self.table(table)));
+        row.operands.iter().for_each(|place| self.limb(place));
+        let end = self.words.len() + abi::argument_words(&body.ops);
+        self.words.extend(body.ops.iter().filter_map(|op| match *op {
+            Op::Gather(operand) => Some(row.operands[usize::from(operand)].galois),
+            Op::Plain(operand) => Some(row.operands[usize::from(operand)].shift),
+            Op::Scalar(scalar) => Some(row.scalars[usize::from(scalar)]),
+            _ => None,
+        }));
+        self.words.resize(end.next_multiple_of(RECORD_ALIGNMENT), 0);
+    }
+
+    /// Writes a conversion as about `parts` records, and returns their number.
+    fn job(&mut self, job: &Job, sources: usize, parts: usize) -> usize {
+        let conversion = &self.schedule.conversions()[job.conversion];
+        let table = self.table(Table::Weights { conversion: job.conversion, sources });
+        let total = job.targets.len();
+        let size = total.div_ceil(parts.min(total / MIN_TARGETS).max(total.div_ceil(MAX_TARGETS)));
+        for (part, targets) in job.targets.chunks(size).enumerate() {
+            self.wide(table + (4 * part * size * words_per_target(sources)) as u64);
+            self.wide(targets.len() as u64);
+            targets.iter().for_each(|place| self.limb(place));
+            (targets.len()..MAX_TARGETS).for_each(|_| self.wide(0));
+            for source in 0..sources {
+                let given = source.min(job.sources.len() - 1);
+                self.limb(&job.sources[given]);
+                let reciprocal = conversion.reciprocals.get(source).copied().unwrap_or(0);
+                self.words.extend([conversion.from[given].value(), reciprocal]);
+            }
+        }
+        total.div_ceil(size)
+    }
+}

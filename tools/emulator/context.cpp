@@ -1,0 +1,219 @@
+// Errors, devices, contexts and streams.
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <mutex>
+#include <utility>
+
+#include "driver.h"
+
+using namespace emulator;
+
+struct CUstream_st {
+    CUcontext context = nullptr;
+    std::vector<std::function<void()>> queue;
+};
+
+namespace {
+
+constexpr int DEVICES = 8;
+// As on an H100.
+constexpr int MULTIPROCESSORS = 132;
+
+std::mutex lock;
+bool initialised = false;
+CUcontext primaries[DEVICES];
+Handles<CUctx_st> contexts;
+Handles<CUstream_st> streams;
+thread_local CUcontext bound = nullptr;
+
+// SplitMix64.
+uint64_t random_word() {
+    static uint64_t state = setting("SEED", 1);
+    uint64_t x = state += 0x9e3779b97f4a7c15;
+    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
+    x = (x ^ x >> 27) * 0x94d049bb133111eb;
+    return x ^ x >> 31;
+}
+
+void require_started() { require(initialised, CUDA_ERROR_NOT_INITIALIZED, "cuInit was not called"); }
+
+void require_device(CUdevice device) {
+    require_started();
+    require(0 <= device && device < DEVICES, CUDA_ERROR_INVALID_DEVICE, "there is no such device");
+}
+
+void drain(CUstream_st &stream) {
+    try {
+        expose_memory(stream.context);
+        for (const auto &work : std::exchange(stream.queue, {})) work();
+    } catch (const Refusal &refusal) {
+        stream.context->fault = refusal.result;
+        throw;
+    }
+}
+
+}  // namespace
+
+void emulator::require(bool holds, CUresult otherwise, const char *reason) {
+    if (!holds) throw Refusal{otherwise, reason};
+}
+
+CUresult emulator::call(const char *name, const std::function<void()> &body) {
+    const std::lock_guard guard(lock);
+    try {
+        body();
+        return CUDA_SUCCESS;
+    } catch (const Refusal &refusal) {
+        if (!refusal.reason.empty()) fprintf(stderr, "emulator: %s: %s\n", name, refusal.reason.c_str());
+        return refusal.result;
+    }
+}
+
+long emulator::setting(const char *name, long otherwise) {
+    const char *text = getenv((std::string("CER_EMULATE_") + name).c_str());
+    return text && *text ? atol(text) : otherwise;
+}
+
+uint32_t emulator::random_below(uint32_t bound) { return (random_word() >> 32) * bound >> 32; }
+
+void emulator::fill_with_garbage(void *bytes, size_t count) {
+    // Copying from a random place in a pool is many times faster than drawing each word.
+    constexpr size_t CHUNK = 1 << 14;
+    static const auto pool = [] {
+        std::vector<uint64_t> words(2 * CHUNK / sizeof(uint64_t));
+        for (uint64_t &word : words) word = random_word();
+        return words;
+    }();
+    for (size_t done = 0; done < count; done += CHUNK) {
+        memcpy((char *)bytes + done, (const char *)pool.data() + random_below(CHUNK), std::min(CHUNK, count - done));
+    }
+}
+
+CUcontext emulator::current() {
+    require_started();
+    require(bound && bound->references > 0, CUDA_ERROR_INVALID_CONTEXT, "this thread has no current context");
+    require(bound->fault == CUDA_SUCCESS, bound->fault, "");
+    return bound;
+}
+
+void emulator::require_current(CUcontext owner) {
+    require(owner == current(), CUDA_ERROR_INVALID_CONTEXT, "the object's context is not the current one");
+}
+
+void emulator::enqueue(CUstream stream, std::function<void()> work) {
+    require_current(streams[stream].context);
+    stream->queue.push_back(std::move(work));
+}
+
+extern "C" {
+
+CUresult cuGetErrorName(CUresult error, const char **text) {
+#define NAME(name, value) \
+    if (error == name) return *text = #name, CUDA_SUCCESS;
+    DRIVER_RESULTS(NAME)
+    *text = nullptr;
+    return CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuGetErrorString(CUresult, const char **text) {
+    *text = "refused by the emulator";
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDriverGetVersion(int *version) {
+    *version = 13000;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuInit(unsigned flags) {
+    return call(__func__, [&] {
+        require(flags == 0, CUDA_ERROR_INVALID_VALUE, "the flags must be 0");
+        initialised = true;
+    });
+}
+
+CUresult cuDeviceGetCount(int *count) {
+    return call(__func__, [&] {
+        require_started();
+        *count = DEVICES;
+    });
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal) {
+    return call(__func__, [&] {
+        require_device(ordinal);
+        *device = ordinal;
+    });
+}
+
+CUresult cuDeviceGetName(char *name, int length, CUdevice device) {
+    return call(__func__, [&] {
+        require_device(device);
+        require(length > 0, CUDA_ERROR_INVALID_VALUE, "there is no room for the name");
+        snprintf(name, length, "Emulated GPU");
+    });
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice device) {
+    return call(__func__, [&] {
+        require_device(device);
+        switch (attribute) {
+            case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = MULTIPROCESSORS; break;
+            case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = setting("ARCH", 90) / 10; break;
+            case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: *value = setting("ARCH", 90) % 10; break;
+            default: throw Refusal{CUDA_ERROR_INVALID_VALUE, "the attribute is not emulated"};
+        }
+    });
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device) {
+    return call(__func__, [&] {
+        require_device(device);
+        if (!primaries[device]) primaries[device] = contexts.add({device});
+        *context = primaries[device];
+        (*context)->references++;
+    });
+}
+
+CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
+    return call(__func__, [&] {
+        require_device(device);
+        require(primaries[device], CUDA_ERROR_INVALID_CONTEXT, "the context is not retained");
+        if (--primaries[device]->references > 0) return;
+        free_all_memory(primaries[device]);
+        contexts.remove(std::exchange(primaries[device], nullptr));
+    });
+}
+
+CUresult cuCtxSetCurrent(CUcontext context) {
+    return call(__func__, [&] {
+        require_started();
+        bound = context ? &contexts[context] : nullptr;
+    });
+}
+
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
+    return call(__func__, [&] {
+        require(flags <= 1, CUDA_ERROR_INVALID_VALUE, "the flags are unknown");
+        *stream = streams.add({current(), {}});
+    });
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+    return call(__func__, [&] {
+        require_current(streams[stream].context);
+        drain(*stream);
+    });
+}
+
+CUresult cuStreamDestroy_v2(CUstream stream) {
+    return call(__func__, [&] {
+        require_current(streams[stream].context);
+        drain(*stream);
+        streams.remove(stream);
+    });
+}
+
+}  // extern "C"

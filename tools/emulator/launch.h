@@ -1,0 +1,28 @@
+// What the stand-in driver and a compiled module know of each other.
+#pragma once
+
+#pragma GCC visibility push(default)
+
+struct uint3 {
+    unsigned x, y, z;
+};
+
+// Threads run one at a time, so the driver sets these whenever it switches.
+extern uint3 threadIdx, blockIdx, blockDim, gridDim;
+
+namespace emulator {
+
+// One __global__ function. A module exports it as emulator_entry_NAME.
+struct Entry {
+    unsigned launch_bound;            // 0 if there is none
+    const unsigned *parameter_sizes;  // ends in 0
+    void (*call)(void *const *parameters);
+    char *shared_begin, *shared_end;  // all the module's __shared__ variables
+};
+
+// Suspends the running thread until its whole block has come to the barrier on this line.
+void barrier(int line);
+
+}  // namespace emulator
+
+#pragma GCC visibility pop
