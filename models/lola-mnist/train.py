@@ -61,7 +61,7 @@ def loss_gradient(w: Weights, x: Array, labels: NDArray[np.uint8]) -> Weights:
 def reach(weight: Array, bias: Array, top: Array) -> tuple[Array, Array]:
     """For inputs in 0 .. top: each row's largest magnitude, and the sign of the end that has it."""
     centre = weight @ top / 2 + bias
-    return np.abs(centre) + np.abs(weight) @ top / 2, np.sign(centre)
+    return (np.abs(centre) + np.abs(weight) @ top / 2).astype(np.float32), np.sign(centre)
 
 
 def bound_gradient(w: Weights) -> Weights:

@@ -13,8 +13,8 @@ fn series(e: &mut Elaborator, call: &Call, op: Op, x: &Operand) -> Result<Operan
         if terms > MAX_DEGREE + 1 {
             return Err(e.error(call[1].span, format!("a polynomial of a secret may have degree {MAX_DEGREE} at most")));
         }
-        // Each term becomes a few operations later.
-        e.spend(4 * terms as u64, call.span)?;
+        // Each term becomes about two operations later, and the limits allow ten steps an operation.
+        e.spend(20 * terms as u64, call.span)?;
     }
     e.apply(op, &[x, &coeffs], call.span)
 }
