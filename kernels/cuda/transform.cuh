@@ -3,9 +3,9 @@
 //
 // A block reads and writes the same words of the scratch limb, so a transform may run in place.
 //
-// A body's prologue runs in the first phase and its epilogue in the last. Both run on one quad at a time, in a loop
-// that is not unrolled, when the 16 words are not live. Only a light one beside the column phase runs on those words
-// directly, which saves a trip through shared memory.
+// A body's prologue runs in the first phase and its epilogue in the last. Both run on one quad at a time, when the 16
+// words are not live, in a loop that is unrolled only if they are light. Beside the column phase, a light one runs on
+// the 16 words directly, which saves a trip through shared memory.
 
 constexpr int LOG_TILE = LOG_THREADS + 4;
 constexpr int LOG_LINE = 10;
@@ -14,9 +14,9 @@ constexpr int COLUMN_STAGES = LOG_N - LOG_LINE;
 constexpr int LOG_WIDTH = LOG_TILE - COLUMN_STAGES;
 static_assert(LOG_WIDTH >= 5 && LOG_WIDTH <= LOG_LINE && COLUMN_STAGES <= 8, "the tile does not suit the ring");
 
-// Four words of padding after every 64. A warp's lanes differ in index bits 0..5, or in bits 0, 1, 6, 7 and 8, or hold
-// neighbouring quads; none of these meets a bank conflict. The map is additive over disjoint bits, so that each of a
-// thread's words is a constant away from its first.
+// Four words of padding after every 64. A warp's lanes differ in index bits 0 to 4, or in bits 0, 1, 6, 7 and 8, or
+// hold neighbouring quads; none of these meets a bank conflict. The map is additive over disjoint bits, so that each of
+// a thread's words is a constant away from its first.
 DEVICE constexpr u32 slot(u32 local) { return local + (local >> 6) * 4; }
 alignas(Quad) __shared__ u32 tile[slot(1 << LOG_TILE)];
 
@@ -42,15 +42,18 @@ template <class Shape, int LOW> struct Share {
     // The index of the twiddle of the highest of the four bits, if they are neighbours in the limb too.
     static DEVICE u32 root() { return (N + first()) / (16 * step(1)); }
 
+    // Signed, so that the compiler may fold the second term into the instruction.
+    static DEVICE u32 &in_tile(int i) { return tile[(i32)slot(local()) + (i32)slot(i << LOW)]; }
+
     static DEVICE void from_tile(u32 (&x)[16]) {
 #pragma unroll
-        for (int i = 0; i < 16; i++) x[i] = tile[slot(local()) + slot(i << LOW)];
+        for (int i = 0; i < 16; i++) x[i] = in_tile(i);
     }
 
     // No barrier is needed between from_tile and to_tile of one share: a thread overwrites only what it has read.
     static DEVICE void to_tile(const u32 (&x)[16]) {
 #pragma unroll
-        for (int i = 0; i < 16; i++) tile[slot(local()) + slot(i << LOW)] = x[i];
+        for (int i = 0; i < 16; i++) in_tile(i) = x[i];
         __syncthreads();
     }
 

@@ -81,6 +81,12 @@ pub fn heavy_kernels() -> Vec<Kernel> {
         Draft::default().around(Direction::Inverse, Draft::load, Draft::scaled),
         Draft::default().around(Direction::Inverse, Draft::gather, Draft::scaled),
         Draft::default().around(Direction::Inverse, |d| key_product(d, 10), Draft::scaled),
+        Draft::default().around(Direction::Forward, Draft::load, |d, x| {
+            let y = d.load();
+            let y = d.scaled(y);
+            let difference = d.push(Op::Sub(y, x));
+            d.scaled(difference)
+        }),
         mod_down(3),
         mod_down(10),
         shared_sums(Draft::load, Draft::load),

@@ -1,6 +1,6 @@
 //! The CUDA back end, under the emulator, against the plan's interpreter.
 
-use cer_bundle::plan::{Action, Function, Kernel, Op, Operand, Plan, Schedule, Segment, Space, Step};
+use cer_bundle::plan::{Action, Block, Function, Kernel, Op, Operand, Schedule, Segment, Space, Step};
 use cer_compiler::cuda::emit;
 use cer_runtime::Device;
 use cer_runtime::cuda::{self, CudaDevice};
@@ -68,7 +68,7 @@ fn portable_fibers_agree() {
 #[test]
 fn a_broken_edge_is_noticed() {
     // Two copies, the second from the first: the graph has one edge.
-    let mut plan = Plan { keys: Vec::new(), ..small_case(10).plan };
+    let mut plan = small_case(10).plan;
     let copy = |from, to| {
         let operands = [from, to].map(|space| Operand { space, limb: 0, galois: 1 }).to_vec();
         let segments = vec![Segment { primes: 0..1, operands, scalars: Vec::new() }];
@@ -124,7 +124,7 @@ fn what_cannot_run_is_an_error_that_says_why() {
         assert!(refusal(0, &case, "").contains("cannot find the kernel k0_forward_columns"));
         let (mut device, block) = (device(&case), case.schedule.arguments()[0]);
         assert!(device.write(block, &[0]).is_err());
-        assert!(device.read(cer_bundle::plan::Block { offset: usize::MAX / 8, ..block }).is_err());
+        assert!(device.read(Block { offset: usize::MAX / 8, ..block }).is_err());
     });
 }
 

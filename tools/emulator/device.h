@@ -51,7 +51,7 @@ template <class... Parameters, void (*KERNEL)(Parameters...)> struct Signature<K
 
 }  // namespace emulator
 
-#define EMULATOR_ENTRY(name, bound)                                                                  \
-    extern "C" __attribute__((visibility("default"))) const emulator::Entry emulator_entry_##name = { \
+#define EMULATOR_ENTRY(name, bound)                                                                        \
+    extern "C" __attribute__((visibility("default"))) const emulator::Entry emulator_entry_##name = {      \
         bound, emulator::Signature<name>::sizes, emulator::Signature<name>::call, __start_emulator_shared, \
         __stop_emulator_shared};

@@ -156,8 +156,10 @@ void emulator::execute(const Launch &launch) {
 }
 
 // The kernels are compiled with some of g++'s checks for undefined behaviour, which call these.
-#define HANDLER(check, result, reason) \
-    extern "C" void __ubsan_handle_##check##_abort(const Location *at) { fault(result, reason " on line %u", at->line); }
+#define HANDLER(check, result, reason)                                   \
+    extern "C" void __ubsan_handle_##check##_abort(const Location *at) { \
+        fault(result, reason " on line %u", at->line);                   \
+    }
 
 HANDLER(type_mismatch_v1, CUDA_ERROR_MISALIGNED_ADDRESS, "misaligned access")
 HANDLER(out_of_bounds, CUDA_ERROR_ILLEGAL_ADDRESS, "index out of bounds")

@@ -3,24 +3,24 @@
 use std::fmt::{self, Formatter};
 use std::ops::Range;
 
-use cer_bundle::plan::{Body, Op, Value, abi};
+use cer_bundle::plan::{Body, Direction, Op, Value, abi};
 
-/// The most ops in a light prologue or epilogue: `a * b`, or `x * scalar + y` with its store.
-const LIGHT_OPS: usize = 5;
+/// The bounds of a light prologue or epilogue. `a * b` is light, and so is `(y * scalar - x) * scalar` with its store.
+const LIGHT_OPS: usize = 8;
+const LIGHT_OPERANDS: usize = 2;
 
 pub(super) fn print(f: &mut Formatter, name: &str, body: &Body) -> fmt::Result {
     const PARAMETERS: &str = "const Row &row, Modulus m, u64 at";
     writeln!(f, "struct {name} {{")?;
     writeln!(f, "    typedef RowRecord<{}, {}> Row;", body.accesses().count(), abi::argument_words(&body.ops))?;
     let mut printer = Printer { f, body, printed: vec![false; body.ops.len()] };
-    match body.ops.iter().enumerate().find(|(_, op)| matches!(op, Op::Transform(..))) {
+    match body.transform().zip(light_sides(body)) {
         None => {
             writeln!(printer.f, "    template <int W> static DEVICE void whole({PARAMETERS}) {{")?;
             printer.ops(0..body.ops.len())?;
         }
-        Some((at, transform)) => {
-            let (before, after, input) = (0..at, at + 1..body.ops.len(), transform.inputs()[0]);
-            let (early, late) = (is_light(&body.ops[before.clone()]), is_light(&body.ops[after.clone()]));
+        Some(((at, _), [early, late])) => {
+            let (before, after, input) = (0..at, at + 1..body.ops.len(), body.ops[at].inputs()[0]);
             writeln!(printer.f, "    static constexpr bool LIGHT_PROLOGUE = {early}, LIGHT_EPILOGUE = {late};")?;
             writeln!(printer.f, "    template <int W> static DEVICE Words<W> prologue({PARAMETERS}) {{")?;
             printer.ops(before)?;
@@ -34,14 +34,22 @@ pub(super) fn print(f: &mut Formatter, name: &str, body: &Body) -> fmt::Result {
     writeln!(f, "    }}\n}};")
 }
 
-/// Whether the ops are worth repeating for each word of a thread. Gathers and plaintexts work on quads only.
-fn is_light(ops: &[Op]) -> bool {
+/// Whether the prologue, and whether the epilogue, is small enough to unroll. `None` for a body without a transform.
+pub(super) fn light_sides(body: &Body) -> Option<[bool; 2]> {
+    let (at, direction) = body.transform()?;
+    let forward = direction == Direction::Forward;
+    Some([is_light(&body.ops[..at], forward), is_light(&body.ops[at + 1..], !forward)])
+}
+
+fn is_light(ops: &[Op], beside_columns: bool) -> bool {
     let simple = |op: &Op| match op {
-        Op::Gather(_) | Op::Plain(_) => false,
+        // There, light code runs on single words, but these two ops work on quads.
+        Op::Gather(_) | Op::Plain(_) => !beside_columns,
         Op::Dot(terms) => terms.len() <= 2,
         _ => true,
     };
-    ops.len() <= LIGHT_OPS && ops.iter().all(simple)
+    let operands = ops.iter().filter(|op| op.operand().is_some()).count();
+    ops.len() <= LIGHT_OPS && operands <= LIGHT_OPERANDS && ops.iter().all(simple)
 }
 
 struct Printer<'a, 'f> {

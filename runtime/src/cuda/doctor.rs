@@ -37,7 +37,7 @@ pub(super) fn check_compiler(driver: &Driver, gpu: &Gpu) -> Result<(), DeviceErr
     if major > supported {
         return Err(DeviceError(format!(
             "NVRTC {major}.{minor} is too new for a driver of CUDA {supported}; \
-             update the driver, or set CUDA_HOME to a CUDA {supported} toolkit"
+             update the driver, or replace this NVRTC by that of CUDA {supported}"
         )));
     }
     nvrtc.target(gpu.architecture).map(drop)

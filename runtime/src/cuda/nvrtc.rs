@@ -144,7 +144,7 @@ impl Nvrtc {
     }
 }
 
-/// Loads the NVRTC of a folder for good. The loader then knows it by its soname, which is among those that cudarc tries.
+/// Loads the NVRTC of a folder for good. The loader then knows it by its soname, which cudarc tries.
 fn preload(folder: &Path) -> bool {
     // NVRTC opens its builtins by name alone, so they must be loaded too.
     ["libnvrtc-builtins.so.", "libnvrtc.so."].into_iter().all(|prefix| {
