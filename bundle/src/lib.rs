@@ -1,5 +1,36 @@
 //! Parameters, layouts, the encoder, the plan and every file format.
+//!
+//! Every polynomial that leaves this crate is in the NTT domain and in Montgomery form, one limb after another in the
+//! order of its [`Basis`].
 
+mod basis;
 pub mod clear;
 pub mod data;
+pub mod encoder;
+pub mod files;
+pub mod host;
+mod layout;
+mod parameters;
 pub mod plan;
+mod recipe;
+mod ring;
+mod spec;
+
+pub use basis::Basis;
+pub use layout::{IndexMap, Layout};
+pub use parameters::{Level, Parameters, Rung, Scale, secure_bits};
+pub use recipe::{ClearId, ClearNode, ClearProgram, Plaintext, Recipe};
+pub use ring::{Ring, Seed};
+pub use spec::{ClientSpec, Domain, Encoding, InputSpec, KeyKind, KeySpec, OutputSpec, PublicSpec, TensorSpec};
+
+/// A refusal, in words for the user: it names the file or the input, and the cause.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(pub String);
+
+/// Told how many of how many parts of a long step are done.
+pub type Progress<'a> = &'a (dyn Fn(usize, usize) + Sync);
+
+fn require(holds: bool, otherwise: &str) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(otherwise.into()) }
+}

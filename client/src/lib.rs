@@ -1,1 +1,13 @@
 //! Keys, encryption and decryption: the only code that touches a secret key.
+//!
+//! Secrets and errors are wiped when dropped, and no branch or index depends on them.
+
+mod decrypt;
+mod encrypt;
+mod sample;
+mod secret;
+
+pub use decrypt::Garbled;
+pub use encrypt::Encryptor;
+pub use sample::Generator;
+pub use secret::SecretKey;

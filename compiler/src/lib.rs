@@ -1,5 +1,19 @@
-//! The compiler from `.cer` source to a plan and its CUDA kernels.
+//! The compiler from `.cer` source to a plan and its CUDA kernels. [`compile`] reads as the pipeline.
 
+pub mod ckks;
+pub mod cost;
 pub mod cuda;
 pub mod front;
+pub mod graph;
+pub mod limb;
+mod options;
+mod pack;
+mod pipeline;
+pub mod poly;
+mod promise;
+mod select;
 pub mod tensor;
+pub mod workloads;
+
+pub use options::{Options, Pass};
+pub use pipeline::{Compiled, Ir, Observer, STAGES, compile};

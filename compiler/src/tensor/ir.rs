@@ -8,7 +8,7 @@ use cer_bundle::clear::{Op, Tensor};
 use crate::front::{Diagnostic, Origin, Scopes, Sources};
 
 /// A value may pass an end of its range by this share of that end's magnitude, since float32 files round.
-pub const RANGE_SLACK: f64 = 1e-6;
+pub const RANGE_SLACK: f64 = cer_bundle::Domain::SLACK;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ValueId(u32);

@@ -1,0 +1,188 @@
+//! A bundle: `client.json`, `kernels.cu`, and `plan.bin`, which has the plan, the weights and a hash of the other two.
+
+use std::borrow::Cow;
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Folder, Kind, Reader, Staged, VERSION, Writer, check_version, commit, refuse};
+use crate::clear::{Tensor, shape};
+use crate::plan::Plan;
+use crate::{ClearProgram, ClientSpec, Error, Plaintext, TensorSpec, require};
+
+const CLIENT: &str = "client.json";
+const KERNELS: &str = "kernels.cu";
+const PLAN: &str = "plan.bin";
+const CLIENT_MAGIC: &str = "cer client";
+
+/// What the compiler knows of a program, and its plan does not say.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    /// A bound on the error of each output.
+    pub predicted_errors: Vec<f64>,
+    pub key_switches: usize,
+    pub machine: String,
+    pub modelled_seconds: f64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Bundle {
+    pub spec: ClientSpec,
+    /// Its arguments are both polynomials of each input in turn, and its results those of each output.
+    pub plan: Plan,
+    pub clear: ClearProgram,
+    pub plaintexts: Vec<Plaintext>,
+    pub cuda: String,
+    pub report: Report,
+}
+
+#[derive(Serialize, Deserialize)]
+struct ClientFile<'a> {
+    magic: Cow<'a, str>,
+    version: u32,
+    /// Of the parameters.
+    fingerprint: String,
+    /// Of the rest of the file, however it is laid out.
+    checksum: String,
+    #[serde(flatten)]
+    spec: Cow<'a, ClientSpec>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header<'a> {
+    client: String,
+    kernels: String,
+    report: Cow<'a, Report>,
+    /// The shape of each stored tensor; its `f64`s are a record.
+    tensors: Vec<Vec<usize>>,
+    clear: Cow<'a, ClearProgram>,
+    plaintexts: Cow<'a, [Plaintext]>,
+    plan: Cow<'a, Plan>,
+}
+
+fn hash(bytes: &[u8]) -> String {
+    blake3::hash(bytes).to_hex()[..32].into()
+}
+
+fn spec_hash(spec: &ClientSpec) -> String {
+    hash(&serde_json::to_vec(spec).expect("a spec is plain data"))
+}
+
+/// The text of `client.json`, one top-level field a line.
+pub fn client_json(spec: &ClientSpec) -> String {
+    let (fingerprint, checksum) = (spec.parameters.fingerprint(), spec_hash(spec));
+    let file =
+        ClientFile { magic: CLIENT_MAGIC.into(), version: VERSION, fingerprint, checksum, spec: Cow::Borrowed(spec) };
+    let Ok(serde_json::Value::Object(fields)) = serde_json::to_value(&file) else { unreachable!("it is a struct") };
+    let lines: Vec<_> = fields.iter().map(|(name, value)| format!("  \"{name}\": {value}")).collect();
+    format!("{{\n{}\n}}\n", lines.join(",\n"))
+}
+
+/// Reads a `client.json`, or the one in a bundle's folder.
+pub fn read_client(path: &Path) -> Result<ClientSpec, Error> {
+    let path = &if path.is_dir() { path.join(CLIENT) } else { path.into() };
+    if let Some(kind) = Kind::of(path)? {
+        return Err(refuse(path, format!("it is {}, not a bundle or its {CLIENT}", kind.describe())));
+    }
+    let bytes = fs::read(path).map_err(|error| refuse(path, error))?;
+    let foreign = |cause: String| refuse(path, format!("it is not a {CLIENT} of cer's{cause}"));
+    let json: serde_json::Value = serde_json::from_slice(bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(&bytes))
+        .map_err(|error| foreign(format!(" ({error})")))?;
+    if json["magic"] != CLIENT_MAGIC {
+        return Err(foreign(String::new()));
+    }
+    check_version(path, json["version"].as_u64().unwrap_or(0))?;
+    let damaged = |cause: String| refuse(path, format!("the file is damaged: {cause}"));
+    let file = ClientFile::deserialize(json).map_err(|error| damaged(error.to_string()))?;
+    file.spec.check().map_err(damaged)?;
+    let intact = file.checksum == spec_hash(&file.spec) && file.fingerprint == file.spec.parameters.fingerprint();
+    require(intact, "it fails its checksum").map_err(damaged)?;
+    Ok(file.spec.into_owned())
+}
+
+impl Bundle {
+    /// Refuses a place that holds something other than nothing, or an older bundle.
+    pub fn require_place(path: &Path) -> Result<(), Error> {
+        let occupied = fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_some());
+        if path.is_file() || occupied && !matches!(Kind::of(&path.join(PLAN)), Ok(Some(Kind::Plan))) {
+            return Err(refuse(path, "it exists and is not a bundle, so it is left alone; name another place"));
+        }
+        Ok(())
+    }
+
+    /// Replaces an older bundle's own files. Anything else in its folder stays.
+    pub fn write(&self, path: &Path) -> Result<(), Error> {
+        Self::require_place(path)?;
+        let _folder = Folder::ensure(path)?;
+        let header = Header {
+            client: spec_hash(&self.spec),
+            kernels: hash(self.cuda.as_bytes()),
+            report: Cow::Borrowed(&self.report),
+            tensors: self.clear.tensors.iter().map(|tensor| tensor.shape().to_vec()).collect(),
+            clear: Cow::Borrowed(&self.clear),
+            plaintexts: Cow::Borrowed(&self.plaintexts),
+            plan: Cow::Borrowed(&self.plan),
+        };
+        let mut plan = Writer::new(Staged::new(&path.join(PLAN))?, Kind::Plan, &header, header.tensors.len())?;
+        self.clear.tensors.iter().try_for_each(|tensor| plan.record(bytemuck::cast_slice(tensor.data())))?;
+        let mut files = vec![plan.finish()];
+        for (name, text) in [(CLIENT, &client_json(&self.spec)), (KERNELS, &self.cuda)] {
+            let mut file = Staged::new(&path.join(name))?;
+            file.append(text.as_bytes())?;
+            files.push(file);
+        }
+        commit(files)
+    }
+
+    pub fn read(path: &Path) -> Result<Self, Error> {
+        if !path.join(PLAN).exists() {
+            let what = if path.exists() { format!("it has no {PLAN}") } else { "there is no such folder".into() };
+            return Err(refuse(path, format!("it is not a bundle: {what}; `cer compile PROGRAM -o BUNDLE` makes one")));
+        }
+        let (mut reader, header) = Reader::open::<Header>(&path.join(PLAN), Kind::Plan)?;
+        let spec = read_client(path)?;
+        let cuda = fs::read_to_string(path.join(KERNELS)).map_err(|error| refuse(&path.join(KERNELS), error))?;
+        for (name, found, expected) in
+            [(CLIENT, spec_hash(&spec), header.client), (KERNELS, hash(cuda.as_bytes()), header.kernels)]
+        {
+            if found != expected {
+                return Err(refuse(&path.join(name), format!("it is not the one that was compiled with this {PLAN}")));
+            }
+        }
+        let mut clear = header.clear.into_owned();
+        for (record, dims) in header.tensors.into_iter().enumerate() {
+            let count = shape::checked_len(&dims).map_err(|cause| reader.damaged(&cause))?;
+            clear.tensors.push(Arc::new(Tensor::new(dims, reader.items(record, count)?)));
+        }
+        let (plan, plaintexts) = (header.plan.into_owned(), header.plaintexts.into_owned());
+        let bundle = Self { spec, plan, clear, plaintexts, cuda, report: header.report.into_owned() };
+        bundle.check().map_err(|cause| reader.damaged(&cause))?;
+        Ok(bundle)
+    }
+
+    /// Checks that the parts agree. [`crate::plan::Schedule::new`] checks the plan itself.
+    pub fn check(&self) -> Result<(), String> {
+        let Self { spec, plan, .. } = self;
+        spec.check()?;
+        let parameters = &spec.parameters;
+        require(plan.log_n == parameters.log_n && plan.primes == parameters.primes, "the plan has other primes")?;
+        require(
+            plan.keys.iter().copied().eq(spec.keys.iter().map(|key| key.limbs() as u32)),
+            "the plan has other keys",
+        )?;
+        let halves = |tensor: &TensorSpec| [parameters.window(tensor.encoding.level).len() as u32; 2];
+        let main = plan.functions.last().ok_or("the plan is empty")?;
+        let inputs = spec.inputs.iter().flat_map(halves).eq(main.arguments.iter().copied());
+        let outputs = spec.outputs.iter().flat_map(|output| halves(&output.tensor)).eq(main.results.iter().copied());
+        require(inputs && outputs, "the plan has other inputs or outputs")?;
+        require(self.report.predicted_errors.len() == spec.outputs.len(), "the report has other outputs")?;
+        require(self.plaintexts.len() == plan.plaintexts.len(), "the plan has other plaintexts")?;
+        let sizes = self.clear.sizes(&spec.public_inputs)?;
+        self.plaintexts
+            .iter()
+            .zip(&plan.plaintexts)
+            .try_for_each(|(plain, &size)| plain.check(parameters, &sizes, size))
+    }
+}

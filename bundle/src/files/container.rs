@@ -1,0 +1,213 @@
+//! The frame of every binary file.
+//!
+//! Eight bytes of magic, a little-endian `u32` version and a `u64` count of records; then each record as a `u64` length,
+//! its bytes and a 16-byte checksum. Record 0 is a JSON header. A checksum covers the magic, the record's number and the
+//! header's own checksum too, so a record cannot move within a file or between two.
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::{Staged, VERSION, check_version, refuse};
+use crate::{Basis, Error, Parameters};
+
+const _: () = assert!(cfg!(target_endian = "little"), "words are stored as they lie in memory");
+
+type Checksum = [u8; 16];
+const PREAMBLE: u64 = 20;
+/// A record's length and checksum.
+const FRAME: u64 = 24;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Plan,
+    SecretKey,
+    PublicKey,
+    EvalKeys,
+    Ciphertexts,
+}
+
+impl Kind {
+    fn magic(self) -> &'static [u8; 8] {
+        match self {
+            Kind::Plan => b"\x89CERplan",
+            Kind::SecretKey => b"\x89CERskey",
+            Kind::PublicKey => b"\x89CERpkey",
+            Kind::EvalKeys => b"\x89CEReval",
+            Kind::Ciphertexts => b"\x89CERciph",
+        }
+    }
+
+    pub fn describe(self) -> &'static str {
+        match self {
+            Kind::Plan => "a plan",
+            Kind::SecretKey => "a secret key",
+            Kind::PublicKey => "a public key",
+            Kind::EvalKeys => "a file of evaluation keys",
+            Kind::Ciphertexts => "a ciphertext file",
+        }
+    }
+
+    /// What the file's magic says that it is.
+    pub fn of(path: &Path) -> Result<Option<Kind>, Error> {
+        let mut magic = Vec::new();
+        File::open(path).and_then(|file| file.take(8).read_to_end(&mut magic)).map_err(|error| refuse(path, error))?;
+        let kinds = [Kind::Plan, Kind::SecretKey, Kind::PublicKey, Kind::EvalKeys, Kind::Ciphertexts];
+        Ok(kinds.into_iter().find(|kind| kind.magic()[..] == magic))
+    }
+}
+
+fn checksum(kind: Kind, header: &Checksum, index: usize, bytes: &[u8]) -> Checksum {
+    let (mut hasher, mut sum) = (blake3::Hasher::new(), Checksum::default());
+    hasher.update(kind.magic()).update(header).update(&(index as u64).to_le_bytes()).update(bytes);
+    hasher.finalize_xof().fill(&mut sum);
+    sum
+}
+
+pub struct Writer {
+    file: Staged,
+    kind: Kind,
+    header: Checksum,
+    written: usize,
+    records: usize,
+}
+
+impl Writer {
+    /// Starts a file that will have `records` records after its header.
+    pub fn new(mut file: Staged, kind: Kind, header: &impl Serialize, records: usize) -> Result<Self, Error> {
+        file.append(&[kind.magic(), &VERSION.to_le_bytes()[..], &(records as u64 + 1).to_le_bytes()].concat())?;
+        let json = serde_json::to_vec(header).expect("headers are plain data");
+        let mut writer = Self { file, kind, header: Checksum::default(), written: 0, records: records + 1 };
+        writer.record(&json)?;
+        writer.header = checksum(kind, &Checksum::default(), 0, &json);
+        Ok(writer)
+    }
+
+    pub fn record(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        let sum = checksum(self.kind, &self.header, self.written, bytes);
+        self.written += 1;
+        [&(bytes.len() as u64).to_le_bytes(), bytes, &sum].iter().try_for_each(|part| self.file.append(part))
+    }
+
+    pub fn finish(self) -> Staged {
+        assert_eq!(self.written, self.records, "a file has the records that it announced");
+        self.file
+    }
+}
+
+impl Staged {
+    pub fn append(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        self.file().write_all(bytes).map_err(|error| refuse(self.target(), error))
+    }
+}
+
+pub struct Reader {
+    path: PathBuf,
+    file: File,
+    kind: Kind,
+    header: Checksum,
+    /// The offset and length of each record's bytes.
+    index: Vec<(u64, usize)>,
+}
+
+impl Reader {
+    pub fn open<H: DeserializeOwned>(path: &Path, kind: Kind) -> Result<(Self, H), Error> {
+        match Kind::of(path)? {
+            Some(found) if found == kind => {}
+            Some(found) => return Err(refuse(path, format!("it is {}, not {}", found.describe(), kind.describe()))),
+            None => return Err(refuse(path, format!("it is not {} of cer's", kind.describe()))),
+        }
+        let file = File::open(path).map_err(|error| refuse(path, error))?;
+        let mut reader = Self { path: path.into(), file, kind, header: Checksum::default(), index: Vec::new() };
+        let size = reader.file.metadata().map_err(|error| refuse(path, error))?.len();
+        check_version(path, reader.number(8, 4)?)?;
+        let mut offset = PREAMBLE;
+        for _ in 0..reader.number(12, 8)?.max(1) {
+            let length = reader.number(offset, 8)?;
+            if length.saturating_add(offset + FRAME) > size {
+                return Err(reader.damaged("it ends too soon"));
+            }
+            reader.index.push((offset + 8, length as usize));
+            offset += length + FRAME;
+        }
+        if offset != size || reader.number(12, 8)? == 0 {
+            return Err(reader.damaged("it has bytes after its last record"));
+        }
+        let mut json = vec![0; reader.index[0].1];
+        reader.header = reader.fill(0, &mut json)?;
+        let header = serde_json::from_slice(&json).map_err(|error| reader.damaged(&error.to_string()))?;
+        Ok((reader, header))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The number of records after the header.
+    pub fn records(&self) -> usize {
+        self.index.len() - 1
+    }
+
+    pub fn damaged(&self, cause: &str) -> Error {
+        refuse(&self.path, format!("the file is damaged: {cause}"))
+    }
+
+    fn read_at(&mut self, offset: u64, bytes: &mut [u8]) -> Result<(), Error> {
+        let done = self.file.seek(SeekFrom::Start(offset)).and_then(|_| self.file.read_exact(bytes));
+        done.map_err(|error| match error.kind() {
+            io::ErrorKind::UnexpectedEof => self.damaged("it ends too soon"),
+            _ => refuse(&self.path, error),
+        })
+    }
+
+    fn number(&mut self, offset: u64, width: usize) -> Result<u64, Error> {
+        let mut bytes = [0; 8];
+        self.read_at(offset, &mut bytes[..width])?;
+        Ok(u64::from_le_bytes(bytes))
+    }
+
+    fn fill(&mut self, position: usize, bytes: &mut [u8]) -> Result<Checksum, Error> {
+        let (offset, mut stored) = (self.index[position].0, Checksum::default());
+        self.read_at(offset, bytes)?;
+        self.read_at(offset + bytes.len() as u64, &mut stored)?;
+        if checksum(self.kind, &self.header, position, bytes) != stored {
+            return Err(self.damaged(&format!("record {position} fails its checksum")));
+        }
+        Ok(stored)
+    }
+
+    /// Record `record` after the header, which must hold `count` items.
+    pub fn items<T: bytemuck::Pod>(&mut self, record: usize, count: usize) -> Result<Vec<T>, Error> {
+        if self.index.get(record + 1).map(|&(_, length)| length) != count.checked_mul(size_of::<T>()) {
+            return Err(self.damaged("a record is missing or has the wrong size"));
+        }
+        let mut items = vec![T::zeroed(); count];
+        self.fill(record + 1, bytemuck::cast_slice_mut(&mut items))?;
+        Ok(items)
+    }
+
+    /// A record of `count` polynomials over `basis`.
+    pub(super) fn polynomials(
+        &mut self,
+        record: usize,
+        parameters: &Parameters,
+        basis: Basis,
+        count: usize,
+    ) -> Result<Vec<u32>, Error> {
+        let words: Vec<u32> = self.items(record, count * basis.len() * parameters.n())?;
+        let mut limbs = words.chunks_exact(parameters.n()).zip(basis.iter().cycle());
+        if !limbs.all(|(limb, prime)| limb.iter().fold(0, |most, &word| word.max(most)) < parameters.primes[prime]) {
+            return Err(self.damaged("a word is not below its prime"));
+        }
+        Ok(words)
+    }
+
+    /// Reads every record, to check its checksum.
+    pub fn verify(&mut self) -> Result<(), Error> {
+        (1..self.index.len())
+            .try_for_each(|position| self.fill(position, &mut vec![0; self.index[position].1]).map(drop))
+    }
+}

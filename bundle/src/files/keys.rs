@@ -1,0 +1,114 @@
+//! `public.key` and `eval.keys`. The secret key's file is the client's business.
+
+use std::path::Path;
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::{Kind, Owner, Reader, Staged, Writer, refuse};
+use crate::{Basis, ClientSpec, Error, KeySpec, Ring, Seed};
+
+/// A key without its uniform halves, which [`Ring::expand`] makes from the seed.
+pub struct SeededKey {
+    pub seed: Seed,
+    /// The first half of each digit.
+    pub words: Vec<u32>,
+}
+
+impl SeededKey {
+    /// The uniform half of one digit.
+    pub fn uniform(&self, ring: &Ring, basis: Basis, digit: usize) -> Vec<u32> {
+        let (n, primes): (_, Vec<_>) = (ring.parameters().n(), basis.iter().collect());
+        let mut words = vec![0; primes.len() * n];
+        words.par_chunks_mut(n).zip(primes).for_each(|(limb, prime)| ring.expand(&self.seed, digit, prime, limb));
+        words
+    }
+
+    fn write(&self, writer: &mut Writer) -> Result<(), Error> {
+        writer.record(&self.seed)?;
+        writer.record(bytemuck::cast_slice(&self.words))
+    }
+
+    fn read(reader: &mut Reader, index: usize, spec: &ClientSpec, basis: Basis, digits: usize) -> Result<Self, Error> {
+        let seed = reader.items(2 * index, 1)?[0];
+        Ok(Self { seed, words: reader.polynomials(2 * index + 1, &spec.parameters, basis, digits)? })
+    }
+}
+
+/// An encryption of zero over [`ClientSpec::public_key`].
+pub struct PublicKey {
+    pub owner: Owner,
+    pub basis: Basis,
+    pub key: SeededKey,
+}
+
+#[derive(Serialize, Deserialize)]
+struct PublicHeader {
+    owner: Owner,
+    basis: Basis,
+}
+
+impl PublicKey {
+    pub fn stage(&self, path: &Path) -> Result<Staged, Error> {
+        let header = PublicHeader { owner: self.owner.clone(), basis: self.basis };
+        let mut writer = Writer::new(Staged::new(path)?, Kind::PublicKey, &header, 2)?;
+        self.key.write(&mut writer)?;
+        Ok(writer.finish())
+    }
+
+    pub fn read(path: &Path, spec: &ClientSpec) -> Result<Self, Error> {
+        let (mut reader, PublicHeader { owner, basis }) = Reader::open(path, Kind::PublicKey)?;
+        owner.require_parameters(path, &spec.parameters)?;
+        if basis != spec.public_key {
+            return Err(refuse(path, "it was made for a bundle with inputs at other levels; run `cer keygen` again"));
+        }
+        Ok(Self { owner, basis, key: SeededKey::read(&mut reader, 0, spec, basis, 1)? })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct EvalHeader {
+    owner: Owner,
+    keys: Vec<KeySpec>,
+}
+
+/// Takes the keys of a [`ClientSpec`] one at a time, in order.
+pub struct EvalKeysWriter(Writer);
+
+impl EvalKeysWriter {
+    pub fn new(path: &Path, owner: &Owner, spec: &ClientSpec) -> Result<Self, Error> {
+        let header = EvalHeader { owner: owner.clone(), keys: spec.keys.clone() };
+        Writer::new(Staged::new(path)?, Kind::EvalKeys, &header, 2 * spec.keys.len()).map(Self)
+    }
+
+    pub fn push(&mut self, key: &SeededKey) -> Result<(), Error> {
+        key.write(&mut self.0)
+    }
+
+    pub fn finish(self) -> Staged {
+        self.0.finish()
+    }
+}
+
+/// An open `eval.keys` that has every key of a [`ClientSpec`].
+pub struct EvalKeys {
+    pub owner: Owner,
+    reader: Reader,
+    /// Where each key of the spec is in the file.
+    positions: Vec<usize>,
+}
+
+impl EvalKeys {
+    pub fn open(path: &Path, spec: &ClientSpec) -> Result<Self, Error> {
+        let (reader, EvalHeader { owner, keys }) = Reader::open(path, Kind::EvalKeys)?;
+        owner.require_parameters(path, &spec.parameters)?;
+        let positions = spec.keys.iter().map(|wanted| keys.iter().position(|key| key == wanted)).collect::<Option<_>>();
+        let cause = "it lacks a key that this bundle needs; run `cer keygen` on this bundle's client.json";
+        Ok(Self { owner, reader, positions: positions.ok_or_else(|| refuse(path, cause))? })
+    }
+
+    pub fn read(&mut self, spec: &ClientSpec, index: usize) -> Result<SeededKey, Error> {
+        let key = &spec.keys[index];
+        SeededKey::read(&mut self.reader, self.positions[index], spec, key.basis(), key.digits.len())
+    }
+}

@@ -1,0 +1,85 @@
+//! Where the elements of a tensor lie among the slots.
+
+use serde::{Deserialize, Serialize};
+
+/// `count` pairs in arithmetic progression: `[slot, slot step, element, element step, count]`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+struct Run(u32, i32, u32, i32, u32);
+
+impl Run {
+    fn pair(self, at: u32) -> (i64, i64) {
+        let Run(slot, slot_step, element, element_step, _) = self;
+        let term = |first: u32, step: i32| i64::from(first) + i64::from(step) * i64::from(at);
+        (term(slot, slot_step), term(element, element_step))
+    }
+}
+
+/// A list of (slot, element) pairs, stored as runs, so that a diagonal or a row costs a few words.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct IndexMap(Vec<Run>);
+
+impl IndexMap {
+    /// Both numbers are below `2^31`.
+    pub fn push(&mut self, slot: usize, element: usize) {
+        match self.0.last_mut() {
+            Some(run) if run.4 == 1 => {
+                *run = Run(run.0, slot as i32 - run.0 as i32, run.2, element as i32 - run.2 as i32, 2);
+            }
+            Some(run) if run.pair(run.4) == (slot as i64, element as i64) => run.4 += 1,
+            _ => self.0.push(Run(slot as u32, 0, element as u32, 0, 1)),
+        }
+    }
+
+    pub fn pairs(&self) -> impl Iterator<Item = (usize, usize)> {
+        let pairs = self.0.iter().flat_map(|&run| (0..run.4).map(move |at| run.pair(at)));
+        pairs.map(|(slot, element)| (slot as usize, element as usize))
+    }
+
+    pub fn count(&self) -> u64 {
+        self.0.iter().map(|run| u64::from(run.4)).sum()
+    }
+
+    /// Whether every pair is below these bounds.
+    pub fn fits(&self, slots: usize, elements: usize) -> bool {
+        let inside = |(slot, element)| (0..slots as i64).contains(&slot) && (0..elements as i64).contains(&element);
+        self.0.iter().all(|run| run.4 > 0 && inside(run.pair(0)) && inside(run.pair(run.4 - 1)))
+    }
+}
+
+impl FromIterator<(usize, usize)> for IndexMap {
+    fn from_iter<I: IntoIterator<Item = (usize, usize)>>(pairs: I) -> Self {
+        let mut map = Self::default();
+        pairs.into_iter().for_each(|(slot, element)| map.push(slot, element));
+        map
+    }
+}
+
+/// The slot of each element, in row-major order. The slots repeat every `period`, a power of two.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layout {
+    pub period: usize,
+    pub map: IndexMap,
+}
+
+impl Layout {
+    pub fn new(period: usize, slots: impl IntoIterator<Item = usize>) -> Self {
+        Self { period, map: slots.into_iter().zip(0..).collect() }
+    }
+
+    /// One period of slots, with zeros where no element lies.
+    pub fn scatter(&self, elements: &[f64]) -> Vec<f64> {
+        let mut slots = vec![0.0; self.period];
+        self.map.pairs().for_each(|(slot, element)| slots[slot] = elements[element]);
+        slots
+    }
+
+    pub fn gather<T: Copy>(&self, slots: &[T]) -> Vec<T> {
+        self.map.pairs().map(|(slot, _)| slots[slot % slots.len()]).collect()
+    }
+
+    pub(crate) fn is_valid(&self, slots: usize, elements: usize) -> bool {
+        (self.period.is_power_of_two() && self.period <= slots)
+            && (self.map.count() == elements as u64 && self.map.fits(self.period, elements))
+            && self.map.pairs().enumerate().all(|(at, (_, element))| at == element)
+    }
+}

@@ -1,0 +1,144 @@
+//! The ring, the primes, and each level's window and scale.
+
+use std::fmt;
+
+use cer_kernels::{MAX_LOG_N, MIN_LOG_N, Modulus};
+use serde::{Deserialize, Serialize};
+
+use crate::{Basis, require};
+
+/// The most bits of modulus at which a ring of `2^log_n` keeps 128-bit security, for a uniform ternary secret and
+/// errors of width 3.2 (the Security Guidelines for Implementing Homomorphic Encryption). Zero for a ring with no entry.
+pub fn secure_bits(log_n: u32) -> f64 {
+    match log_n {
+        12 => 106.0,
+        13 => 214.0,
+        14 => 430.0,
+        15 => 868.0,
+        16 => 1747.0,
+        17 => 3523.0,
+        _ => 0.0,
+    }
+}
+
+/// How many more times a ciphertext can be rescaled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Level(pub u32);
+
+impl Level {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+
+    pub fn above(self) -> Level {
+        Level(self.0 + 1)
+    }
+
+    pub fn below(self) -> Level {
+        Level(self.0 - 1)
+    }
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "L{}", self.0)
+    }
+}
+
+/// The factor between a value and the integers that encode it. It is negative where a sign was folded into it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Scale(pub f64);
+
+impl Scale {
+    pub fn bits(self) -> f64 {
+        libm::log2(self.0.abs())
+    }
+}
+
+impl fmt::Display for Scale {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}2^{:.2}", if self.0 < 0.0 { "-" } else { "" }, self.bits())
+    }
+}
+
+/// One level of the chain. The square of its scale, rescaled, is the scale of the level below.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rung {
+    pub window: Basis,
+    pub scale: Scale,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Parameters {
+    pub log_n: u32,
+    /// The terminal primes in reverse, then the main primes, so that each level is a window; then the special primes.
+    pub primes: Vec<u32>,
+    /// The primes of `P`, which only keys and key switches use.
+    pub special: Basis,
+    pub levels: Vec<Rung>,
+}
+
+impl Parameters {
+    pub fn n(&self) -> usize {
+        1 << self.log_n
+    }
+
+    pub fn slots(&self) -> usize {
+        self.n() / 2
+    }
+
+    pub fn window(&self, level: Level) -> Basis {
+        self.levels[level.index()].window
+    }
+
+    pub fn scale(&self, level: Level) -> Scale {
+        self.levels[level.index()].scale
+    }
+
+    pub fn modulus(&self, prime: usize) -> Modulus {
+        Modulus::new(self.primes[prime])
+    }
+
+    /// The base-2 logarithm of the product of `basis`.
+    pub fn bits(&self, basis: Basis) -> f64 {
+        basis.iter().map(|prime| libm::log2(self.primes[prime].into())).sum()
+    }
+
+    /// The product of `to` over the product of `from`: what a rescale between them multiplies the scale by.
+    pub fn ratio(&self, from: Basis, to: Basis) -> f64 {
+        let product = |basis: Basis| basis.iter().map(|prime| f64::from(self.primes[prime])).product::<f64>();
+        product(to - from) / product(from - to)
+    }
+
+    /// The product of `basis`, modulo the prime at `prime`.
+    pub fn product(&self, basis: Basis, prime: usize) -> u32 {
+        self.modulus(prime).product(basis.iter().map(|factor| self.primes[factor]))
+    }
+
+    /// The Galois element that rotates the slots `steps` to the left.
+    pub fn rotation(&self, steps: usize) -> u32 {
+        (0..steps % self.slots()).fold(1, |element, _| element * 5 % (2 << self.log_n))
+    }
+
+    /// Tells files made for these parameters from all others.
+    pub fn fingerprint(&self) -> String {
+        let mut hasher = blake3::Hasher::new_derive_key("cer parameters 1");
+        let bases = self.levels.iter().map(|rung| rung.window).chain([self.special]);
+        let words = [self.log_n, self.primes.len() as u32].into_iter().chain(self.primes.iter().copied());
+        for word in words.chain(bases.flat_map(|basis| basis.iter().map(|prime| prime as u32).chain([u32::MAX]))) {
+            hasher.update(&word.to_le_bytes());
+        }
+        hasher.finalize().to_hex()[..32].into()
+    }
+
+    pub fn check(&self) -> Result<(), String> {
+        require((MIN_LOG_N..=MAX_LOG_N).contains(&self.log_n), "the ring size is out of range")?;
+        require(self.primes.len() <= Basis::CAPACITY, "there are too many primes")?;
+        let fresh = |(at, &q): (usize, &u32)| Modulus::supports(q, self.log_n) && !self.primes[..at].contains(&q);
+        require(self.primes.iter().enumerate().all(fresh), "the moduli are not distinct NTT primes")?;
+        let all = Basis::range(0..self.primes.len());
+        require(!self.special.is_empty() && all.covers(self.special), "the special primes are not in the list")?;
+        let sound = |rung: &Rung| !rung.window.is_empty() && (all - self.special).covers(rung.window);
+        require(!self.levels.is_empty() && self.levels.iter().all(sound), "a level's window is not in the chain")
+    }
+}

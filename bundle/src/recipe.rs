@@ -1,0 +1,131 @@
+//! Plaintexts as recipes: a clear tensor, an index map, a factor and a scale, evaluated when they are loaded.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::clear::{Op, Tensor, shape};
+use crate::plan::PlainSize;
+use crate::{Basis, IndexMap, Parameters, PublicSpec, Ring, Scale, encoder, require};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct ClearId(pub u32);
+
+impl ClearId {
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ClearNode {
+    /// An index into [`ClearProgram::tensors`].
+    Stored(usize),
+    /// An index into the public inputs.
+    Input(usize),
+    Op(Op, Vec<ClearId>),
+}
+
+/// The weights, and what the server computes in the clear from them and the public inputs.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ClearProgram {
+    pub nodes: Vec<ClearNode>,
+    /// Stored as records of their own.
+    #[serde(skip)]
+    pub tensors: Vec<Arc<Tensor>>,
+}
+
+impl ClearProgram {
+    /// The value of each node; `None` where it needs a public input and none are given.
+    pub fn evaluate(&self, public: Option<&[Tensor]>) -> Vec<Option<Arc<Tensor>>> {
+        let mut values: Vec<Option<Arc<Tensor>>> = Vec::new();
+        for node in &self.nodes {
+            values.push(match node {
+                ClearNode::Stored(index) => Some(self.tensors[*index].clone()),
+                ClearNode::Input(index) => public.map(|inputs| Arc::new(inputs[*index].clone())),
+                ClearNode::Op(op, arguments) => {
+                    let arguments: Option<Vec<_>> = arguments.iter().map(|id| values[id.index()].as_deref()).collect();
+                    arguments.map(|arguments| Arc::new(op.eval(&arguments)))
+                }
+            });
+        }
+        values
+    }
+
+    /// Checks every node, and gives its number of elements.
+    pub(crate) fn sizes(&self, public: &[PublicSpec]) -> Result<Vec<usize>, String> {
+        let mut shapes: Vec<Vec<usize>> = Vec::new();
+        for node in &self.nodes {
+            let shape = match node {
+                ClearNode::Stored(index) => self.tensors.get(*index).map(|tensor| tensor.shape().to_vec()),
+                ClearNode::Input(index) => public.get(*index).map(|input| input.shape.clone()),
+                ClearNode::Op(op, ids) => {
+                    let arguments: Option<Vec<_>> =
+                        ids.iter().map(|id| shapes.get(id.index()).map(Vec::as_slice)).collect();
+                    arguments.map(|arguments| op.shape(&arguments)).transpose()?
+                }
+            };
+            shapes.push(shape.ok_or("a clear value is missing")?);
+        }
+        shapes.iter().map(|dims| shape::checked_len(dims)).collect()
+    }
+}
+
+/// One period of slots. Each pair of the map adds `factor` times that element of the source to its slot.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Recipe {
+    /// `None` stands for the scalar 1.
+    pub source: Option<ClearId>,
+    pub map: Arc<IndexMap>,
+    pub period: usize,
+    pub factor: f64,
+}
+
+impl Recipe {
+    /// The same number in every slot.
+    pub fn constant(value: f64) -> Self {
+        Self { source: None, map: Arc::new([(0, 0)].into_iter().collect()), period: 1, factor: value }
+    }
+
+    /// The slots, where the source has a value in `values`.
+    pub fn slots(&self, values: &[Option<Arc<Tensor>>]) -> Option<Vec<f64>> {
+        Some(self.slots_of(match self.source {
+            Some(source) => values[source.index()].as_ref()?.data(),
+            None => &[1.0],
+        }))
+    }
+
+    pub fn slots_of(&self, source: &[f64]) -> Vec<f64> {
+        let mut slots = vec![0.0; self.period];
+        self.map.pairs().for_each(|(slot, element)| slots[slot] += source[element] * self.factor);
+        slots
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plaintext {
+    pub recipe: Recipe,
+    /// The period that the slots turn out to have. It divides the recipe's.
+    pub period: usize,
+    pub scale: Scale,
+    pub basis: Basis,
+}
+
+impl Plaintext {
+    /// Its limbs as the kernels read them, where its source has a value in `values`.
+    pub fn encode(&self, ring: &Ring, values: &[Option<Arc<Tensor>>], size: PlainSize) -> Option<Vec<u32>> {
+        let slots = self.recipe.slots(values)?;
+        Some(encoder::encode(ring, &slots[..self.period], self.scale, self.basis, ring.parameters().n() >> size.shift))
+    }
+
+    pub(crate) fn check(&self, parameters: &Parameters, sizes: &[usize], size: PlainSize) -> Result<(), String> {
+        let Recipe { source, map, period, .. } = &self.recipe;
+        let elements = source.map_or(Some(&1), |source| sizes.get(source.index()));
+        let periods = period.is_power_of_two() && self.period.is_power_of_two() && self.period <= *period;
+        let mapped = elements.is_some_and(|&elements| map.fits(*period, elements)) && map.count() <= 1 << 32;
+        require(periods && *period <= parameters.slots() && mapped, "a plaintext's index map is wrong")?;
+        let primes = Basis::range(0..parameters.primes.len()).covers(self.basis);
+        let room = size.shift < parameters.log_n && 2 * self.period <= parameters.n() >> size.shift;
+        require(primes && room && self.basis.len() == size.limbs as usize, "a plaintext's size is wrong")
+    }
+}

@@ -1,0 +1,163 @@
+//! `client.json`: all that a client needs, and no weight.
+
+use serde::{Deserialize, Serialize};
+
+use crate::clear::{Tensor, shape};
+use crate::{Basis, Error, Layout, Level, Parameters, Scale, require, secure_bits};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ClientSpec {
+    pub parameters: Parameters,
+    /// The windows of the inputs and one special prime, which encryption divides out with most of its noise.
+    pub public_key: Basis,
+    pub keys: Vec<KeySpec>,
+    pub inputs: Vec<InputSpec>,
+    pub public_inputs: Vec<PublicSpec>,
+    pub outputs: Vec<OutputSpec>,
+}
+
+/// What a key switches from. It always switches to the secret `s`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum KeyKind {
+    /// `s^2`.
+    Relinearise,
+    /// `s(X^g)`.
+    Galois(u32),
+}
+
+/// A hybrid key: for each digit, `(-a s + e + g, a)` over [`KeySpec::basis`], where `g` is `P` times the old secret on
+/// the digit's limbs and zero elsewhere. It serves every window that its digits cover.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KeySpec {
+    pub kind: KeyKind,
+    pub digits: Vec<Basis>,
+    pub special: Basis,
+}
+
+impl KeySpec {
+    pub fn basis(&self) -> Basis {
+        self.digits.iter().copied().chain([self.special]).collect()
+    }
+
+    /// Its limbs as the kernels read them: both halves of the first digit, then of the next.
+    pub fn limbs(&self) -> usize {
+        2 * self.digits.len() * self.basis().len()
+    }
+}
+
+/// The range of each element. `lo` and `hi` broadcast to the tensor's shape.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Domain {
+    pub lo: Tensor,
+    pub hi: Tensor,
+}
+
+impl Domain {
+    /// A value may pass an end by this share of that end's size, since float32 files round.
+    pub const SLACK: f64 = 1e-6;
+
+    /// Refuses the first element that is out of range. `sample` is the value's number, where there are several.
+    pub fn admit(&self, name: &str, value: &Tensor, sample: Option<usize>) -> Result<(), Error> {
+        let ranges = self.lo.stretched(value.shape()).zip(self.hi.stretched(value.shape()));
+        for (at, (&element, (lo, hi))) in value.data().iter().zip(ranges).enumerate() {
+            if !(lo - Self::SLACK * lo.abs()..=hi + Self::SLACK * hi.abs()).contains(&element) {
+                let index = shape::unravel(at, value.shape());
+                let index = if index.is_empty() { String::new() } else { format!("{index:?}") };
+                let sample = sample.map_or(String::new(), |sample| format!(" of sample {sample}"));
+                return Err(Error(format!(
+                    "input `{name}{index}`{sample} is {element:?}, outside its declared range {lo:?} .. {hi:?}"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    fn fits(&self, dims: &[usize]) -> bool {
+        [&self.lo, &self.hi].iter().all(|end| shape::broadcasts_to(end.shape(), dims))
+    }
+}
+
+/// How a tensor lies in a ciphertext.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Encoding {
+    pub layout: Layout,
+    pub level: Level,
+    pub scale: Scale,
+}
+
+/// What a ciphertext records of its tensor. It must equal what its reader expects.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TensorSpec {
+    pub name: String,
+    pub shape: Vec<usize>,
+    pub range: Domain,
+    pub encoding: Encoding,
+}
+
+pub type InputSpec = TensorSpec;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PublicSpec {
+    pub name: String,
+    pub shape: Vec<usize>,
+    pub range: Domain,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OutputSpec {
+    /// Its range is plus or minus one power of two, which says little of the weights.
+    pub tensor: TensorSpec,
+    pub within: f64,
+}
+
+impl ClientSpec {
+    /// The bits in the largest modulus that anything is encrypted under.
+    pub fn log_pq(&self) -> f64 {
+        let bases = self.keys.iter().map(KeySpec::basis).chain([self.public_key]);
+        bases.map(|basis| self.parameters.bits(basis)).fold(0.0, f64::max)
+    }
+
+    /// Whether the parameters keep 128-bit security.
+    pub fn is_secure(&self) -> bool {
+        self.log_pq() <= secure_bits(self.parameters.log_n)
+    }
+
+    /// The words in a ciphertext of this tensor.
+    pub fn ciphertext_words(&self, tensor: &TensorSpec) -> usize {
+        2 * self.parameters.window(tensor.encoding.level).len() * self.parameters.n()
+    }
+
+    pub fn check(&self) -> Result<(), String> {
+        let parameters = &self.parameters;
+        parameters.check()?;
+        let chain = Basis::range(0..parameters.primes.len()) - parameters.special;
+        let extension = self.public_key - chain;
+        require(extension.len() == 1 && parameters.special.covers(extension), "the public key's basis is wrong")?;
+        for key in &self.keys {
+            let primes: usize = key.digits.iter().map(|digit| digit.len()).sum();
+            let digits = key.digits.iter().all(|&digit| !digit.is_empty() && chain.covers(digit));
+            let special = !key.special.is_empty() && parameters.special.covers(key.special);
+            require(primes > 0 && digits && special, "a key's basis is wrong")?;
+            require(primes + key.special.len() == key.basis().len(), "a key's digits overlap")?;
+            if let KeyKind::Galois(element) = key.kind {
+                require(element % 2 == 1 && element < 2 << parameters.log_n, "a key's automorphism is not one")?;
+            }
+        }
+        for TensorSpec { name, shape, range, encoding } in
+            self.inputs.iter().chain(self.outputs.iter().map(|output| &output.tensor))
+        {
+            let elements = shape::checked_len(shape)?;
+            let placed = encoding.layout.is_valid(parameters.slots(), elements);
+            let scaled = encoding.level.index() < parameters.levels.len() && encoding.scale.0.is_normal();
+            require(range.fits(shape) && placed && scaled, &format!("the encoding of `{name}` is wrong"))?;
+        }
+        let covered = |input: &InputSpec| self.public_key.covers(parameters.window(input.encoding.level));
+        require(self.inputs.iter().all(covered), "the public key does not cover an input")?;
+        for PublicSpec { name, shape, range } in &self.public_inputs {
+            shape::checked_len(shape)?;
+            require(range.fits(shape), &format!("the range of `{name}` is wrong"))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,78 @@
+//! Decryption, and its checks.
+
+use cer_bundle::clear::{Tensor, shape};
+use cer_bundle::{Encoding, OutputSpec, encoder};
+use cer_kernels::Modulus;
+use rayon::prelude::*;
+use zeroize::Zeroizing;
+
+use crate::SecretKey;
+
+/// A result that cannot be right, in words for the user.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Garbled(String);
+
+impl SecretKey {
+    /// Refuses a result that is beyond the output's bound, or whose imaginary part, which is all noise, is too large.
+    pub fn decrypt(&self, output: &OutputSpec, ciphertext: &[u32]) -> Result<Tensor, Garbled> {
+        let (tensor, within) = (&output.tensor, output.within);
+        let Encoding { layout, scale, .. } = &tensor.encoding;
+        let values = layout.gather(&encoder::slots(&self.message(&tensor.encoding, ciphertext), *scale));
+        let ranges = tensor.range.lo.stretched(&tensor.shape).zip(tensor.range.hi.stretched(&tensor.shape));
+        for (at, (value, (lo, hi))) in values.iter().zip(ranges).enumerate() {
+            let fault = match ((lo - within..=hi + within).contains(&value.re), value.im.abs() <= within) {
+                (true, true) => continue,
+                (false, _) => format!("lies outside {lo:?} .. {hi:?}, which no valid input allows"),
+                (_, false) => format!("carries more noise than its promise of {within:e} allows"),
+            };
+            let index = shape::unravel(at, &tensor.shape);
+            let index = if index.is_empty() { String::new() } else { format!("{index:?}") };
+            return Err(Garbled(format!(
+                "output `{}{index}` {fault}, so the result is not to be trusted",
+                tensor.name
+            )));
+        }
+        Ok(Tensor::new(tensor.shape.clone(), values.iter().map(|value| value.re).collect()))
+    }
+
+    /// The coefficients of `c0 + c1 s` in the subring of the layout's period. The others hold only noise, so leaving
+    /// them out averages the copies of each slot.
+    fn message(&self, encoding: &Encoding, ciphertext: &[u32]) -> Zeroizing<Vec<f64>> {
+        let (ring, parameters) = (self.ring(), self.ring().parameters());
+        let (n, count) = (parameters.n(), 2 * encoding.layout.period);
+        let primes: Vec<_> = parameters.window(encoding.level).iter().collect();
+        let (first, second) = ciphertext.split_at(primes.len() * n);
+        let residues = |((&prime, first), second): ((&usize, &[u32]), &[u32])| {
+            let q = parameters.modulus(prime);
+            let sums = first.iter().zip(second).zip(self.limb(prime));
+            let mut limb =
+                Zeroizing::new(sums.map(|((&b, &a), &s)| q.add(b, q.montgomery_mul(a, s))).collect::<Vec<_>>());
+            ring.ntt(prime).inverse(&mut limb);
+            let normalise = q.invert(n as u32);
+            (q, Zeroizing::new(limb.iter().step_by(n / count).map(|&word| q.montgomery_mul(word, normalise)).collect()))
+        };
+        compose(primes.par_iter().zip(first.par_chunks(n)).zip(second.par_chunks(n)).map(residues).collect())
+    }
+}
+
+/// The centred integers that have these residues, by Garner's method with centred digits: a small number has only
+/// low digits, so its float keeps full precision however large the modulus.
+fn compose(mut limbs: Vec<(Modulus, Zeroizing<Vec<u32>>)>) -> Zeroizing<Vec<f64>> {
+    for done in 1..limbs.len() {
+        let (digits, rest) = limbs.split_at_mut(done);
+        let (p, digits) = &digits[done - 1];
+        for (q, limb) in rest {
+            let (inverse, half) = (q.to_montgomery(q.invert(p.value())), p.value() / 2);
+            let offset = q.montgomery_mul(half, inverse);
+            for (word, &digit) in limb.iter_mut().zip(digits.iter()) {
+                let digit = q.sub(q.montgomery_mul(p.add(digit, half), inverse), offset);
+                *word = q.sub(q.montgomery_mul(*word, inverse), digit);
+            }
+        }
+    }
+    let number = |at: usize| {
+        limbs.iter().rev().fold(0.0, |high, (q, digits)| high * f64::from(q.value()) + f64::from(q.centre(digits[at])))
+    };
+    Zeroizing::new((0..limbs[0].1.len()).map(number).collect())
+}

@@ -1,0 +1,106 @@
+//! Encryption, with either key.
+
+use cer_bundle::clear::Tensor;
+use cer_bundle::files::{Owner, PublicKey};
+use cer_bundle::{Basis, Encoding, Parameters, Ring, TensorSpec, encoder};
+use rayon::prelude::*;
+use zeroize::Zeroizing;
+
+use crate::{Generator, SecretKey, sample};
+
+pub struct Encryptor(Key);
+
+enum Key {
+    Secret(SecretKey),
+    /// With its uniform half expanded.
+    Public(Ring, PublicKey, Vec<u32>),
+}
+
+impl Encryptor {
+    pub fn with_secret_key(key: SecretKey) -> Self {
+        Self(Key::Secret(key))
+    }
+
+    pub fn with_public_key(parameters: &Parameters, key: PublicKey) -> Self {
+        let ring = Ring::new(parameters);
+        let uniform = key.key.uniform(&ring, key.basis, 0);
+        Self(Key::Public(ring, key, uniform))
+    }
+
+    pub fn owner(&self) -> &Owner {
+        match &self.0 {
+            Key::Secret(key) => key.owner(),
+            Key::Public(_, key, _) => &key.owner,
+        }
+    }
+
+    /// Both polynomials of a fresh ciphertext. `value` has the spec's shape, and [`cer_bundle::Domain::admit`] took it.
+    pub fn encrypt(&self, spec: &TensorSpec, value: &Tensor, generator: &mut Generator) -> Vec<u32> {
+        let ring = match &self.0 {
+            Key::Secret(key) => key.ring(),
+            Key::Public(ring, ..) => ring,
+        };
+        let Encoding { layout, level, scale } = &spec.encoding;
+        let (n, window) = (ring.parameters().n(), ring.parameters().window(*level));
+        let mut ciphertext = vec![0; 2 * window.len() * n];
+        let (first, second) = ciphertext.split_at_mut(window.len() * n);
+        match &self.0 {
+            Key::Secret(key) => {
+                let seed = generator.seed();
+                key.encrypt_zero(&seed, 0, window, generator, first);
+                window.iter().zip(second.chunks_mut(n)).for_each(|(prime, limb)| ring.expand(&seed, 0, prime, limb));
+            }
+            Key::Public(_, key, uniform) => {
+                let mask = generator.ternary(n);
+                masked(ring, key.basis, &key.key.words, &mask, window, generator, first);
+                masked(ring, key.basis, uniform, &mask, window, generator, second);
+            }
+        }
+        let slots = Zeroizing::new(layout.scatter(value.data()));
+        let message = Zeroizing::new(encoder::encode(ring, &slots, *scale, window, n));
+        for ((prime, limb), message) in window.iter().zip(first.chunks_mut(n)).zip(message.chunks(n)) {
+            let q = ring.ntt(prime).modulus();
+            limb.iter_mut().zip(message).for_each(|(word, &message)| *word = q.add(*word, message));
+        }
+        ciphertext
+    }
+}
+
+/// Writes `(mask * half + e) / p` over `window`, rounded, where `p` is the public key's special prime.
+fn masked(
+    ring: &Ring,
+    basis: Basis,
+    half: &[u32],
+    mask: &[i8],
+    window: Basis,
+    generator: &mut Generator,
+    to: &mut [u32],
+) {
+    let (parameters, n) = (ring.parameters(), ring.parameters().n());
+    let error = generator.error(n);
+    let sum = |prime: usize| {
+        let (q, mask) = (parameters.modulus(prime), sample::limb(ring, mask, prime));
+        let mut limb = sample::limb(ring, &error, prime);
+        for ((word, &mask), &key) in limb.iter_mut().zip(mask.iter()).zip(&half[basis.position(prime) * n..]) {
+            *word = q.add(*word, q.montgomery_mul(mask, key));
+        }
+        limb
+    };
+    let special = (basis & parameters.special).iter().next().expect("a public key has a special prime");
+    let (p, mut remainder) = (parameters.modulus(special), sum(special));
+    ring.ntt(special).inverse(&mut remainder);
+    let (half_p, normalise) = (p.value() / 2, p.invert(n as u32));
+    // Raised by half of p, the centred remainder is a plain word that every prime can reduce.
+    remainder.iter_mut().for_each(|word| *word = p.add(p.montgomery_mul(*word, normalise), half_p));
+    to.par_chunks_mut(n).zip(window.iter().collect::<Vec<_>>()).for_each(|(limb, prime)| {
+        let q = parameters.modulus(prime);
+        let (offset, inverse) = (q.to_montgomery(half_p), q.to_montgomery(q.invert(p.value())));
+        limb.iter_mut()
+            .zip(remainder.iter())
+            .for_each(|(word, &raised)| *word = q.sub(q.to_montgomery(raised), offset));
+        ring.ntt(prime).forward(limb);
+        limb.iter_mut()
+            .zip(sum(prime).iter())
+            .for_each(|(word, &sum)| *word = q.montgomery_mul(q.sub(sum, *word), inverse));
+    });
+}

@@ -1,0 +1,123 @@
+//! The secret key, its file, and the keys that are made from it.
+
+use std::path::Path;
+use std::sync::OnceLock;
+
+use cer_bundle::files::{Kind, Owner, PublicKey, Reader, SeededKey, Staged, Writer};
+use cer_bundle::{Basis, ClientSpec, Error, KeyKind, KeySpec, Parameters, Ring, Seed};
+use cer_kernels::reference;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+use zeroize::Zeroizing;
+
+use crate::Generator;
+use crate::sample::{self, Small};
+
+/// A uniform ternary secret.
+pub struct SecretKey {
+    owner: Owner,
+    ring: Ring,
+    coefficients: Small,
+    limbs: Vec<OnceLock<Zeroizing<Vec<u32>>>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Header {
+    owner: Owner,
+}
+
+impl SecretKey {
+    fn new(parameters: &Parameters, owner: Owner, coefficients: Small) -> Self {
+        let limbs = parameters.primes.iter().map(|_| OnceLock::new()).collect();
+        Self { owner, ring: Ring::new(parameters), coefficients, limbs }
+    }
+
+    pub fn generate(parameters: &Parameters, generator: &mut Generator) -> Self {
+        // The key's fingerprint is drawn, not derived, so it says nothing of the key.
+        let key = generator.seed()[..16].iter().map(|byte| format!("{byte:02x}")).collect();
+        Self::new(parameters, Owner { parameters: parameters.fingerprint(), key }, generator.ternary(parameters.n()))
+    }
+
+    pub fn stage(&self, path: &Path) -> Result<Staged, Error> {
+        let mut writer =
+            Writer::new(Staged::private(path)?, Kind::SecretKey, &Header { owner: self.owner.clone() }, 1)?;
+        writer.record(bytemuck::cast_slice(&self.coefficients))?;
+        Ok(writer.finish())
+    }
+
+    pub fn read(path: &Path, parameters: &Parameters) -> Result<Self, Error> {
+        let (mut reader, Header { owner }) = Reader::open(path, Kind::SecretKey)?;
+        owner.require_parameters(path, parameters)?;
+        let coefficients: Small = Zeroizing::new(reader.items(0, parameters.n())?);
+        if coefficients.iter().fold(false, |bad, small| bad | (small.unsigned_abs() > 1)) {
+            return Err(reader.damaged("the secret is not ternary"));
+        }
+        Ok(Self::new(parameters, owner, coefficients))
+    }
+
+    pub fn owner(&self) -> &Owner {
+        &self.owner
+    }
+
+    pub(crate) fn ring(&self) -> &Ring {
+        &self.ring
+    }
+
+    pub(crate) fn limb(&self, prime: usize) -> &[u32] {
+        self.limbs[prime].get_or_init(|| sample::limb(&self.ring, &self.coefficients, prime))
+    }
+
+    /// Writes `-a s + e` over `basis`, where `a` is what `seed` gives for `digit`.
+    pub(crate) fn encrypt_zero(
+        &self,
+        seed: &Seed,
+        digit: usize,
+        basis: Basis,
+        generator: &mut Generator,
+        to: &mut [u32],
+    ) {
+        let n = self.ring.parameters().n();
+        let (error, primes): (_, Vec<_>) = (generator.error(n), basis.iter().collect());
+        to.par_chunks_mut(n).zip(primes).for_each(|(limb, prime)| {
+            let (q, error) = (self.ring.ntt(prime).modulus(), sample::limb(&self.ring, &error, prime));
+            self.ring.expand(seed, digit, prime, limb);
+            for ((word, &secret), &error) in limb.iter_mut().zip(self.limb(prime)).zip(error.iter()) {
+                *word = q.sub(error, q.montgomery_mul(*word, secret));
+            }
+        });
+    }
+
+    pub fn public_key(&self, spec: &ClientSpec, generator: &mut Generator) -> PublicKey {
+        let basis = spec.public_key;
+        let mut key = SeededKey { seed: generator.seed(), words: vec![0; basis.len() * spec.parameters.n()] };
+        self.encrypt_zero(&key.seed, 0, basis, generator, &mut key.words);
+        PublicKey { owner: self.owner.clone(), basis, key }
+    }
+
+    pub fn switching_key(&self, spec: &KeySpec, generator: &mut Generator) -> SeededKey {
+        let (parameters, basis) = (self.ring.parameters(), spec.basis());
+        let (n, seed) = (parameters.n(), generator.seed());
+        let sources: Vec<_> = match spec.kind {
+            KeyKind::Galois(g) => (0..n).map(|i| reference::automorphism_source(i, g, parameters.log_n)).collect(),
+            KeyKind::Relinearise => Vec::new(),
+        };
+        let generators: Vec<_> = spec.digits.iter().map(|_| generator.fork()).collect();
+        let mut words = vec![0; spec.digits.len() * basis.len() * n];
+        let rows = words.par_chunks_mut(basis.len() * n).zip(generators).enumerate();
+        rows.for_each(|(digit, (row, mut generator))| {
+            self.encrypt_zero(&seed, digit, basis, &mut generator, row);
+            for prime in spec.digits[digit].iter() {
+                let (q, secret) = (parameters.modulus(prime), self.limb(prime));
+                let special = q.to_montgomery(parameters.product(spec.special, prime));
+                for (i, word) in row[basis.position(prime) * n..][..n].iter_mut().enumerate() {
+                    let old = match spec.kind {
+                        KeyKind::Galois(_) => secret[sources[i]],
+                        KeyKind::Relinearise => q.montgomery_mul(secret[i], secret[i]),
+                    };
+                    *word = q.add(*word, q.montgomery_mul(old, special));
+                }
+            }
+        });
+        SeededKey { seed, words }
+    }
+}

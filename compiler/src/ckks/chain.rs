@@ -1,0 +1,139 @@
+//! Chains in the 25-30 prime system.
+//!
+//! A level is the first `m` main (30-bit) and the first `t` terminal (25-bit) primes. A step of `5k` bits takes `t` to
+//! `(t - k) mod 6` and makes up the rest with main primes, so at most five terminals serve any scale. With the terminals
+//! listed in reverse before the main primes, every level is one window of the list.
+
+use cer_bundle::{Basis, Level, Parameters, Rung, Scale};
+use cer_kernels::{MAX_PRIME, MAX_SOURCES, MIN_PRIME, Modulus};
+
+use crate::cost::Machine;
+
+pub const SCALE_STEP: u32 = 5;
+pub const MIN_SCALE_BITS: u32 = 30;
+/// The square of a scale, times a value, must stay a float64.
+pub const MAX_SCALE_BITS: u32 = 240;
+
+/// Parameters, and the digits into which every key cuts the chain.
+#[derive(Clone, Debug)]
+pub struct Chain {
+    pub parameters: Parameters,
+    pub digits: Vec<Basis>,
+}
+
+/// What a levelled program asks of its chain.
+#[derive(Clone, Debug)]
+pub struct Demand {
+    /// The number of key switches at each level. Its length is the number of levels.
+    pub switches: Vec<usize>,
+    /// The levels at which inputs arrive.
+    pub inputs: Vec<Level>,
+    pub scale_bits: u32,
+    /// The least bits at level 0.
+    pub base_bits: f64,
+    /// The most bits in any key.
+    pub limit: f64,
+}
+
+/// The primes of one ring, in the order in which chains take them.
+pub struct Primes {
+    log_n: u32,
+    mains: Vec<u32>,
+    terminals: Vec<u32>,
+}
+
+impl Primes {
+    pub fn new(log_n: u32) -> Self {
+        let candidates = |below: u32| (1..below >> (log_n + 1)).rev().map(move |k| (k << (log_n + 1)) + 1);
+        let primes = |below| candidates(below).filter(move |&q| Modulus::supports(q, log_n));
+        let mut terminals: Vec<_> = primes(1 << 26).take_while(|&q| q > 2 * MIN_PRIME).collect();
+        terminals.sort_by_key(|&q| q.abs_diff(1 << 25));
+        Self { log_n, mains: primes(MAX_PRIME).take(Basis::CAPACITY).collect(), terminals }
+    }
+
+    /// The chain with `base` (main, terminal) primes at level 0 and `special` special primes, if there are enough.
+    pub fn chain(&self, levels: usize, scale_bits: u32, base: (usize, usize), special: usize) -> Option<Chain> {
+        let up = |&(mains, terminals): &(usize, usize)| {
+            let next = (terminals + 6 - (scale_bits / SCALE_STEP) as usize % 6) % 6;
+            Some(((30 * mains + 25 * terminals + scale_bits as usize).checked_sub(25 * next)? / 30, next))
+        };
+        let counts: Vec<_> = std::iter::successors(Some(base), up).take(levels).collect();
+        let mains = counts.iter().map(|count| count.0).max()?;
+        let terminals = counts.iter().map(|count| count.1).max()?;
+        let length = terminals + mains;
+        if counts.len() < levels || length + special > Basis::CAPACITY || base == (0, 0) {
+            return None;
+        }
+        // The special primes are the largest, so P exceeds any digit of as many primes.
+        let chain = self.terminals.get(..terminals)?.iter().rev().chain(self.mains.get(special..special + mains)?);
+        let mut parameters = Parameters {
+            log_n: self.log_n,
+            primes: chain.chain(&self.mains[..special]).copied().collect(),
+            special: Basis::range(length..length + special),
+            levels: Vec::new(),
+        };
+        for &(mains, used) in &counts {
+            let window = Basis::range(terminals - used..terminals + mains);
+            // Defined upwards, a scale's distance from its step halves at each level instead of doubling.
+            let scale = match parameters.levels.last() {
+                Some(below) => (below.scale.0 * parameters.ratio(below.window, window)).sqrt(),
+                None => libm::exp2(scale_bits.into()),
+            };
+            parameters.levels.push(Rung { window, scale: Scale(scale) });
+        }
+        // Cut from the top, so that the short digit is the one whose terminals are often idle.
+        let ends = (1..length + 1).rev().step_by(special);
+        let digits = ends.rev().map(|end| Basis::range(end.saturating_sub(special)..end)).collect();
+        Some(Chain { parameters, digits })
+    }
+
+    /// The chain that meets the demand at the least modelled cost.
+    pub fn cheapest(&self, demand: &Demand, machine: &Machine) -> Option<Chain> {
+        let mut best: Option<(f64, Chain)> = None;
+        for terminals in 0..6 {
+            let fewest =
+                ((demand.base_bits - 25.0 * terminals as f64) / 30.0).clamp(0.0, Basis::CAPACITY as f64) as usize;
+            for special in 1..=MAX_SOURCES - (demand.scale_bits as usize / 25 + 6) {
+                let build = |mains| self.chain(demand.switches.len(), demand.scale_bits, (mains, terminals), special);
+                let holds =
+                    |chain: &Chain| chain.parameters.bits(chain.parameters.window(Level(0))) >= demand.base_bits;
+                let Some(chain) = (fewest..fewest + 6).filter_map(build).find(holds) else { break };
+                if chain.largest_key(demand) > demand.limit || special > chain.parameters.primes.len() - special {
+                    break;
+                }
+                let cost = chain.cost(demand, machine);
+                if best.as_ref().is_none_or(|(least, _)| cost < *least) {
+                    best = Some((cost, chain));
+                }
+            }
+        }
+        best.map(|(_, chain)| chain)
+    }
+}
+
+impl Chain {
+    /// The windows of the inputs, and one special prime.
+    pub fn public_key(&self, inputs: &[Level]) -> Basis {
+        let special = self.parameters.special.iter().take(1).map(|prime| Basis::range(prime..prime + 1));
+        inputs.iter().map(|&level| self.parameters.window(level)).chain(special).collect()
+    }
+
+    /// A bound on the bits in any key.
+    fn largest_key(&self, demand: &Demand) -> f64 {
+        let parameters = &self.parameters;
+        let switched = parameters.levels.iter().zip(&demand.switches).filter(|(_, count)| **count > 0);
+        let switched: Basis = switched.map(|(rung, _)| rung.window | parameters.special).collect();
+        parameters.bits(switched).max(parameters.bits(self.public_key(&demand.inputs)))
+    }
+
+    /// Each level pays for its key switches and one rescale.
+    fn cost(&self, demand: &Demand, machine: &Machine) -> f64 {
+        let Parameters { log_n, special, levels, .. } = &self.parameters;
+        let level = |(rung, &switches): (&Rung, &usize)| {
+            let digits: Vec<_> = self.digits.iter().map(|&digit| (digit & rung.window).len()).collect();
+            switches as f64 * machine.key_switch(*log_n, &digits, special.len())
+                + 2.0 * machine.transforms(*log_n, rung.window.len())
+        };
+        levels.iter().zip(&demand.switches).map(level).sum()
+    }
+}

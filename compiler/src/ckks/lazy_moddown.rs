@@ -1,0 +1,39 @@
+//! Puts off the division by `P` that ends a key switch, so that a sum of key switches divides once, and a rescale does
+//! it for nothing. With `hoisting`, rotations also meet their plaintexts modulo `PQ`: double hoisting.
+
+use super::{Function, Module, Op, Type};
+use crate::graph::Id;
+
+pub fn run(module: &mut Module, hoisting: bool) {
+    let old = module.main();
+    let users = old.users();
+    let stays_raised = |id: Id| {
+        let ops: Option<Vec<_>> = users[id.index()].iter().map(|user| user.map(|user| &old[user].op)).collect();
+        match ops.as_deref() {
+            Some(ops) if ops.iter().all(|op| matches!(op, Op::MulPlain(_))) => hoisting,
+            // Where a value has several users, one division serves them all.
+            Some([op]) => !matches!(op, Op::Mul | Op::Drop),
+            _ => false,
+        }
+    };
+    let mut new = Function::new(&old.name, old.parameters);
+    let mut moved: Vec<Id> = Vec::new();
+    for (id, node) in old.iter() {
+        let args: Vec<_> = node.args.iter().map(|arg| moved[arg.index()]).collect();
+        let raised = match node.op {
+            Op::Rescale => false,
+            _ => node.ty.raised || args.iter().any(|&arg| new[arg].ty.raised),
+        };
+        let value = match node.op {
+            Op::ModDown => args[0],
+            _ => new.push(node.op.clone(), &args, Type { raised, ..node.ty }, node.site),
+        };
+        moved.push(if raised && !stays_raised(id) {
+            new.push(Op::ModDown, &[value], node.ty, node.site)
+        } else {
+            value
+        });
+    }
+    new.results = old.results.iter().map(|result| moved[result.index()]).collect();
+    *module.main_mut() = new;
+}

@@ -1,0 +1,166 @@
+//! Gives each value a level, and places every rescale, relinearisation and level drop.
+//!
+//! Each value is computed at the lowest level that its users allow, where it has the fewest limbs. A product stays wide
+//! and quadratic through the sums, negations and rotations that are its only users, so a sum of products is
+//! relinearised and rescaled once.
+
+use std::collections::HashMap;
+
+use cer_bundle::plan::PlainRef;
+use cer_bundle::{Level, Recipe};
+
+use super::{Function, Module, Op, Stage, Type};
+use crate::graph::{Id, Site};
+
+/// A value as the sum of a wide part, one level up, and a plain part.
+#[derive(Clone, Copy, Default)]
+struct Parts {
+    wide: Option<Id>,
+    plain: Option<Id>,
+}
+
+/// The level at which each node is needed, rescaled, when the results leave at `last`.
+pub fn needs(function: &Function, last: Level) -> Vec<Level> {
+    let mut needs = vec![last; function.nodes.len()];
+    for (id, node) in function.iter().rev() {
+        let need =
+            if matches!(node.op, Op::Mul | Op::MulPlain(_)) { needs[id.index()].above() } else { needs[id.index()] };
+        node.args.iter().for_each(|arg| needs[arg.index()] = needs[arg.index()].max(need));
+    }
+    needs
+}
+
+pub fn run(module: &mut Module, last: Level) {
+    let one = module.add_plaintext(Recipe::constant(1.0));
+    let old = module.main();
+    let mut pass = Pass {
+        old,
+        new: Function::new(&old.name, old.parameters),
+        needs: needs(old, last),
+        sole: old.users().iter().map(|users| users.len() == 1).collect(),
+        parts: Vec::new(),
+        settled: HashMap::new(),
+        one,
+    };
+    for (id, _) in old.iter() {
+        let parts = pass.lower(id);
+        pass.parts.push(parts);
+    }
+    let results = old.results.iter().map(|&result| pass.settle(result, last)).collect();
+    *module.main_mut() = Function { results, ..pass.new };
+    module.stage = Stage::Levelled;
+}
+
+struct Pass<'a> {
+    old: &'a Function,
+    new: Function,
+    needs: Vec<Level>,
+    /// Whether a node is used once only.
+    sole: Vec<bool>,
+    parts: Vec<Parts>,
+    settled: HashMap<(Id, Level), Id>,
+    one: PlainRef,
+}
+
+impl Pass<'_> {
+    fn lower(&mut self, id: Id) -> Parts {
+        let (node, need) = (&self.old[id], self.needs[id.index()]);
+        let (op, site) = (node.op.clone(), node.site);
+        match node.op {
+            Op::Parameter(_) | Op::Trivial(_) => {
+                Parts { wide: None, plain: Some(self.new.push(op, &[], Type::at(need), site)) }
+            }
+            Op::Mul | Op::MulPlain(_) => {
+                let args: Vec<_> = node.args.iter().map(|&arg| self.settle(arg, need.above())).collect();
+                let ty = Type { wide: true, quadratic: op == Op::Mul, ..Type::at(need.above()) };
+                Parts { wide: Some(self.new.push(op, &args, ty, site)), plain: None }
+            }
+            Op::Add | Op::Sub => {
+                let any_wide =
+                    node.args.iter().any(|&arg| self.lazy(arg, need).is_some_and(|parts| parts.wide.is_some()));
+                let [a, b] = [node.args[0], node.args[1]].map(|arg| {
+                    // One level up, a product with 1 joins a rescale that is due anyway; a drop would be one more.
+                    if any_wide && self.needs[arg.index()] == need.above() {
+                        let (value, ty) =
+                            (self.settle(arg, need.above()), Type { wide: true, ..Type::at(need.above()) });
+                        return Parts {
+                            wide: Some(self.new.push(Op::MulPlain(self.one), &[value], ty, site)),
+                            plain: None,
+                        };
+                    }
+                    self.operand(arg, need)
+                });
+                Parts { wide: self.sum(&op, a.wide, b.wide, site), plain: self.sum(&op, a.plain, b.plain, site) }
+            }
+            Op::Neg | Op::MulInteger(_) => {
+                let Parts { wide, plain } = self.operand(node.args[0], need);
+                let [wide, plain] = [wide, plain].map(|part| part.map(|part| self.unary(op.clone(), part, site)));
+                Parts { wide, plain }
+            }
+            Op::AddPlain(_) => match self.operand(node.args[0], need) {
+                Parts { wide: Some(wide), plain } => Parts { wide: Some(self.unary(op, wide, site)), plain },
+                Parts { plain, .. } => Parts { wide: None, plain: plain.map(|plain| self.unary(op, plain, site)) },
+            },
+            Op::Rotate(_) => match self.lazy(node.args[0], need) {
+                Some(Parts { wide: Some(wide), plain: None }) if !self.new[wide].ty.quadratic => {
+                    Parts { wide: Some(self.switch(op, wide, site)), plain: None }
+                }
+                _ => {
+                    let value = self.settle(node.args[0], need);
+                    Parts { wide: None, plain: Some(self.switch(op, value, site)) }
+                }
+            },
+            _ => unreachable!("{op} comes after this pass"),
+        }
+    }
+
+    /// The parts of a value that only this user, at `need`, will see.
+    fn lazy(&self, id: Id, need: Level) -> Option<Parts> {
+        (self.sole[id.index()] && self.needs[id.index()] == need).then(|| self.parts[id.index()])
+    }
+
+    fn operand(&mut self, id: Id, need: Level) -> Parts {
+        self.lazy(id, need).unwrap_or_else(|| Parts { wide: None, plain: Some(self.settle(id, need)) })
+    }
+
+    /// The value as one plain ciphertext at `level`.
+    fn settle(&mut self, id: Id, level: Level) -> Id {
+        if let Some(&done) = self.settled.get(&(id, level)) {
+            return done;
+        }
+        let (own, site, Parts { wide, plain }) = (self.needs[id.index()], self.old[id].site, self.parts[id.index()]);
+        let value = if level < own {
+            let value = self.settle(id, own);
+            self.new.push(Op::Drop, &[value], Type::at(level), site)
+        } else {
+            let rescaled = wide.map(|wide| {
+                let linear = if self.new[wide].ty.quadratic { self.switch(Op::Relinearise, wide, site) } else { wide };
+                self.new.push(Op::Rescale, &[linear], Type::at(level), site)
+            });
+            self.sum(&Op::Add, rescaled, plain, site).expect("a value has a part")
+        };
+        self.settled.insert((id, level), value);
+        value
+    }
+
+    fn unary(&mut self, op: Op, value: Id, site: Site) -> Id {
+        self.new.push(op, &[value], self.new[value].ty, site)
+    }
+
+    fn switch(&mut self, op: Op, value: Id, site: Site) -> Id {
+        let ty = Type { quadratic: false, ..self.new[value].ty };
+        let raised = self.new.push(op, &[value], Type { raised: true, ..ty }, site);
+        self.new.push(Op::ModDown, &[raised], ty, site)
+    }
+
+    fn sum(&mut self, op: &Op, a: Option<Id>, b: Option<Id>, site: Site) -> Option<Id> {
+        match (a, b) {
+            (Some(a), Some(b)) => {
+                let ty = Type { quadratic: self.new[a].ty.quadratic || self.new[b].ty.quadratic, ..self.new[a].ty };
+                Some(self.new.push(op.clone(), &[a, b], ty, site))
+            }
+            (None, Some(b)) if *op == Op::Sub => Some(self.unary(Op::Neg, b, site)),
+            _ => a.or(b),
+        }
+    }
+}

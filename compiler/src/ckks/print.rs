@@ -1,0 +1,64 @@
+//! The ckks IR's text form.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::{Module, Op, Stage, Type};
+use crate::graph::list;
+
+impl Display for Op {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        match self {
+            Op::Parameter(index) => write!(f, "parameter {index}"),
+            Op::Trivial(plain) => write!(f, "trivial[{plain}]"),
+            Op::Add => f.write_str("add"),
+            Op::Sub => f.write_str("sub"),
+            Op::Neg => f.write_str("neg"),
+            Op::Mul => f.write_str("mul"),
+            Op::AddPlain(plain) => write!(f, "add_plain[{plain}]"),
+            Op::MulPlain(plain) => write!(f, "mul_plain[{plain}]"),
+            Op::MulInteger(plain) => write!(f, "mul_integer[{plain}]"),
+            Op::Rotate(steps) => write!(f, "rotate[{steps}]"),
+            Op::Relinearise => f.write_str("relinearise"),
+            Op::ModDown => f.write_str("mod_down"),
+            Op::Rescale => f.write_str("rescale"),
+            Op::Drop => f.write_str("drop"),
+            Op::Call(function, plaintexts) => write!(f, "call f{function}[{}]", list(plaintexts)),
+            Op::Result(index) => write!(f, "result[{index}]"),
+        }
+    }
+}
+
+impl Display for Module {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        if let Stage::Bound(parameters, keys) = &self.stage {
+            writeln!(f, "ring 2^{}, special primes {}", parameters.log_n, parameters.special)?;
+            for (level, rung) in parameters.levels.iter().enumerate() {
+                let bits = parameters.bits(rung.window);
+                writeln!(f, "L{level}: {}, {bits:.1} bits, scale {}", rung.window, rung.scale)?;
+            }
+            for (index, key) in keys.iter().enumerate() {
+                writeln!(f, "key{index}: {:?}, digits {}", key.kind, list(&key.digits))?;
+            }
+        }
+        for (index, plain) in self.plaintexts.iter().enumerate() {
+            let source = plain.recipe.source.map_or(String::new(), |source| format!(" * clear{}", source.0));
+            let (factor, count) = (plain.recipe.factor, plain.recipe.map.count());
+            write!(f, "plain{index}: {factor:?}{source} in {count} slots, period {}", plain.period)?;
+            match self.stage {
+                Stage::Bound(..) => writeln!(f, ", scale {}, {}", plain.scale, plain.basis)?,
+                _ => writeln!(f)?,
+            }
+        }
+        let describe = |ty: &Type| match self.stage {
+            Stage::Slots => String::new(),
+            _ => {
+                let marks = [(ty.wide, " wide"), (ty.quadratic, " quadratic"), (ty.raised, " raised")];
+                format!(": {}{}", ty.level, marks.map(|(set, mark)| if set { mark } else { "" }).concat())
+            }
+        };
+        self.functions
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, function)| function.print(f, index, &self.sites, describe))
+    }
+}

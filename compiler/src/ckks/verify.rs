@@ -1,0 +1,77 @@
+//! Invariants: each op has its number of arguments, and its plaintexts exist. Once there are levels, the operands of a
+//! sum agree in level and scale, those of a product are plain ciphertexts of one level, each type follows from the
+//! arguments', and the program takes and returns plain ciphertexts. Once bound, each plaintext of the program has the
+//! scale and the basis of its use, and each key switch has a key that covers its level.
+
+use cer_bundle::plan::PlainRef;
+
+use super::{Module, Node, Op, Stage, Type, bind};
+
+pub fn verify(module: &Module) -> Result<(), String> {
+    for (index, function) in module.functions.iter().enumerate() {
+        function.verify(|id, node, args| {
+            let exists = |plain: &PlainRef| match *plain {
+                PlainRef::Global(plain) => (plain as usize) < module.plaintexts.len(),
+                PlainRef::Parameter(_) => index + 1 < module.functions.len(),
+            };
+            let arity = match node.op {
+                Op::Parameter(_) | Op::Trivial(_) => Some(0),
+                Op::Add | Op::Sub | Op::Mul => Some(2),
+                Op::Call(callee, _) => module.functions[..index].get(callee).map(|callee| callee.parameters),
+                _ => Some(1),
+            };
+            (node.op == Op::Parameter(id.index())) == (id.index() < function.parameters)
+                && arity == Some(args.len())
+                && node.op.clone().plaintexts_mut().iter().all(exists)
+                && (matches!(module.stage, Stage::Slots) || well_typed(module, node, args) && is_bound(module, node))
+        })?;
+    }
+    let main = module.main();
+    let ends = main.nodes[..main.parameters].iter().chain(main.results.iter().map(|&result| &main[result]));
+    match ends.into_iter().all(|node| node.ty == Type::at(node.ty.level)) {
+        true => Ok(()),
+        false => Err("an input or an output is not a plain ciphertext".into()),
+    }
+}
+
+fn well_typed(module: &Module, node: &Node, args: &[&Node]) -> bool {
+    let (ty, plain) = (node.ty, Type::at(node.ty.level));
+    let (a, b) = (args.first().map_or(ty, |a| a.ty), args.last().map_or(ty, |b| b.ty));
+    match node.op {
+        Op::Parameter(_) => true,
+        Op::Trivial(_) => ty == plain,
+        Op::Add | Op::Sub => {
+            (a.level, a.wide) == (b.level, b.wide)
+                && ty == Type { quadratic: a.quadratic || b.quadratic, raised: a.raised || b.raised, ..a }
+        }
+        Op::Neg | Op::AddPlain(_) | Op::MulInteger(_) => ty == a,
+        Op::Mul => a == plain && b == plain && ty == Type { wide: true, quadratic: true, ..plain },
+        Op::MulPlain(_) => !a.wide && !a.quadratic && ty == Type { wide: true, ..a },
+        Op::Rotate(steps) => steps > 0 && !a.quadratic && ty == Type { raised: true, ..a },
+        Op::Relinearise => a.quadratic && ty == Type { quadratic: false, raised: true, ..a },
+        Op::ModDown => a.raised && ty == Type { raised: false, ..a },
+        Op::Rescale => a.wide && !a.quadratic && a.level == ty.level.above() && ty == plain,
+        Op::Drop => a == Type::at(a.level) && a.level > ty.level && ty == plain,
+        Op::Call(callee, _) => args.iter().zip(&module.functions[callee].nodes).all(|(arg, node)| arg.ty == node.ty),
+        Op::Result(index) => match args[0].op {
+            Op::Call(callee, _) => {
+                let callee = &module.functions[callee];
+                callee.results.get(index).is_some_and(|&result| callee[result].ty == ty)
+            }
+            _ => false,
+        },
+    }
+}
+
+fn is_bound(module: &Module, node: &Node) -> bool {
+    let Stage::Bound(parameters, keys) = &module.stage else { return true };
+    let serves = |kind| keys.iter().any(|key| key.kind == kind && key.basis().covers(node.ty.basis(parameters)));
+    let encoded = match (bind::encoding(node, parameters), node.op.clone().plaintexts_mut()) {
+        (Some(wanted), &mut [PlainRef::Global(index)]) => {
+            let plain = &module.plaintexts[index as usize];
+            (plain.scale, plain.basis) == wanted
+        }
+        _ => true,
+    };
+    encoded && node.op.key(parameters).is_none_or(serves)
+}

@@ -1,0 +1,112 @@
+//! The cost model. A machine is data, and each primitive takes the longer of its compute time and its memory time.
+
+use std::path::Path;
+
+use cer_bundle::plan::{Body, Kernel, Op, Schedule, Work};
+use serde::Deserialize;
+
+/// A butterfly, and a modular reduction, in multiply-adds.
+const BUTTERFLY: f64 = 3.5;
+const REDUCTION: f64 = 2.5;
+
+const BUILT_IN: [&str; 5] = [
+    include_str!("../machines/cpu.json"),
+    include_str!("../machines/a100.json"),
+    include_str!("../machines/h100.json"),
+    include_str!("../machines/h200.json"),
+    include_str!("../machines/rtx5090.json"),
+];
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Machine {
+    pub name: String,
+    /// Products of two words, added to a 64-bit sum.
+    pub multiply_adds_per_second: f64,
+    pub bytes_per_second: f64,
+    pub seconds_per_launch: f64,
+    /// The most that the launches of one batch of horizontal fusion write.
+    pub batch_bytes: u64,
+}
+
+impl Default for Machine {
+    fn default() -> Self {
+        Self::find("cpu").expect("it is built in")
+    }
+}
+
+impl Machine {
+    /// A built-in machine, or the one in a JSON file.
+    pub fn find(name: &str) -> Result<Self, String> {
+        let known = BUILT_IN.map(|json| serde_json::from_str::<Self>(json).expect("the built-in machines parse"));
+        if let Some(machine) = known.iter().find(|machine| machine.name == name) {
+            return Ok(machine.clone());
+        }
+        if Path::new(name).extension().is_none_or(|extension| extension != "json") {
+            let names = known.map(|machine| machine.name).join(", ");
+            return Err(format!("there is no machine `{name}`; name one of {names}, or a .json file"));
+        }
+        let text = std::fs::read_to_string(name).map_err(|error| format!("{name}: {error}"))?;
+        let machine: Self =
+            serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| format!("{name}: {error}"))?;
+        let sound = machine.multiply_adds_per_second >= 1.0 && machine.bytes_per_second >= 1.0;
+        if sound && machine.seconds_per_launch >= 0.0 {
+            Ok(machine)
+        } else {
+            Err(format!("{name}: its rates must be positive"))
+        }
+    }
+
+    /// Seconds for work that is given for each coefficient of a ring.
+    fn seconds(&self, log_n: u32, multiply_adds: f64, words: f64) -> f64 {
+        f64::from(1 << log_n) * (multiply_adds / self.multiply_adds_per_second).max(4.0 * words / self.bytes_per_second)
+    }
+
+    pub fn transforms(&self, log_n: u32, limbs: usize) -> f64 {
+        limbs as f64 * self.seconds(log_n, transform_work(log_n), 2.0)
+    }
+
+    fn conversion(&self, log_n: u32, from: usize, to: usize) -> f64 {
+        self.seconds(log_n, to as f64 * (from as f64 + REDUCTION), (from + to) as f64)
+    }
+
+    /// A hybrid key switch, given the live primes of each digit.
+    pub fn key_switch(&self, log_n: u32, digits: &[usize], special: usize) -> f64 {
+        let (live, limbs) = (digits.iter().filter(|&&digit| digit > 0), digits.iter().sum::<usize>());
+        let (count, extended) = (live.clone().count(), limbs + special);
+        let raise: f64 = live.map(|&digit| self.conversion(log_n, digit, extended - digit)).sum();
+        let products = (2 * count * extended) as f64;
+        (raise + 2.0 * self.conversion(log_n, special, limbs))
+            + (self.transforms(log_n, (count + 2) * extended) + self.seconds(log_n, products, 2.0 * products))
+    }
+
+    /// One run, with its launches one after another.
+    pub fn schedule(&self, schedule: &Schedule) -> f64 {
+        let log_n = schedule.log_n();
+        let launch = |launch: &cer_bundle::plan::Launch| match (&schedule.kernels()[launch.kernel], &launch.work) {
+            (Kernel::Limbs(body), Work::Rows(rows)) => {
+                let words = (schedule.traffic(launch) >> (log_n + 2)) as f64;
+                self.seconds(log_n, rows.len() as f64 * body_work(body, log_n), words)
+            }
+            (_, Work::Jobs(jobs)) => {
+                jobs.iter().map(|job| self.conversion(log_n, job.sources.len(), job.targets.len())).sum()
+            }
+            (Kernel::Convert { .. }, Work::Rows(_)) => unreachable!("rows are made from a body"),
+        };
+        schedule.launches().iter().map(|each| launch(each) + self.seconds_per_launch).sum()
+    }
+}
+
+fn transform_work(log_n: u32) -> f64 {
+    f64::from(log_n) / 2.0 * BUTTERFLY
+}
+
+fn body_work(body: &Body, log_n: u32) -> f64 {
+    let work = |op: &Op| match op {
+        Op::Dot(terms) => terms.len() as f64 + REDUCTION,
+        Op::Add(..) | Op::Sub(..) | Op::Neg(_) => 0.75,
+        Op::Transform(..) => transform_work(log_n),
+        _ => 0.0,
+    };
+    body.ops.iter().map(work).sum()
+}

@@ -1,0 +1,213 @@
+//! From the poly IR to the limb IR, with one launch for each operation.
+
+use std::collections::HashMap;
+
+use cer_bundle::plan::{Body, Direction, Op, Space, Value};
+use cer_bundle::{Basis, Parameters};
+
+use super::{Address, Buffer, BufferId, Function, Module, Operand, Source, Step, Task, View, Work};
+use crate::graph::{Id, Site};
+use crate::poly;
+
+pub fn lower(module: &poly::Module) -> Module {
+    let lower = |source: &poly::Function| {
+        let function = Function { name: source.name.clone(), ..Function::default() };
+        Builder { parameters: &module.parameters, function, site: Site::default() }.run(module, source)
+    };
+    let functions = module.functions.iter().map(lower).collect();
+    Module { functions, parameters: module.parameters.clone(), sites: module.sites.clone() }
+}
+
+#[derive(Clone)]
+enum Lowered {
+    Limbs(View),
+    Gathered(View, u32),
+    Scalar(Vec<u32>),
+    Call(Vec<BufferId>),
+}
+
+struct Builder<'a> {
+    parameters: &'a Parameters,
+    function: Function,
+    site: Site,
+}
+
+/// For each inverse transform and prime, the basis that the limb is converted from.
+fn conversion_bases(source: &poly::Function) -> HashMap<(Id, usize), Basis> {
+    let mut bases = HashMap::new();
+    for (_, node) in source.iter().filter(|(_, node)| matches!(node.op, poly::Op::Convert { .. })) {
+        let from = source[node.args[0]].ty.basis;
+        for prime in from.iter() {
+            let mut at = node.args[0];
+            while source[at].op != poly::Op::InverseNtt {
+                at = *source[at]
+                    .args
+                    .iter()
+                    .find(|&&arg| source[arg].ty.basis.contains(prime))
+                    .expect("it was verified");
+            }
+            bases.insert((at, prime), from);
+        }
+    }
+    bases
+}
+
+impl Builder<'_> {
+    fn run(mut self, module: &poly::Module, source: &poly::Function) -> Function {
+        let (parameters, bases) = (self.parameters, conversion_bases(source));
+        let mut values: Vec<Lowered> = Vec::new();
+        for (id, node) in source.iter() {
+            self.site = node.site;
+            let (basis, args) = (node.ty.basis, node.args.iter().map(|arg| &values[arg.index()]).collect::<Vec<_>>());
+            let fixed = |space, first| {
+                Lowered::Limbs(View(vec![(basis, Source::Fixed(Address { space, first, layout: basis }))]))
+            };
+            let (a, b) = (Value(0), Value(1));
+            let value = match node.op {
+                poly::Op::Parameter(index) => {
+                    self.function.arguments.push(basis);
+                    fixed(Space::Argument(index as u32), 0)
+                }
+                poly::Op::Plain(plain) => fixed(Space::Plain(plain), 0),
+                poly::Op::Key { key, row } => fixed(Space::Key(key as u32), row * basis.len()),
+                poly::Op::Constant(constant) => {
+                    let word = |prime| parameters.modulus(prime).to_montgomery(constant.residue(parameters, prime));
+                    Lowered::Scalar(basis.iter().map(word).collect())
+                }
+                poly::Op::Add => self.compute(basis, &args, Some(Op::Add(a, b))),
+                poly::Op::Sub => self.compute(basis, &args, Some(Op::Sub(a, b))),
+                poly::Op::Neg => self.compute(basis, &args, Some(Op::Neg(a))),
+                poly::Op::Mul => self.compute(basis, &args, Some(Op::Dot(vec![(a, b)]))),
+                poly::Op::Ntt => self.compute(basis, &args, Some(Op::Transform(Direction::Forward, a))),
+                poly::Op::Automorphism(element) => {
+                    let gathered = Lowered::Gathered(self.view(basis, args[0], |_, view| !is_plain(view)), element);
+                    self.compute(basis, &[&gathered], None)
+                }
+                poly::Op::InverseNtt => {
+                    // One product leaves Montgomery form, divides by N, and divides by the conversion's other primes.
+                    let word = |prime: usize| {
+                        let (q, from) =
+                            (parameters.modulus(prime), bases.get(&(id, prime)).copied().unwrap_or_default());
+                        let others = parameters.product(from - Basis::range(prime..prime + 1), prime);
+                        q.invert(q.mul(others, parameters.n() as u32))
+                    };
+                    let scalar = Lowered::Scalar(basis.iter().map(word).collect());
+                    let transformed = self.compute(basis, &args, Some(Op::Transform(Direction::Inverse, a)));
+                    self.compute(basis, &[&transformed, &scalar], Some(Op::Dot(vec![(a, b)])))
+                }
+                poly::Op::Convert { exact } => {
+                    let (from, to) = (self.stored(source[node.args[0]].ty.basis, args[0]), self.buffer(basis));
+                    self.step(Work::Convert { exact, conversions: vec![(from, to)] });
+                    Lowered::Limbs(self.function.view(to))
+                }
+                poly::Op::Restrict | poly::Op::Join => {
+                    let views =
+                        node.args.iter().zip(args).map(|(&arg, value)| self.stored(source[arg].ty.basis, value));
+                    Lowered::Limbs(View(views.flat_map(|view| view.0).collect()).restrict(basis))
+                }
+                poly::Op::Call(function, ref plaintexts) => {
+                    let arguments =
+                        node.args.iter().zip(args).map(|(&arg, value)| self.argument(source[arg].ty.basis, value));
+                    let (arguments, callee) = (arguments.collect(), &module.functions[function]);
+                    let results: Vec<_> =
+                        callee.results.iter().map(|&result| self.buffer(callee[result].ty.basis)).collect();
+                    self.step(Work::Call {
+                        function,
+                        arguments,
+                        results: results.clone(),
+                        plaintexts: plaintexts.clone(),
+                    });
+                    Lowered::Call(results)
+                }
+                poly::Op::Result(index) => {
+                    let Lowered::Call(results) = args[0] else { unreachable!("it was verified") };
+                    Lowered::Limbs(self.function.view(results[index]))
+                }
+            };
+            values.push(value);
+        }
+        for &result in &source.results {
+            self.site = source[result].site;
+            self.result(source[result].ty.basis, &values[result.index()]);
+        }
+        self.function
+    }
+
+    fn buffer(&mut self, limbs: Basis) -> BufferId {
+        self.function.buffers.push(Buffer { limbs, home: None });
+        BufferId(self.function.buffers.len() as u32 - 1)
+    }
+
+    fn step(&mut self, work: Work) {
+        self.function.steps.push(Step { work, site: self.site });
+    }
+
+    /// A task that reads `inputs`, applies `op` if there is one, and stores to a new buffer.
+    fn compute(&mut self, limbs: Basis, inputs: &[&Lowered], op: Option<Op>) -> Lowered {
+        let mut task = Task { limbs, body: Body::default(), operands: Vec::new(), scalars: Vec::new() };
+        for input in inputs {
+            let next = task.operands.len() as u16;
+            let (op, view, galois) = match input {
+                Lowered::Limbs(view) if is_plain(view) => (Op::Plain(next), view, 1),
+                Lowered::Limbs(view) => (Op::Load(next), view, 1),
+                Lowered::Gathered(view, element) => (Op::Gather(next), view, *element),
+                Lowered::Scalar(words) => {
+                    task.body.ops.push(Op::Scalar(task.scalars.len() as u16));
+                    task.scalars.push(words.clone());
+                    continue;
+                }
+                Lowered::Call(_) => unreachable!("it was verified"),
+            };
+            task.body.ops.push(op);
+            task.operands.push(Operand { view: view.clone(), galois });
+        }
+        task.body.ops.extend(op);
+        task.body.ops.push(Op::Store(task.operands.len() as u16, Value(task.body.ops.len() as u16 - 1)));
+        let buffer = self.buffer(limbs);
+        task.operands.push(Operand { view: self.function.view(buffer), galois: 1 });
+        self.step(Work::Tasks(vec![task]));
+        Lowered::Limbs(self.function.view(buffer))
+    }
+
+    fn copy(&mut self, limbs: Basis, value: &Lowered) -> View {
+        let Lowered::Limbs(view) = self.compute(limbs, &[value], None) else { unreachable!("a task stores") };
+        view
+    }
+
+    fn view(&mut self, limbs: Basis, value: &Lowered, usable: impl Fn(&Function, &View) -> bool) -> View {
+        match value {
+            Lowered::Limbs(view) if usable(&self.function, view) => view.clone(),
+            _ => self.copy(limbs, value),
+        }
+    }
+
+    /// The value in memory.
+    fn stored(&mut self, limbs: Basis, value: &Lowered) -> View {
+        self.view(limbs, value, |_, _| true)
+    }
+
+    /// The value at full length, with its limbs side by side.
+    fn argument(&mut self, limbs: Basis, value: &Lowered) -> View {
+        self.view(limbs, value, |function, view| match view.0[..] {
+            [(own, Source::Fixed(address))] => !is_plain(view) && own == address.layout,
+            _ => function.whole(view).is_some(),
+        })
+    }
+
+    /// Has the value's buffers written straight into the next result, where they are not spoken for.
+    fn result(&mut self, limbs: Basis, value: &Lowered) {
+        let free = |function: &Function, &(own, source): &(Basis, Source)| {
+            function
+                .whole(&View(vec![(own, source)]))
+                .is_some_and(|buffer| function.buffers[buffer.index()].home.is_none())
+        };
+        let view = self.view(limbs, value, |function, view| view.0.iter().all(|piece| free(function, piece)));
+        let home = Address { space: Space::Result(self.function.results.len() as u32), first: 0, layout: limbs };
+        view.buffers().for_each(|buffer| self.function.buffers[buffer.index()].home = Some(home));
+        self.function.results.push(limbs);
+    }
+}
+
+fn is_plain(view: &View) -> bool {
+    matches!(view.0[0].1, Source::Fixed(Address { space: Space::Plain(_), .. }))
+}

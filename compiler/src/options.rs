@@ -1,0 +1,43 @@
+//! What a user may tell the compiler.
+
+use cer_bundle::ClientSpec;
+
+use crate::cost::Machine;
+
+/// An optimisation that can be switched off, so that its gain can be measured.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pass {
+    VerticalFusion,
+    HorizontalFusion,
+    Hoisting,
+    PeriodicPlaintexts,
+    PoolReuse,
+}
+
+impl Pass {
+    pub const NAMES: [(&str, Pass); 5] = [
+        ("vertical-fusion", Pass::VerticalFusion),
+        ("horizontal-fusion", Pass::HorizontalFusion),
+        ("hoisting", Pass::Hoisting),
+        ("periodic-plaintexts", Pass::PeriodicPlaintexts),
+        ("pool-reuse", Pass::PoolReuse),
+    ];
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    pub machine: Machine,
+    /// The only ring to try.
+    pub log_n: Option<u32>,
+    pub disabled: Vec<Pass>,
+    /// The client that the bundle must serve, unchanged.
+    pub compatible: Option<ClientSpec>,
+    /// Takes the smallest ring that holds the tensors, whatever its modulus. That is not secure: it is for tests.
+    pub insecure_test_ring: bool,
+}
+
+impl Options {
+    pub fn runs(&self, pass: Pass) -> bool {
+        !self.disabled.contains(&pass)
+    }
+}

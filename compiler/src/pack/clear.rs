@@ -1,0 +1,83 @@
+//! The constants and public values that plaintexts are made from.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use cer_bundle::clear::Tensor;
+use cer_bundle::{ClearId, ClearNode, Recipe};
+
+use super::Packer;
+use super::value::Table;
+use crate::tensor::{Def, ValueId};
+
+#[derive(Default)]
+pub(super) struct Exports {
+    /// The value that each node of the clear program stands for.
+    pub values: Vec<ValueId>,
+    ids: HashMap<ValueId, ClearId>,
+    /// Calls that are passed one tensor store it once.
+    stored: HashMap<*const Tensor, ClearId>,
+}
+
+impl Packer<'_> {
+    /// The one value of every element of a constant.
+    pub(super) fn uniform(&self, value: ValueId) -> Option<f64> {
+        self.program[value].constant().and_then(|tensor| tensor.uniform())
+    }
+
+    /// Puts a clear value in the bundle, with all that it is made from.
+    pub(super) fn export(&mut self, value: ValueId) -> ClearId {
+        let (program, mut stack) = (self.program, vec![value]);
+        while let Some(&top) = stack.last() {
+            let def = &program[top].def;
+            let needed = if matches!(def, Def::Hint(..)) { &def.arguments()[..1] } else { def.arguments() };
+            if let Some(&missing) = needed.iter().find(|argument| !self.clear.ids.contains_key(argument)) {
+                stack.push(missing);
+                continue;
+            }
+            stack.pop();
+            if self.clear.ids.contains_key(&top) {
+                continue;
+            }
+            let (clear, exports) = (&mut self.module.clear, &mut self.clear);
+            let mut add = |node| {
+                clear.nodes.push(node);
+                exports.values.push(top);
+                ClearId(clear.nodes.len() as u32 - 1)
+            };
+            let id = match def {
+                Def::Const(tensor) => *exports.stored.entry(Arc::as_ptr(tensor)).or_insert_with(|| {
+                    clear.tensors.push(tensor.clone());
+                    add(ClearNode::Stored(clear.tensors.len() - 1))
+                }),
+                Def::Input(index) => {
+                    add(ClearNode::Input(program.inputs[..*index].iter().filter(|input| !input.secret).count()))
+                }
+                Def::Op(op, arguments) => {
+                    add(ClearNode::Op(op.clone(), arguments.iter().map(|id| exports.ids[id]).collect()))
+                }
+                Def::Hint(_, arguments) => exports.ids[&arguments[0]],
+            };
+            exports.ids.insert(top, id);
+        }
+        self.clear.ids[&value]
+    }
+
+    /// A plaintext with `factor` times these elements of a clear value in the table's slots, and where it is zero.
+    /// Elements that share a slot are equal.
+    pub(super) fn clear_recipe(
+        &mut self,
+        value: ValueId,
+        table: &Table,
+        elements: impl IntoIterator<Item = usize>,
+        factor: f64,
+    ) -> (Recipe, Vec<bool>) {
+        let uniform = self.uniform(value);
+        let mut zero = vec![true; table.period];
+        let pairs =
+            table.slots.iter().zip(elements).map(|(&slot, at)| (slot as usize, if uniform.is_some() { 0 } else { at }));
+        let map = Arc::new(pairs.filter(|&(slot, _)| std::mem::take(&mut zero[slot])).collect());
+        let source = uniform.is_none().then(|| self.export(value));
+        (Recipe { source, map, period: table.period, factor: factor * uniform.unwrap_or(1.0) }, zero)
+    }
+}

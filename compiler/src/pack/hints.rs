@@ -1,0 +1,104 @@
+//! What the packer wants to know of a value's future.
+
+use std::collections::HashMap;
+
+use cer_bundle::clear::{Move, Op};
+
+use crate::tensor::{Def, Kind, Node, Program, ScopeId, ValueId};
+
+pub(super) struct Hints {
+    meets_secret: Vec<bool>,
+    varies: Vec<bool>,
+    prescales: HashMap<ValueId, f64>,
+}
+
+/// The constant factor of a product with a secret.
+fn constant_factor<'a>(program: &'a Program, node: &Node) -> Option<&'a cer_bundle::clear::Tensor> {
+    let Def::Op(Op::Mul, arguments) = &node.def else { return None };
+    arguments.iter().find_map(|&argument| program[argument].constant()).map(|tensor| &**tensor)
+}
+
+impl Hints {
+    pub fn new(program: &Program) -> Self {
+        let secret = |id: &ValueId| program[*id].kind == Kind::Secret;
+        let mut meets_secret = vec![false; program.nodes.len()];
+        let mut users = vec![Vec::new(); program.nodes.len()];
+        for (id, node) in program.values().rev() {
+            let arguments = node.def.arguments();
+            arguments.iter().for_each(|argument| users[argument.index()].push(Some(id)));
+            if matches!(node.def, Def::Op(Op::Add | Op::Sub | Op::Mul | Op::Neg, _) | Def::Hint(..)) {
+                let meets =
+                    matches!(arguments, [a, b] if a != b && secret(a) && secret(b) && !related(program, *a, *b));
+                let meets = meets || meets_secret[id.index()];
+                arguments.iter().for_each(|argument| meets_secret[argument.index()] |= meets);
+            }
+        }
+        program.outputs.iter().for_each(|output| users[output.value.index()].push(None));
+
+        let prescale = |(id, node): (ValueId, &Node)| {
+            let mut at = matches!(node.def, Def::Input(_)).then_some(id)?;
+            loop {
+                let &[Some(user)] = &users[at.index()][..] else { return None };
+                at = user;
+                if !matches!(program[at].def, Def::Op(Op::Move(Move::Reshape { .. }), _)) {
+                    let factor = constant_factor(program, &program[at])?.uniform()?;
+                    return (program[at].origin.scope == ScopeId::ROOT && (1e-12..1.0).contains(&factor.abs()))
+                        .then_some((id, factor));
+                }
+            }
+        };
+        Self { meets_secret, varies: varying(program), prescales: program.values().filter_map(prescale).collect() }
+    }
+
+    /// Whether it will be combined, element by element, with an unrelated secret: then the usual layout is worth more.
+    pub fn meets_secret(&self, value: ValueId) -> bool {
+        self.meets_secret[value.index()]
+    }
+
+    /// Whether it is a product whose constant differs between calls that could share their code. Such a constant must be
+    /// an ordinary plaintext, since the shortcuts for scalars depend on its value.
+    pub fn varies(&self, value: ValueId) -> bool {
+        self.varies[value.index()]
+    }
+
+    /// The scalar that an input is multiplied by before all else, which the client can apply for nothing; or 1.
+    pub fn prescale(&self, input: ValueId) -> f64 {
+        self.prescales.get(&input).copied().unwrap_or(1.0)
+    }
+}
+
+/// Whether both are element-wise functions of one tensor, as the terms of a polynomial are.
+fn related(program: &Program, a: ValueId, b: ValueId) -> bool {
+    /// Bounds the walk, so that a long chain costs linear time.
+    const STEPS: usize = 32;
+    let parent = |id: &ValueId| match &program[*id].def {
+        Def::Op(Op::Add | Op::Sub | Op::Mul | Op::Neg, arguments) => {
+            arguments.iter().copied().find(|&argument| program[argument].kind == Kind::Secret)
+        }
+        _ => None,
+    };
+    let [a, b] = [a, b].map(|id| std::iter::successors(Some(id), parent).take(STEPS).last());
+    a == b
+}
+
+fn varying(program: &Program) -> Vec<bool> {
+    let (mut depths, mut ordinals) = (vec![0u32; program.nodes.len()], HashMap::new());
+    let mut twins: HashMap<_, Vec<ValueId>> = HashMap::new();
+    for (id, node) in program.values().filter(|(_, node)| node.kind == Kind::Secret) {
+        let deepest = node.def.arguments().iter().map(|argument| depths[argument.index()]).max().unwrap_or(0);
+        let product = matches!(node.def, Def::Op(Op::Mul | Op::MatMul | Op::Conv2d { .. }, _));
+        depths[id.index()] = deepest + u32::from(product);
+        if node.origin.scope != ScopeId::ROOT && constant_factor(program, node).is_some() {
+            let ordinal =
+                ordinals.entry((node.origin.scope, node.origin.span)).and_modify(|count| *count += 1).or_insert(0);
+            twins.entry((node.origin.span, *ordinal, deepest)).or_default().push(id);
+        }
+    }
+    let mut varies = vec![false; program.nodes.len()];
+    for twins in twins.values() {
+        let scalar = |id: &ValueId| constant_factor(program, &program[*id]).and_then(|tensor| tensor.uniform());
+        let differ = twins.iter().any(|twin| scalar(twin) != scalar(&twins[0]));
+        twins.iter().for_each(|twin| varies[twin.index()] = differ);
+    }
+    varies
+}

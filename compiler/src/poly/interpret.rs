@@ -1,0 +1,106 @@
+//! Runs the poly IR on plain residues, knowing nothing of Montgomery form but at its edges.
+
+use cer_bundle::Basis;
+use cer_kernels::{Conversion, Modulus, reference};
+
+use super::{Function, Module, Node, Op};
+use crate::ckks::resolve;
+
+/// The words that a program runs on, as the kernels read them, and with every plaintext limb at full length.
+#[derive(Clone, Debug, Default)]
+pub struct Memory {
+    pub arguments: Vec<Vec<u32>>,
+    pub keys: Vec<Vec<u32>>,
+    pub plaintexts: Vec<Vec<u32>>,
+}
+
+type Limbs = Vec<Vec<u32>>;
+
+/// The words of each result.
+pub fn interpret(module: &Module, memory: &Memory) -> Vec<Vec<u32>> {
+    let (machine, main) = (Machine { module, memory }, &module.functions[module.functions.len() - 1]);
+    let arguments = memory.arguments.iter().zip(&main.nodes).map(|(words, node)| machine.load(words, node.ty.basis));
+    let store = |(limbs, &result): (Limbs, _)| {
+        let limbs = machine.moduli(main[result].ty.basis).into_iter().zip(limbs);
+        limbs.flat_map(|(q, limb)| limb.into_iter().map(move |word| q.to_montgomery(word))).collect()
+    };
+    machine.call(main, arguments.collect(), &[]).into_iter().zip(&main.results).map(store).collect()
+}
+
+struct Machine<'a> {
+    module: &'a Module,
+    memory: &'a Memory,
+}
+
+impl Machine<'_> {
+    fn moduli(&self, basis: Basis) -> Vec<Modulus> {
+        basis.iter().map(|prime| self.module.parameters.modulus(prime)).collect()
+    }
+
+    fn load(&self, words: &[u32], basis: Basis) -> Limbs {
+        let limbs = self.moduli(basis).into_iter().zip(words.chunks(self.module.parameters.n()));
+        limbs.map(|(q, limb)| limb.iter().map(|&word| q.to_plain(word)).collect()).collect()
+    }
+
+    fn call(&self, function: &Function, arguments: Vec<Limbs>, passed: &[usize]) -> Vec<Limbs> {
+        let values = function.evaluate(|node, args: &[&Vec<Limbs>]| match node.op {
+            Op::Parameter(index) => vec![arguments[index].clone()],
+            Op::Plain(plain) => vec![self.load(&self.memory.plaintexts[resolve(plain, passed)], node.ty.basis)],
+            Op::Call(callee, ref plaintexts) => {
+                let plaintexts: Vec<_> = plaintexts.iter().map(|&plain| resolve(plain, passed)).collect();
+                self.call(&self.module.functions[callee], args.iter().map(|arg| arg[0].clone()).collect(), &plaintexts)
+            }
+            Op::Result(index) => vec![args[0][index].clone()],
+            _ => {
+                let args = node.args.iter().zip(args).map(|(&arg, value)| (function[arg].ty.basis, &value[0]));
+                vec![self.operation(node, &args.collect::<Vec<_>>())]
+            }
+        });
+        values.into_iter().flatten().collect()
+    }
+
+    fn operation(&self, node: &Node, args: &[(Basis, &Limbs)]) -> Limbs {
+        let (parameters, basis) = (&self.module.parameters, node.ty.basis);
+        let n = parameters.n();
+        let times = |q: Modulus, limb: &[u32], factor| limb.iter().map(|&word| q.mul(word, factor)).collect::<Vec<_>>();
+        match node.op {
+            Op::Key { key, row } => return self.load(&self.memory.keys[key][row * basis.len() * n..], basis),
+            Op::Convert { exact } => {
+                let (from, limbs) = args[0];
+                let scale = |(prime, limb): (usize, &Vec<u32>)| {
+                    let q = parameters.modulus(prime);
+                    times(q, limb, q.invert(parameters.product(from - Basis::range(prime..prime + 1), prime)))
+                };
+                let scaled: Limbs = from.iter().zip(limbs).map(scale).collect();
+                let conversion = Conversion::new(self.moduli(from), self.moduli(basis), exact);
+                let lifted = reference::convert(&conversion, &scaled.iter().map(Vec::as_slice).collect::<Vec<_>>());
+                return self.load(&lifted.concat(), basis);
+            }
+            _ => {}
+        }
+        let limb = |prime: usize| {
+            let q = parameters.modulus(prime);
+            let held = args.iter().filter(|(basis, _)| basis.contains(prime));
+            let args: Vec<_> = held.map(|(basis, limbs)| &limbs[basis.position(prime)]).collect();
+            let both =
+                |op: fn(Modulus, u32, u32) -> u32| args[0].iter().zip(args[1]).map(|(&a, &b)| op(q, a, b)).collect();
+            let transformed = |transform: fn(Modulus, &mut [u32])| {
+                let mut words = args[0].clone();
+                transform(q, &mut words);
+                words
+            };
+            match node.op {
+                Op::Constant(constant) => vec![constant.residue(parameters, prime); n],
+                Op::Add => both(Modulus::add),
+                Op::Sub => both(Modulus::sub),
+                Op::Mul => both(Modulus::mul),
+                Op::Neg => args[0].iter().map(|&word| q.neg(word)).collect(),
+                Op::Automorphism(element) => reference::automorphism(args[0], element),
+                Op::Ntt => transformed(reference::ntt),
+                Op::InverseNtt => times(q, &transformed(reference::inverse_ntt), q.invert(n as u32)),
+                _ => args[0].clone(),
+            }
+        };
+        basis.iter().map(limb).collect()
+    }
+}

@@ -1,0 +1,185 @@
+//! From the ckks IR to the poly IR.
+
+use std::collections::HashMap;
+
+use cer_bundle::plan::PlainRef;
+use cer_bundle::{Basis, KeySpec, Parameters};
+
+use super::{Constant, Domain, Function, Module, Op, Type};
+use crate::ckks;
+use crate::graph::{Id, Site};
+
+/// One polynomial of a ciphertext. A raised one has limbs modulo `P` too, and stands for its quotient by `P`.
+#[derive(Clone, Copy)]
+pub(super) struct Component {
+    pub q: Id,
+    pub p: Option<Id>,
+}
+
+impl From<Id> for Component {
+    fn from(q: Id) -> Self {
+        Self { q, p: None }
+    }
+}
+
+/// With `hoisting`, the rotations of one ciphertext share its decomposition.
+pub fn lower(module: &ckks::Module, hoisting: bool) -> Module {
+    let (parameters, keys) = module.bound();
+    let lower = |source: &ckks::Function| {
+        let (function, known) = (Function::new(&source.name, 0), HashMap::new());
+        Builder { parameters, keys, function, known, site: Site::default() }.run(module, source, hoisting)
+    };
+    let functions = module.functions.iter().map(lower).collect();
+    Module { functions, parameters: parameters.clone(), keys: keys.into(), sites: module.sites.clone() }
+}
+
+pub(super) struct Builder<'a> {
+    pub parameters: &'a Parameters,
+    pub keys: &'a [KeySpec],
+    function: Function,
+    known: HashMap<(Op, Vec<Id>, Type), Id>,
+    site: Site,
+}
+
+fn flatten(ciphertext: &[Component]) -> impl Iterator<Item = Id> {
+    ciphertext.iter().flat_map(|component| [Some(component.q), component.p]).flatten()
+}
+
+impl Builder<'_> {
+    fn run(mut self, module: &ckks::Module, source: &ckks::Function, hoisting: bool) -> Function {
+        let users = source.users();
+        let rotations = |id: Id| {
+            users[id.index()].iter().flatten().filter(|&&user| matches!(source[user].op, ckks::Op::Rotate(_))).count()
+        };
+        let mut values: Vec<Vec<Component>> = Vec::new();
+        for (_, node) in source.iter() {
+            self.site = node.site;
+            let args: Vec<_> = node.args.iter().map(|arg| &values[arg.index()][..]).collect();
+            let value = match node.op {
+                ckks::Op::Parameter(_) => self.ciphertext(node.ty, |builder, basis| {
+                    builder.function.parameters += 1;
+                    builder.emit(Op::Parameter(builder.function.parameters - 1), &[], basis)
+                }),
+                ckks::Op::Call(callee, ref plaintexts) => {
+                    let args: Vec<_> = args.iter().flat_map(|arg| flatten(arg)).collect();
+                    vec![self.emit(Op::Call(callee, plaintexts.clone()), &args, Basis::EMPTY).into()]
+                }
+                ckks::Op::Result(index) => {
+                    let ckks::Op::Call(callee, _) = source[node.args[0]].op else { unreachable!("it was verified") };
+                    let (callee, call) = (&module.functions[callee], args[0][0].q);
+                    let count = |ty: ckks::Type| 2 + 2 * usize::from(ty.raised) + usize::from(ty.quadratic);
+                    let mut next: usize = callee.results[..index].iter().map(|&result| count(callee[result].ty)).sum();
+                    self.ciphertext(node.ty, |builder, basis| {
+                        next += 1;
+                        builder.emit(Op::Result(next - 1), &[call], basis)
+                    })
+                }
+                ckks::Op::Rotate(steps) => self.rotate(args[0], steps, hoisting && rotations(node.args[0]) > 1),
+                _ => self.operation(node, &args, node.args.first().map_or(node.ty, |&arg| source[arg].ty)),
+            };
+            values.push(value);
+        }
+        self.function.results = source.results.iter().flat_map(|result| flatten(&values[result.index()])).collect();
+        self.function.remove_dead_nodes();
+        self.function
+    }
+
+    /// A ciphertext of this type, whose polynomials `make` gives in the order in which they are passed.
+    fn ciphertext(&mut self, ty: ckks::Type, mut make: impl FnMut(&mut Self, Basis) -> Id) -> Vec<Component> {
+        let (window, special) = (self.parameters.window(ty.level), self.parameters.special);
+        let component = |at| Component { q: make(self, window), p: (ty.raised && at < 2).then(|| make(self, special)) };
+        (0..2 + usize::from(ty.quadratic)).map(component).collect()
+    }
+
+    /// `from` is the type of the first argument.
+    fn operation(&mut self, node: &ckks::Node, args: &[&[Component]], from: ckks::Type) -> Vec<Component> {
+        let window = self.parameters.window(node.ty.level);
+        match (&node.op, args) {
+            (&ckks::Op::Trivial(plain), _) => {
+                let zero = Op::Constant(Constant::new(0.0, Basis::EMPTY, Basis::EMPTY));
+                [Op::Plain(plain), zero].map(|op| self.emit(op, &[], window).into()).into()
+            }
+            (op @ (ckks::Op::Add | ckks::Op::Sub), [a, b]) => {
+                let op = if *op == ckks::Op::Add { Op::Add } else { Op::Sub };
+                let component = |at| match (a.get(at), b.get(at)) {
+                    (Some(&a), Some(&b)) => self.sum(op.clone(), a, b),
+                    (None, Some(&b)) if op == Op::Sub => self.each(b, |builder, x| builder.unary(Op::Neg, x)),
+                    (a, b) => *a.or(b).expect("one has this component"),
+                };
+                (0..a.len().max(b.len())).map(component).collect()
+            }
+            (ckks::Op::Neg, [a]) => a.iter().map(|&a| self.each(a, |builder, x| builder.unary(Op::Neg, x))).collect(),
+            (ckks::Op::Mul, &[&[a0, a1], &[b0, b1]]) => {
+                let [low, left, right, high] = [(a0, b0), (a0, b1), (a1, b0), (a1, b1)]
+                    .map(|(a, b)| self.binary(Op::Mul, a.q.min(b.q), a.q.max(b.q)));
+                vec![low.into(), self.binary(Op::Add, left, right).into(), high.into()]
+            }
+            (&ckks::Op::AddPlain(plain), [a]) => {
+                let plain = self.emit(Op::Plain(plain), &[], window);
+                [&[self.sum(Op::Add, a[0], plain.into())], &a[1..]].concat()
+            }
+            (&(ckks::Op::MulPlain(plain) | ckks::Op::MulInteger(plain)), [a]) => self.mul_plain(a, plain, node.ty),
+            (ckks::Op::Relinearise, [a]) => self.relinearise(a),
+            (ckks::Op::ModDown | ckks::Op::Rescale, [a]) => a.iter().map(|&a| self.rescale(a, window).into()).collect(),
+            (ckks::Op::Drop, [a]) => a.iter().map(|a| self.drop_level(a.q, from.level, node.ty.level).into()).collect(),
+            _ => unreachable!("it was verified"),
+        }
+    }
+
+    fn mul_plain(&mut self, ciphertext: &[Component], plain: PlainRef, ty: ckks::Type) -> Vec<Component> {
+        let plain = self.emit(Op::Plain(plain), &[], ty.basis(self.parameters));
+        let times = |builder: &mut Self, x| {
+            let plain = builder.restrict(plain, builder.basis(x));
+            builder.binary(Op::Mul, x, plain)
+        };
+        ciphertext.iter().map(|&component| self.each(component, times)).collect()
+    }
+
+    pub fn each(&mut self, component: Component, op: impl Fn(&mut Self, Id) -> Id) -> Component {
+        Component { q: op(self, component.q), p: component.p.map(|p| op(self, p)) }
+    }
+
+    /// Beside a raised component, a plain one is multiplied by `P`, which makes it zero modulo `P`.
+    pub fn sum(&mut self, op: Op, a: Component, b: Component) -> Component {
+        let raise = Constant::new(1.0, self.parameters.special, Basis::EMPTY);
+        let [x, y] = [(a, b), (b, a)]
+            .map(|(own, other)| if own.p.is_none() && other.p.is_some() { self.scaled(own.q, raise) } else { own.q });
+        let p = match (a.p, b.p) {
+            (Some(a), Some(b)) => Some(self.binary(op.clone(), a, b)),
+            (None, Some(b)) if op == Op::Sub => Some(self.unary(Op::Neg, b)),
+            (a, b) => a.or(b),
+        };
+        Component { q: self.binary(op, x, y), p }
+    }
+
+    pub fn basis(&self, id: Id) -> Basis {
+        self.function[id].ty.basis
+    }
+
+    pub fn emit(&mut self, op: Op, args: &[Id], basis: Basis) -> Id {
+        let domain = match op {
+            Op::InverseNtt | Op::Convert { .. } => Domain::Coefficients,
+            Op::Restrict | Op::Join => self.function[args[0]].ty.domain,
+            _ => Domain::Ntt,
+        };
+        let ty = Type { basis, domain };
+        *self.known.entry((op.clone(), args.into(), ty)).or_insert_with(|| self.function.push(op, args, ty, self.site))
+    }
+
+    pub fn unary(&mut self, op: Op, x: Id) -> Id {
+        self.emit(op, &[x], self.basis(x))
+    }
+
+    pub fn binary(&mut self, op: Op, x: Id, y: Id) -> Id {
+        self.emit(op, &[x, y], self.basis(x) | self.basis(y))
+    }
+
+    pub fn restrict(&mut self, x: Id, basis: Basis) -> Id {
+        if self.basis(x) == basis { x } else { self.emit(Op::Restrict, &[x], basis) }
+    }
+
+    pub fn scaled(&mut self, x: Id, constant: Constant) -> Id {
+        let constant = self.emit(Op::Constant(constant), &[], self.basis(x));
+        self.binary(Op::Mul, x, constant)
+    }
+}

@@ -1,0 +1,95 @@
+//! The poly IR: a value is one RNS polynomial, with a basis and a domain. Key switches and rescales are spelled out.
+
+pub mod interpret;
+mod key_switch;
+mod lower;
+mod print;
+mod rescale;
+mod verify;
+
+use cer_bundle::plan::PlainRef;
+use cer_bundle::{Basis, KeySpec, Parameters};
+
+pub use lower::lower;
+pub use verify::verify;
+
+use crate::graph;
+
+pub type Function = graph::Function<Op, Type>;
+pub type Node = graph::Node<Op, Type>;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    Parameter(usize),
+    Plain(PlainRef),
+    /// Polynomial `2 * digit + half` of a key.
+    Key {
+        key: usize,
+        row: usize,
+    },
+    Constant(Constant),
+    Add,
+    Sub,
+    Neg,
+    Mul,
+    /// `X -> X^g`.
+    Automorphism(u32),
+    Ntt,
+    InverseNtt,
+    /// The centred lift of the coefficients, in other primes. A fast one may be off by a few times the modulus.
+    Convert {
+        exact: bool,
+    },
+    /// Some of the limbs.
+    Restrict,
+    /// The limbs of both.
+    Join,
+    /// Of an earlier function, with the plaintexts that it takes. Only [`Op::Result`] may use it.
+    Call(usize, Vec<PlainRef>),
+    Result(usize),
+}
+
+/// `whole` times the primes of `times`, over the primes of `over`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Constant {
+    /// The bits of a whole-numbered `f64`.
+    whole: u64,
+    times: Basis,
+    over: Basis,
+}
+
+impl Constant {
+    pub fn new(whole: f64, times: Basis, over: Basis) -> Self {
+        Self { whole: whole.to_bits(), times, over }
+    }
+
+    /// Not in Montgomery form.
+    pub fn residue(self, parameters: &Parameters, prime: usize) -> u32 {
+        let (q, whole) = (parameters.modulus(prime), f64::from_bits(self.whole));
+        // The remainder of a float is exact.
+        let whole = q.residue((whole % f64::from(q.value())) as i32);
+        q.product([whole, parameters.product(self.times, prime), q.invert(parameters.product(self.over, prime))])
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Domain {
+    #[default]
+    Ntt,
+    Coefficients,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Type {
+    pub basis: Basis,
+    pub domain: Domain,
+}
+
+#[derive(Clone, Debug)]
+pub struct Module {
+    /// Callees first. The last is the program, which takes and returns both polynomials of each ciphertext.
+    pub functions: Vec<Function>,
+    pub parameters: Parameters,
+    pub keys: Vec<KeySpec>,
+    pub sites: Vec<String>,
+}

@@ -1,0 +1,53 @@
+//! Host memory for a schedule's regions, on huge pages where the system has them.
+
+use cer_bundle::plan::{Block, Place, Region, Schedule};
+use memmap2::{MmapMut, MmapRaw};
+
+use crate::DeviceError;
+
+const HUGE_PAGE: usize = 2 << 20;
+
+/// Zeroed words, aligned to a page.
+pub(super) struct Words {
+    map: MmapRaw,
+}
+
+impl Words {
+    pub(super) fn new(words: usize) -> Result<Self, DeviceError> {
+        let bytes = if 4 * words < HUGE_PAGE / 16 { 4 * words.max(1) } else { (4 * words).next_multiple_of(HUGE_PAGE) };
+        let map = MmapMut::map_anon(bytes)
+            .map_err(|error| DeviceError(format!("cannot allocate {} MiB of memory: {error}", bytes >> 20)))?;
+        // Only a hint: small pages work too, with more TLB misses.
+        #[cfg(target_os = "linux")]
+        let _ = map.advise(memmap2::Advice::HugePage);
+        Ok(Self { map: map.into() })
+    }
+
+    pub(super) fn as_mut_ptr(&self) -> *mut u32 {
+        self.map.as_mut_ptr().cast()
+    }
+
+    pub(super) fn as_mut_slice(&mut self) -> &mut [u32] {
+        // SAFETY: the mapping is private, aligned and initialised, and `&mut self` excludes every other use.
+        unsafe { std::slice::from_raw_parts_mut(self.as_mut_ptr(), self.map.len() / 4) }
+    }
+}
+
+pub(super) struct Memory([Words; 3]);
+
+impl Memory {
+    pub(super) fn new(schedule: &Schedule) -> Result<Self, DeviceError> {
+        cer_bundle::host::require_memory(Region::ALL.iter().map(|&region| 4 * schedule.words(region) as u64).sum())
+            .map_err(DeviceError)?;
+        let [pool, keys, plaintexts] = Region::ALL.map(|region| Words::new(schedule.words(region)));
+        Ok(Self([pool?, keys?, plaintexts?]))
+    }
+
+    pub(super) fn address(&self, place: &Place) -> *mut u32 {
+        self.0[place.region as usize].as_mut_ptr().wrapping_add(place.offset)
+    }
+
+    pub(super) fn limb(&mut self, block: Block, limb: usize) -> &mut [u32] {
+        &mut self.0[block.region as usize].as_mut_slice()[block.offset + limb * block.stride..][..block.words]
+    }
+}

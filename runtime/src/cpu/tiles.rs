@@ -1,0 +1,121 @@
+//! Runs a fused stage tile by tile over the precompiled SIMD operations, with its values in L1.
+
+use std::collections::HashMap;
+
+use cer_bundle::plan::{Op, Value};
+use cer_kernels::MAX_TERMS;
+use cer_kernels::simd::tile::{self, Linear, Source, TILE, UNIFORM};
+use cer_kernels::simd::{Automorphism, Simd, expand};
+
+use super::phases::Stage;
+use super::{Frame, Scratch};
+
+/// Where an op leaves its value.
+#[derive(Clone, Copy, PartialEq)]
+enum Home {
+    /// At this word of the scratch space.
+    Scratch(usize),
+    /// In an operand: the one that a load reads, or the one that the value will be stored to.
+    Operand(usize),
+}
+
+pub(super) struct Program {
+    ops: Vec<(Op, Home)>,
+    scratch_words: usize,
+}
+
+impl Program {
+    pub(super) fn compile(stage: &Stage) -> Self {
+        let mut last_use: Vec<_> = (0..stage.len()).collect();
+        for (at, op) in stage.iter().enumerate() {
+            op.inputs().iter().for_each(|value| last_use[value.index()] = at);
+        }
+        let (mut ops, mut scratch_words, mut free) = (Vec::<(Op, Home)>::new(), 0, Vec::new());
+        let mut reserve = |words| {
+            scratch_words += words;
+            scratch_words - words
+        };
+        for (at, op) in stage.iter().enumerate() {
+            for value in op.inputs().into_iter().filter(|value| last_use[value.index()] == at) {
+                if let (op, Home::Scratch(slot)) = &ops[value.index()]
+                    && !matches!(op, Op::Scalar(_))
+                    && !free.contains(slot)
+                {
+                    free.push(*slot);
+                }
+            }
+            let stored = stage.iter().find(|store| matches!(store, Op::Store(_, value) if value.index() == at));
+            let home = match (op, stored.and_then(Op::operand)) {
+                (Op::Load(operand) | Op::Store(operand, _), _) => Home::Operand((*operand).into()),
+                (Op::Scalar(_), _) => Home::Scratch(reserve(UNIFORM)),
+                (Op::Plain(_), _) | (_, None) => Home::Scratch(free.pop().unwrap_or_else(|| reserve(TILE))),
+                (_, Some(operand)) => Home::Operand(operand),
+            };
+            ops.push((op.clone(), home));
+        }
+        Self { ops, scratch_words }
+    }
+
+    pub(super) fn scratch_words(&self) -> usize {
+        self.scratch_words
+    }
+
+    /// # Safety
+    /// The frame's limbs are valid for the stage, and the scratch space has [`Program::scratch_words`].
+    pub(super) unsafe fn run(
+        &self,
+        simd: Simd,
+        frame: &Frame,
+        gathers: &HashMap<u32, Automorphism>,
+        scratch: &mut Scratch,
+    ) {
+        let Frame { q, n, row, limbs } = *frame;
+        for (op, home) in &self.ops {
+            if let (Op::Scalar(scalar), Home::Scratch(slot)) = (op, *home) {
+                scratch.tiles.as_mut_slice()[slot..][..UNIFORM].fill(row.scalars[usize::from(*scalar)]);
+            }
+        }
+        let (tiles, values) = (scratch.tiles.as_mut_ptr(), &mut scratch.sources);
+        let mut terms = [(Source::tile(tiles), Source::tile(tiles)); MAX_TERMS];
+        for start in (0..n).step_by(TILE) {
+            values.clear();
+            for (op, home) in &self.ops {
+                let of = |value: &Value| values[value.index()];
+                // SAFETY: every tile lies inside its limb or the scratch space. A result shares a tile only with an
+                // input of an element-wise op, and a plaintext's region has slack for the last vector.
+                unsafe {
+                    let to = match *home {
+                        Home::Scratch(slot) => tiles.add(slot),
+                        Home::Operand(operand) => limbs[operand].add(start),
+                    };
+                    let mut value = Source::tile(to);
+                    match op {
+                        Op::Load(_) => {}
+                        Op::Scalar(_) => value = Source::uniform(to),
+                        &Op::Gather(operand) => {
+                            let operand = usize::from(operand);
+                            gathers[&row.operands[operand].galois].gather(limbs[operand], start, to);
+                        }
+                        &Op::Plain(operand) => {
+                            match (limbs[usize::from(operand)], row.operands[usize::from(operand)].shift) {
+                                (limb, 0) => value = Source::tile(limb.add(start)),
+                                (limb, shift) => expand(simd, limb, shift, start, to),
+                            }
+                        }
+                        Op::Add(a, b) => tile::linear(simd, q, Linear::Add(of(a), of(b)), to),
+                        Op::Sub(a, b) => tile::linear(simd, q, Linear::Sub(of(a), of(b)), to),
+                        Op::Neg(a) => tile::linear(simd, q, Linear::Neg(of(a)), to),
+                        Op::Dot(pairs) => {
+                            terms.iter_mut().zip(pairs).for_each(|(term, (a, b))| *term = (of(a), of(b)));
+                            tile::dot(simd, q, &terms[..pairs.len()], to);
+                        }
+                        Op::Store(_, a) if self.ops[a.index()].1 == *home => {}
+                        Op::Store(_, a) => tile::linear(simd, q, Linear::Copy(of(a)), to),
+                        Op::Transform(..) => unreachable!("a stage has no transform"),
+                    }
+                    values.push(value);
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! A bundle on a device: its keys and plaintexts are loaded once, and then it takes any number of samples.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use cer_bundle::clear::Tensor;
+use cer_bundle::files::{Bundle, SeededKey};
+use cer_bundle::plan::Schedule;
+use cer_bundle::{Progress, Ring};
+use cer_kernels::simd::Simd;
+use rayon::prelude::*;
+
+use crate::cuda::CudaDevice;
+use crate::{CpuDevice, Device, DeviceError};
+
+/// The plaintexts that are encoded together, which bounds the memory that waits for the device.
+const ENCODING_BATCH: usize = 32;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Backend {
+    Cpu { simd: Simd, threads: usize },
+    Cuda,
+}
+
+pub struct Session<'a> {
+    bundle: &'a Bundle,
+    ring: Ring,
+    schedule: Schedule,
+    device: Box<dyn Device>,
+    /// The plaintexts that are made from public inputs.
+    variable: Vec<usize>,
+}
+
+impl<'a> Session<'a> {
+    /// Prepares the device, and loads the plaintexts that are the same for every run.
+    pub fn new(bundle: &'a Bundle, backend: Backend, progress: Progress) -> Result<Self, DeviceError> {
+        let schedule = Schedule::new(&bundle.plan).map_err(|error| DeviceError(error.to_string()))?;
+        let device: Box<dyn Device> = match backend {
+            Backend::Cpu { simd, threads } => Box::new(CpuDevice::new(&schedule, simd, threads)?),
+            Backend::Cuda => Box::new(CudaDevice::new(&schedule, &bundle.cuda)?),
+        };
+        let values = bundle.clear.evaluate(None);
+        let known =
+            |&index: &usize| bundle.plaintexts[index].recipe.source.is_none_or(|id| values[id.index()].is_some());
+        let (fixed, variable): (Vec<_>, _) = (0..bundle.plaintexts.len()).partition(known);
+        let mut session = Self { bundle, ring: Ring::new(&bundle.spec.parameters), schedule, device, variable };
+        session.load_plaintexts(&fixed, &values, progress)?;
+        Ok(session)
+    }
+
+    fn load_plaintexts(
+        &mut self,
+        indices: &[usize],
+        values: &[Option<Arc<Tensor>>],
+        progress: Progress,
+    ) -> Result<(), DeviceError> {
+        let (Bundle { plaintexts, plan, .. }, ring, done) = (self.bundle, &self.ring, AtomicUsize::new(0));
+        for batch in indices.chunks(ENCODING_BATCH) {
+            let encode = |&index: &usize| {
+                let words = plaintexts[index].encode(ring, values, plan.plaintexts[index]);
+                progress(done.fetch_add(1, Ordering::Relaxed) + 1, indices.len());
+                words.expect("its source has a value")
+            };
+            for (&index, words) in batch.iter().zip(batch.par_iter().map(encode).collect::<Vec<_>>()) {
+                self.device.write(self.schedule.plaintexts()[index], &words)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Loads the key at `index` in the bundle's list, expanding its seed.
+    pub fn load_key(&mut self, index: usize, key: &SeededKey) -> Result<(), DeviceError> {
+        let (basis, block) = (self.bundle.spec.keys[index].basis(), self.schedule.keys()[index]);
+        let half = |at: usize| block.part(at * basis.len(), basis.len()).expect("the bundle was checked");
+        for (digit, words) in key.words.chunks_exact(basis.len() * block.words).enumerate() {
+            self.device.write(half(2 * digit), words)?;
+            self.device.write(half(2 * digit + 1), &key.uniform(&self.ring, basis, digit))?;
+        }
+        Ok(())
+    }
+
+    /// Takes the public inputs, in the bundle's order and shapes, for the runs that follow.
+    pub fn set_public(&mut self, inputs: &[Tensor]) -> Result<(), DeviceError> {
+        let values = self.bundle.clear.evaluate(Some(inputs));
+        self.load_plaintexts(&self.variable.clone(), &values, &|_, _| {})
+    }
+
+    /// Takes the ciphertext of the secret input at `index`, for the runs that follow.
+    pub fn set_input(&mut self, index: usize, ciphertext: &[u32]) -> Result<(), DeviceError> {
+        let mut halves = self.schedule.arguments()[2 * index..].iter().zip(ciphertext.chunks(ciphertext.len() / 2));
+        halves.try_for_each(|(&block, words)| self.device.write(block, words))
+    }
+
+    pub fn run(&mut self) -> Result<(), DeviceError> {
+        self.device.run()
+    }
+
+    /// The ciphertext of the output at `index`, from the last run.
+    pub fn output(&mut self, index: usize) -> Result<Vec<u32>, DeviceError> {
+        let [first, second] = [0, 1].map(|half| self.schedule.results()[2 * index + half]);
+        Ok([self.device.read(first)?, self.device.read(second)?].concat())
+    }
+}

@@ -1,0 +1,200 @@
+//! The command line: the commands, and the flags that several of them share.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, bail};
+use cer_bundle::ClientSpec;
+use cer_bundle::files::read_client;
+use cer_compiler::cost::Machine;
+use cer_compiler::tensor::Program;
+use cer_compiler::{Options, Pass, front};
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+
+use crate::commands;
+
+/// Passes that no plan has yet. Switching one off is allowed, and changes nothing.
+const ABSENT_PASSES: [&str; 3] = ["cache-batching", "co-scheduling", "collectives"];
+
+#[derive(Parser)]
+#[command(name = "cer", version, about = "Computes on encrypted data: compiles .cer programs to CKKS, and runs them")]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print one JSON object on standard output
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Trace each step on standard error; twice for each launch
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    pub verbose: u8,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Compile, make keys, encrypt, run and decrypt in memory, and compare with the float64 meaning
+    Try(commands::attempt::Arguments),
+    /// Compute a program in the clear
+    Eval(commands::eval::Arguments),
+    /// Compile a program to a bundle, or print one of its IRs
+    Compile(commands::compile::Arguments),
+    /// Make secret.key, public.key and eval.keys
+    Keygen(commands::keygen::Arguments),
+    /// Encrypt some or all of a program's secret inputs
+    Encrypt(commands::encrypt::Arguments),
+    /// Run a bundle on ciphertexts, without the secret key
+    Run(commands::run::Arguments),
+    /// Decrypt a result, and check it
+    Decrypt(commands::decrypt::Arguments),
+    /// Describe a bundle, a key or a ciphertext file
+    Inspect(commands::inspect::Arguments),
+    /// Time single operations
+    Bench(commands::bench::Arguments),
+    /// Say what this machine offers, and how to get what is missing
+    Doctor,
+}
+
+pub type Named = (String, String);
+
+fn named(text: &str) -> Result<Named, String> {
+    let (name, value) =
+        text.split_once('=').filter(|(name, _)| !name.is_empty()).ok_or("it needs the form NAME=VALUE")?;
+    Ok((name.trim().into(), value.into()))
+}
+
+fn count(most: u64) -> RangedU64ValueParser<usize> {
+    RangedU64ValueParser::new().range(1..=most)
+}
+
+#[derive(Args)]
+pub struct InputFlags {
+    /// An input: a .npy, .csv, .tsv or .json file, FILE.npz:NAME, FILE.safetensors:NAME, or inline JSON
+    #[arg(long, value_name = "NAME=DATA", value_parser = named)]
+    pub input: Vec<Named>,
+    /// Take only the first N samples
+    #[arg(long, value_name = "N", value_parser = count(u32::MAX.into()))]
+    pub limit: Option<usize>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum KeySwitch {
+    Adaptive,
+    Hybrid,
+    Klss,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Compile flags")]
+pub struct CompileFlags {
+    /// Replace a constant of the main file
+    #[arg(long, value_name = "NAME=VALUE", value_parser = named)]
+    set: Vec<Named>,
+    /// Give this very client.json, so that its keys and ciphertexts still serve, or refuse
+    #[arg(long, value_name = "CLIENT")]
+    compatible: Option<PathBuf>,
+    #[arg(long, value_name = "NAME=DATA", value_parser = named, hide = true)]
+    calibrate: Vec<Named>,
+    /// The machine that the cost model tunes for: cpu, a100, h100, h200, rtx5090, or a .json file
+    #[arg(long, default_value = "cpu")]
+    machine: String,
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = count(1024), hide = true)]
+    gpus: usize,
+    /// Fix the ring size at 2^N, or refuse; never needed
+    #[arg(long, value_name = "N")]
+    log_n: Option<u32>,
+    #[arg(long, default_value = "adaptive", hide = true)]
+    key_switch: KeySwitch,
+    #[command(flatten)]
+    disabled: DisableFlags,
+    #[command(flatten)]
+    security: SecurityFlag,
+}
+
+#[derive(Args)]
+pub struct DisableFlags {
+    /// Switch a pass off; may be repeated
+    #[arg(long, value_name = "PASS", value_parser = PossibleValuesParser::new(Pass::NAMES.map(|(name, _)| name).into_iter().chain(ABSENT_PASSES)))]
+    disable: Vec<String>,
+}
+
+impl DisableFlags {
+    pub fn passes(&self) -> Vec<Pass> {
+        Pass::NAMES
+            .into_iter()
+            .filter(|(name, _)| self.disable.iter().any(|given| given == name))
+            .map(|(_, pass)| pass)
+            .collect()
+    }
+}
+
+#[derive(Args)]
+pub struct SecurityFlag {
+    /// Allow a ring that is too small to be secure. For tests only
+    #[arg(long)]
+    insecure_test_ring: bool,
+}
+
+impl SecurityFlag {
+    /// A client's parameters may come from the server, so the client checks their security for itself.
+    pub fn client(&self, path: &Path) -> Result<ClientSpec> {
+        let spec = read_client(path)?;
+        if !spec.is_secure() && !self.insecure_test_ring {
+            let (bits, log_n) = (spec.log_pq(), spec.parameters.log_n);
+            bail!(
+                "{}: its parameters are not secure: {bits:.0} bits of modulus in a ring of 2^{log_n}\n\
+                 help: compile without `--insecure-test-ring`; in a test, give that flag here too",
+                path.display()
+            );
+        }
+        Ok(spec)
+    }
+}
+
+impl CompileFlags {
+    pub fn program(&self, path: &Path) -> Result<Program> {
+        Ok(front::elaborate(path, &self.set)?)
+    }
+
+    pub fn options(&self) -> Result<Options> {
+        let absent = [
+            (!self.calibrate.is_empty(), "`--calibrate`: every promise comes from analysis of the declared ranges"),
+            (self.gpus > 1, "`--gpus` above 1: a plan runs on one device"),
+            (self.key_switch == KeySwitch::Klss, "`--key-switch klss`: every key switch is hybrid"),
+        ];
+        if let Some((_, what)) = absent.into_iter().find(|(asked, _)| *asked) {
+            bail!("this version of cer does not have {what}");
+        }
+        Ok(Options {
+            machine: Machine::find(&self.machine).map_err(|cause| anyhow!(cause))?,
+            log_n: self.log_n,
+            disabled: self.disabled.passes(),
+            compatible: self.compatible.as_deref().map(|path| self.security.client(path)).transpose()?,
+            insecure_test_ring: self.security.insecure_test_ring,
+        })
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum DeviceChoice {
+    Auto,
+    Cpu,
+    Cuda,
+    #[value(hide = true)]
+    U280Sim,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Run flags")]
+pub struct RunFlags {
+    /// `auto` takes CUDA where it works; `cuda` never falls back
+    #[arg(long, default_value = "auto")]
+    pub device: DeviceChoice,
+    /// [default: all cores]
+    #[arg(long, value_name = "N", value_parser = count(1024))]
+    pub threads: Option<usize>,
+    /// [default: the widest that the CPU has]
+    #[arg(long, value_name = "LEVEL", value_parser = ["avx512", "avx2", "portable"])]
+    pub simd: Option<String>,
+    /// Run N times, and report the median time
+    #[arg(long, value_name = "N", value_parser = count(1_000_000))]
+    pub repeat: Option<usize>,
+}

@@ -1,0 +1,85 @@
+//! `cer try`: all five steps in memory, held against the float64 meaning.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use cer_bundle::ClientSpec;
+use cer_client::{Encryptor, Generator, SecretKey};
+use cer_runtime::Session;
+
+use super::compile::compile;
+use super::decrypt::decrypt;
+use super::eval::Meaning;
+use crate::arguments::{CompileFlags, InputFlags, RunFlags};
+use crate::machine::Machine;
+use crate::report::Report;
+use crate::terminal::{Bar, timed};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example: cer try score.cer --input x=rows.csv")]
+pub struct Arguments {
+    program: PathBuf,
+    #[command(flatten)]
+    inputs: InputFlags,
+    #[command(flatten)]
+    flags: CompileFlags,
+    #[command(flatten)]
+    run: RunFlags,
+}
+
+/// Makes a secret key, and hands its evaluation keys to the session one at a time.
+pub fn make_keys(
+    spec: &ClientSpec,
+    session: &mut Session,
+    generator: &mut Generator,
+) -> Result<(SecretKey, Encryptor)> {
+    let _span = tracing::info_span!("keygen").entered();
+    let (secret, bar) = (SecretKey::generate(&spec.parameters, generator), Bar::new("keys", spec.keys.len()));
+    for (index, key) in spec.keys.iter().enumerate() {
+        session.load_key(index, &secret.switching_key(key, generator))?;
+        bar.advance();
+    }
+    let encryptor = Encryptor::with_public_key(&spec.parameters, secret.public_key(spec, generator));
+    Ok((secret, encryptor))
+}
+
+pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
+    let (options, mut machine) = (arguments.flags.options()?, Machine::new(&arguments.run)?);
+    let [mut compiling, mut keygen, mut encrypting, mut decrypting] = [0.0; 4];
+    let program = timed(&mut compiling, || arguments.flags.program(&arguments.program))?;
+    // A fault of the program is worth more to the user than one of the data, so it is found first.
+    let bundle = timed(&mut compiling, || compile(program.clone(), &options))?.bundle;
+    let mut meaning = Meaning::new(program, &arguments.inputs)?;
+    meaning.evaluate()?;
+
+    let (spec, generator) = (&bundle.spec, &mut Generator::from_system()?);
+    let mut session = machine.open(&bundle)?;
+    let (secret, encryptor) = timed(&mut keygen, || make_keys(spec, &mut session, generator))?;
+    let (bar, mut results) = (Bar::new("running", meaning.samples()), Vec::new());
+    for sample in 0..meaning.samples() {
+        for (index, (input, value)) in spec.inputs.iter().zip(meaning.inputs(true, sample)).enumerate() {
+            session.set_input(index, &timed(&mut encrypting, || encryptor.encrypt(input, &value, generator)))?;
+        }
+        session.set_public(&meaning.inputs(false, sample))?;
+        machine.run(&mut session, arguments.run.repeat.unwrap_or(1))?;
+        let mut outputs = Vec::new();
+        for (index, output) in spec.outputs.iter().enumerate() {
+            let ciphertext = session.output(index)?;
+            outputs.push(timed(&mut decrypting, || decrypt(&secret, output, &ciphertext))?);
+        }
+        results.push(outputs);
+        bar.advance();
+    }
+    drop(bar);
+
+    let mut report = Report::default();
+    let verdict = meaning.compare(&results, &mut report, json);
+    report.bundle(&bundle)?;
+    [("compile", compiling), ("keygen", keygen), ("encrypt", encrypting)]
+        .into_iter()
+        .for_each(|(step, time)| report.seconds(step, time));
+    report.device(&mut machine);
+    report.seconds("decrypt", decrypting);
+    report.print(json)?;
+    Ok(verdict?)
+}

@@ -1,0 +1,71 @@
+//! `cer compile`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use cer_bundle::files::Bundle;
+use cer_compiler::tensor::Program;
+use cer_compiler::{Compiled, Ir, Options, STAGES};
+use clap::builder::PossibleValuesParser;
+
+use crate::arguments::CompileFlags;
+use crate::report::Report;
+use crate::terminal::{Bar, print, timed};
+
+#[derive(clap::Args)]
+#[command(after_help = "Example: cer compile score.cer -o score.bundle")]
+pub struct Arguments {
+    program: PathBuf,
+    /// The bundle's folder. An older bundle there is replaced
+    #[arg(short, long, value_name = "BUNDLE", required_unless_present = "emit")]
+    output: Option<PathBuf>,
+    /// Print one IR, or the CUDA
+    #[arg(long, value_name = "IR", value_parser = PossibleValuesParser::new(STAGES.map(|(ir, _)| ir)))]
+    emit: Option<String>,
+    /// Print the IR as this pass leaves it [default: its last]
+    #[arg(long, value_name = "PASS", requires = "emit")]
+    after: Option<String>,
+    #[command(flatten)]
+    flags: CompileFlags,
+}
+
+pub fn compile(program: Program, options: &Options) -> Result<Compiled> {
+    let _bar = Bar::spinner("compiling");
+    Ok(cer_compiler::compile(program, options, &mut |_, _| {})?)
+}
+
+pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
+    let (options, mut seconds) = (arguments.flags.options()?, 0.0);
+    arguments.output.iter().try_for_each(|place| Bundle::require_place(place))?;
+    let program = timed(&mut seconds, || arguments.flags.program(&arguments.program))?;
+    if let Some(ir) = &arguments.emit {
+        return emit(arguments, program, &options, ir, json);
+    }
+    let bundle = timed(&mut seconds, || compile(program, &options))?.bundle;
+    arguments.output.iter().try_for_each(|place| bundle.write(place))?;
+    let mut report = Report::default();
+    report.bundle(&bundle)?;
+    report.seconds("compile", seconds);
+    report.print(json)
+}
+
+fn emit(arguments: &Arguments, program: Program, options: &Options, wanted: &str, json: bool) -> Result<()> {
+    let passes = STAGES.iter().find(|stage| stage.0 == wanted).expect("clap checked the name").1;
+    let after = arguments.after.as_deref().unwrap_or(passes[passes.len() - 1]);
+    if !passes.contains(&after) {
+        bail!("`{after}` is not a pass of the {wanted} IR, whose passes are: {}", passes.join(", "));
+    }
+    let mut text = None;
+    let mut observer = |pass: &str, ir: Ir| {
+        if (ir.name(), pass) == (wanted, after) {
+            text = Some(ir.to_string());
+        }
+    };
+    let compiled = cer_compiler::compile(program, options, &mut observer);
+    // An early IR is worth seeing even where a later pass refuses the program.
+    let Some(text) = text else { return Ok(compiled.map(drop)?) };
+    if let Some(place) = &arguments.output {
+        compiled?.bundle.write(place)?;
+    }
+    if json { print(serde_json::json!({wanted: text})) } else { print(text.strip_suffix('\n').unwrap_or(&text)) }
+}

@@ -1,0 +1,29 @@
+//! `cer doctor`.
+
+use anyhow::Result;
+use cer_kernels::simd::Simd;
+use cer_runtime::cuda::{self, Finding};
+use serde_json::json;
+
+use crate::report::Report;
+
+pub fn run(json: bool) -> Result<()> {
+    let mut report = Report::default();
+    let levels: Vec<_> = Simd::available().into_iter().map(Simd::name).collect();
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    report.fact("SIMD", levels.join(", "));
+    report.fact("threads", threads.to_string());
+    report.field("simd", levels);
+    report.field("threads", threads);
+    for Finding { name, found, remedy } in cuda::doctor() {
+        report.field(
+            &name.to_lowercase().replace(' ', "_"),
+            json!({"found": found, "remedy": found.is_none().then_some(&remedy)}),
+        );
+        report.fact(name, found.unwrap_or_else(|| format!("missing: {remedy}")));
+    }
+    let device = if cuda::available().is_ok() { "cuda" } else { "cpu" };
+    report.fact("device", format!("`--device auto` takes {device}"));
+    report.field("device", device);
+    report.print(json)
+}

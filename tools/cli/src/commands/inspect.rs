@@ -1,0 +1,98 @@
+//! `cer inspect`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use cer_bundle::files::{Bundle, CiphertextHeader, Kind, Owner, Reader, VERSION, read_client};
+use cer_bundle::host::size;
+use cer_bundle::{ClientSpec, TensorSpec};
+use serde_json::{Value, from_value, json};
+
+use crate::report::Report;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example: cer inspect score.bundle")]
+pub struct Arguments {
+    /// A bundle, a client.json, a key or a ciphertext file
+    path: PathBuf,
+    #[arg(long, value_name = "REPORT.html", hide = true)]
+    html: Option<PathBuf>,
+}
+
+pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
+    if arguments.html.is_some() {
+        bail!("this version of cer does not have `--html`; `--json` has the same figures");
+    }
+    let (path, mut report) = (&arguments.path, Report::default());
+    report.field("format_version", VERSION);
+    if path.is_dir() {
+        let bundle = Bundle::read(path)?;
+        interface(&mut report, "bundle", &bundle.spec);
+        report.bundle(&bundle)?;
+    } else if let Some(kind) = Kind::of(path)? {
+        container(&mut report, path, kind)?;
+    } else {
+        let spec = read_client(path)?;
+        interface(&mut report, "client", &spec);
+        report.client(&spec);
+    }
+    report.print(json)
+}
+
+fn tensor(report: &mut Report, role: &str, tensor: &TensorSpec) -> Value {
+    let TensorSpec { name, shape, range, encoding } = tensor;
+    let (level, scale, period) = (encoding.level.0, encoding.scale, encoding.layout.period);
+    let text =
+        format!("{role}{shape:?} in {} .. {}, level {level}, scale {scale}, period {period}", range.lo, range.hi);
+    report.fact(&format!("`{name}`"), text);
+    json!({"name": name, "role": role, "shape": shape, "level": level, "scale": scale.0, "period": period})
+}
+
+fn interface(report: &mut Report, kind: &str, spec: &ClientSpec) {
+    report.field("kind", kind);
+    report.field("fingerprint", spec.parameters.fingerprint());
+    report.fact(
+        kind,
+        format!("format {VERSION}, parameters {}, {} evaluation keys", spec.parameters.fingerprint(), spec.keys.len()),
+    );
+    let mut tensors: Vec<_> = spec.inputs.iter().map(|input| tensor(report, "secret", input)).collect();
+    for input in &spec.public_inputs {
+        report.fact(
+            &format!("`{}`", input.name),
+            format!("public{:?} in {} .. {}", input.shape, input.range.lo, input.range.hi),
+        );
+        tensors.push(json!({"name": input.name, "role": "public", "shape": input.shape}));
+    }
+    tensors.extend(spec.outputs.iter().map(|output| tensor(report, "output", &output.tensor)));
+    report.field("tensors", tensors);
+}
+
+fn container(report: &mut Report, path: &Path, kind: Kind) -> Result<()> {
+    let (mut reader, header) = Reader::open::<Value>(path, kind)?;
+    reader.verify()?;
+    let name = match kind {
+        Kind::Plan => "plan",
+        Kind::SecretKey => "secret key",
+        Kind::PublicKey => "public key",
+        Kind::EvalKeys => "evaluation keys",
+        Kind::Ciphertexts => "ciphertexts",
+    };
+    report.field("kind", name);
+    report.fact(name, format!("format {VERSION}, {}, intact", size(path.metadata()?.len())));
+    if let Ok(Owner { parameters, key }) = from_value(header["owner"].clone()) {
+        report.fact("fingerprints", format!("parameters {parameters}, key {key}"));
+        report.field("fingerprint", parameters);
+        report.field("key_fingerprint", key);
+    }
+    if let Ok(CiphertextHeader { tensors, .. }) = from_value(header) {
+        let describe = |(spec, samples): &(TensorSpec, Option<usize>)| {
+            let mut fields = tensor(report, "encrypted", spec);
+            report.fact(&format!("`{}`", spec.name), format!("{} sample(s)", samples.unwrap_or(1)));
+            fields["samples"] = json!(samples);
+            fields
+        };
+        let tensors: Vec<_> = tensors.iter().map(describe).collect();
+        report.field("tensors", tensors);
+    }
+    Ok(())
+}

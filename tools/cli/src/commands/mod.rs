@@ -1,0 +1,12 @@
+//! One module for each command.
+
+pub mod attempt;
+pub mod bench;
+pub mod compile;
+pub mod decrypt;
+pub mod doctor;
+pub mod encrypt;
+pub mod eval;
+pub mod inspect;
+pub mod keygen;
+pub mod run;

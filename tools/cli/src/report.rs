@@ -1,0 +1,183 @@
+//! What a command found: one JSON object, or the same as text.
+
+use anyhow::Result;
+use cer_bundle::ClientSpec;
+use cer_bundle::clear::Tensor;
+use cer_bundle::files::Bundle;
+use cer_bundle::host::size;
+use cer_bundle::plan::{Block, Region, Schedule};
+use serde_json::{Value, json};
+
+use crate::machine::Machine;
+use crate::terminal::{note, print};
+
+/// Longer outputs are cut short in text; `--json` and `-o` have them whole.
+const MOST_VALUES: usize = 2000;
+const EDGE: usize = 3;
+
+/// One output, over all samples.
+pub struct Output {
+    pub name: String,
+    pub value: Tensor,
+    stacked: bool,
+    within: f64,
+}
+
+impl Output {
+    pub fn new(name: &str, mut samples: Vec<Tensor>, stacked: bool, within: f64) -> Self {
+        let value = if stacked { Tensor::stack(&samples) } else { samples.swap_remove(0) };
+        Self { name: name.into(), value, stacked, within }
+    }
+
+    fn text(&self) -> String {
+        let (shape, data) = (self.value.shape(), self.value.data());
+        // One digit more than is promised.
+        let decimals = (1.0 - self.within.log10()).ceil().clamp(0.0, 60.0) as usize;
+        let cut = data.len() > MOST_VALUES;
+        if !self.stacked {
+            return format!("{} = {}", self.name, nested(shape, data, decimals, cut));
+        }
+        let step = data.len() / shape[0];
+        let line = |sample: usize| {
+            let data = &data[sample * step..][..step];
+            let largest =
+                (0..step).max_by(|&a, &b| data[a].total_cmp(&data[b])).filter(|_| shape.len() == 2 && step > 1);
+            let largest = largest.map_or(String::new(), |index| format!("  largest at {index}"));
+            format!("{}[{sample}] = {}{largest}", self.name, nested(&shape[1..], data, decimals, cut && step > 16))
+        };
+        (0..shape[0]).map(line).collect::<Vec<_>>().join("\n")
+    }
+}
+
+fn nested(shape: &[usize], data: &[f64], decimals: usize, cut: bool) -> String {
+    let Some((&length, inner)) = shape.split_first() else {
+        let text = format!("{:.decimals$}", data[0]);
+        return if text.bytes().all(|byte| b"-0.".contains(&byte)) { text.replace('-', "") } else { text };
+    };
+    let step: usize = inner.iter().product();
+    let row = |at: usize| match at {
+        _ if !cut || length <= 2 * EDGE || at < EDGE || at >= length - EDGE => {
+            Some(nested(inner, &data[at * step..][..step], decimals, cut))
+        }
+        EDGE => Some("...".into()),
+        _ => None,
+    };
+    format!("[{}]", (0..length).filter_map(row).collect::<Vec<_>>().join(", "))
+}
+
+#[derive(Default)]
+pub struct Report {
+    fields: serde_json::Map<String, Value>,
+    results: Vec<String>,
+    /// The rest of the text, as labelled lines.
+    facts: Vec<(String, String)>,
+}
+
+fn duration(seconds: f64) -> String {
+    if seconds < 1.0 { format!("{:.2} ms", seconds * 1e3) } else { format!("{seconds:.2} s") }
+}
+
+pub fn parameters(spec: &ClientSpec) -> Value {
+    let security = if spec.is_secure() { 128 } else { 0 };
+    let (log_pq, top) = ((spec.log_pq() * 10.0).ceil() / 10.0, spec.parameters.levels.len() - 1);
+    let log_scale = (spec.parameters.levels[top].scale.bits() * 10.0).round() / 10.0;
+    json!({"log_n": spec.parameters.log_n, "log_pq": log_pq, "word_bits": 32, "security_bits": security, "levels": top, "log_scale": log_scale})
+}
+
+impl Report {
+    pub fn field(&mut self, name: &str, value: impl Into<Value>) {
+        self.fields.insert(name.into(), value.into());
+    }
+
+    fn member(&mut self, object: &str, name: &str, value: impl Into<Value>) {
+        self.fields.entry(object).or_insert_with(|| json!({}))[name] = value.into();
+    }
+
+    /// Texts with one label share a line.
+    pub fn fact(&mut self, label: &str, text: impl Into<String>) {
+        match self.facts.iter_mut().find(|fact| fact.0 == label) {
+            Some(fact) => fact.1 = format!("{}, {}", fact.1, text.into()),
+            None => self.facts.push((label.into(), text.into())),
+        }
+    }
+
+    pub fn outputs(&mut self, outputs: &[Output], as_text: bool) {
+        for output in outputs {
+            self.member("outputs", &output.name, output.value.to_json());
+            self.results.extend(as_text.then(|| output.text()));
+        }
+    }
+
+    pub fn max_error(&mut self, name: &str, error: f64) {
+        self.member("max_error", name, error);
+        self.fact(&format!("`{name}`"), format!("measured error {error:.1e}"));
+    }
+
+    pub fn seconds(&mut self, step: &str, seconds: f64) {
+        self.member("seconds", step, seconds);
+        self.fact("time", format!("{step} {}", duration(seconds)));
+    }
+
+    pub fn bytes(&mut self, name: &str, bytes: u64) {
+        self.member("bytes", name, bytes);
+        if bytes > 0 {
+            self.fact("memory", format!("{} {}", name.replace('_', " "), size(bytes)));
+        }
+    }
+
+    pub fn device(&mut self, machine: &mut Machine) {
+        self.field("device", machine.device());
+        self.fact("device", machine.describe());
+        self.seconds("run", machine.median_seconds());
+    }
+
+    pub fn client(&mut self, spec: &ClientSpec) {
+        let fields = parameters(spec);
+        let security = if spec.is_secure() { "128-bit security" } else { "NOT SECURE" };
+        let [log_n, log_pq, levels, scale] = ["log_n", "log_pq", "levels", "log_scale"].map(|name| &fields[name]);
+        self.fact(
+            "parameters",
+            format!("ring 2^{log_n}, {log_pq} bits of modulus, {levels} levels at scale 2^{scale}, {security}"),
+        );
+        self.field("parameters", fields);
+        if !spec.is_secure() {
+            note("warning: this ring is not secure; it is for tests only");
+        }
+    }
+
+    pub fn bundle(&mut self, bundle: &Bundle) -> Result<()> {
+        let (schedule, report) = (Schedule::new(&bundle.plan)?, &bundle.report);
+        for (output, &error) in bundle.spec.outputs.iter().zip(&report.predicted_errors) {
+            let name = &output.tensor.name;
+            self.member("predicted_error", name, error);
+            self.fact(&format!("`{name}`"), format!("analysed bound {error:.1e}, promised within {:e}", output.within));
+        }
+        self.field("promise", "analysed");
+        self.client(&bundle.spec);
+        let (switches, launches) = (report.key_switches, schedule.launches().len());
+        self.field("counts", json!({"bootstraps": 0, "key_switches": switches, "klss_switches": 0, "launches": launches, "collectives": 0}));
+        self.fact(
+            "work",
+            format!("{switches} key switches, {launches} launches of {} kernels", schedule.kernels().len()),
+        );
+        let bytes = |blocks: &[Block]| blocks.iter().map(|block| 4 * (block.limbs * block.words) as u64).sum();
+        self.bytes("eval_keys", bytes(schedule.keys()));
+        self.bytes("plaintexts", bytes(schedule.plaintexts()));
+        self.bytes("pool", 4 * schedule.words(Region::Pool) as u64);
+        self.bytes("traffic", schedule.launches().iter().map(|launch| schedule.traffic(launch)).sum());
+        self.bytes("collectives", 0);
+        self.member("seconds", "modelled", report.modelled_seconds);
+        self.fact("modelled", format!("{} a run on `{}`", duration(report.modelled_seconds), report.machine));
+        Ok(())
+    }
+
+    pub fn print(self, json: bool) -> Result<()> {
+        if json {
+            return print(Value::Object(self.fields));
+        }
+        let width = self.facts.iter().map(|fact| fact.0.len()).max().unwrap_or(0);
+        let facts = self.facts.iter().map(|(label, text)| format!("{label:width$}  {text}"));
+        let parts = [self.results.join("\n"), facts.collect::<Vec<_>>().join("\n")];
+        print(parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n"))
+    }
+}
