@@ -1,8 +1,10 @@
 //! Whole-program tests, run on every back end.
 
 pub mod emulator;
+pub mod encrypted;
 pub mod nvrtc;
 pub mod random_plan;
+pub mod random_program;
 
 use std::path::Path;
 

@@ -12,6 +12,9 @@ use super::{Function, Module, Op, resolve};
 
 type Slots = Vec<Complex64>;
 
+/// Unlike noise, the rounding of a plaintext is bounded: in the shortest period, by about this many deviations.
+const MOST_ROUNDING: f64 = 3.0;
+
 /// `op` on two periodic vectors, over the longer period.
 pub fn zip<A: Copy, B: Copy, C>(a: &[A], b: &[B], op: impl Fn(A, B) -> C) -> Vec<C> {
     (0..a.len().max(b.len())).map(|at| op(a[at & (a.len() - 1)], b[at & (b.len() - 1)])).collect()
@@ -33,7 +36,7 @@ pub fn interpret(
     let mut machine = Machine { module, clear: module.clear.evaluate(Some(public)), noise };
     let mut inputs: Vec<Slots> = inputs.iter().map(|slots| slots.iter().map(Complex64::from).collect()).collect();
     for (slots, node) in inputs.iter_mut().zip(&module.main().nodes) {
-        machine.disturb(slots, |model| model.fresh(node.ty));
+        machine.disturb(slots, f64::INFINITY, |model| model.fresh(node.ty));
     }
     let results = machine.call(module.main(), inputs, &[]);
     results.iter().map(|slots| slots.iter().map(|slot| slot.re).collect()).collect()
@@ -55,7 +58,7 @@ impl Machine<'_> {
                 let slots = plain.recipe.slots(&self.clear).expect("the public inputs are given");
                 let mut slots: Slots = slots.iter().map(Complex64::from).collect();
                 if !matches!(node.op, Op::MulInteger(_)) {
-                    self.disturb(&mut slots, |model| model.encoding(node, plain.period));
+                    self.disturb(&mut slots, MOST_ROUNDING, |model| model.encoding(node, plain.period));
                 }
                 slots
             };
@@ -77,20 +80,21 @@ impl Machine<'_> {
                 }
                 Op::Result(index) => args[0][index].clone(),
             };
-            self.disturb(&mut slots, |model| model.added(function, node));
+            self.disturb(&mut slots, f64::INFINITY, |model| model.added(function, node));
             vec![slots]
         });
         values.into_iter().flatten().collect()
     }
 
     /// Adds noise whose real part has this deviation: a product of two complex Gaussians, as the real noise is.
-    fn disturb(&mut self, slots: &mut Slots, deviation: impl Fn(&Model) -> f64) {
+    fn disturb(&mut self, slots: &mut Slots, most_deviations: f64, deviation: impl Fn(&Model) -> f64) {
         let Some((model, rng)) = &mut self.noise else { return };
         let deviation = deviation(model);
         for slot in slots.iter_mut().filter(|_| deviation > 0.0) {
             let [first, second, turn] = [(); 3].map(|()| 1.0 - rng.random::<f64>());
             let (sin, cos) = libm::sincos(std::f64::consts::TAU * turn);
-            *slot += Complex64::new(cos, sin) * deviation * (2.0 * libm::log(first) * libm::log(second)).sqrt();
+            let size = (2.0 * libm::log(first) * libm::log(second)).sqrt().min(most_deviations);
+            *slot += Complex64::new(cos, sin) * deviation * size;
         }
     }
 }

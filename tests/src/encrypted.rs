@@ -1,0 +1,97 @@
+//! A program's five steps, in memory, with seeded keys.
+
+use cer_bundle::clear::Tensor;
+use cer_bundle::files::{Bundle, SeededKey};
+use cer_client::{Encryptor, Generator, SecretKey};
+use cer_compiler::tensor::Program;
+use cer_compiler::{Compiled, Options, compile};
+use cer_kernels::simd::Simd;
+use cer_runtime::{Backend, Session};
+
+pub fn one_thread() -> Backend {
+    Backend::Cpu { simd: Simd::widest(), threads: 1 }
+}
+
+/// The smallest ring that holds the tensors, which is quick and not secure.
+pub fn test_ring() -> Options {
+    Options { insecure_test_ring: true, ..Options::default() }
+}
+
+pub fn parse(source: &str) -> Program {
+    cer_compiler::front::elaborate_text("test.cer", source, &[])
+        .unwrap_or_else(|error| panic!("{error}\nin:\n{source}"))
+}
+
+pub fn build(program: &Program, options: &Options) -> Compiled {
+    compile(program.clone(), options, &mut |_, _| {}).unwrap_or_else(|error| panic!("{error}"))
+}
+
+/// The secret or the public ones among all of a program's inputs.
+pub fn only(secret: bool, program: &Program, inputs: &[Tensor]) -> Vec<Tensor> {
+    program
+        .inputs
+        .iter()
+        .zip(inputs)
+        .filter(|(input, _)| input.secret == secret)
+        .map(|(_, value)| value.clone())
+        .collect()
+}
+
+/// Keys and one sample's inputs, for any bundle with the same client.
+pub struct Client {
+    secret: SecretKey,
+    keys: Vec<SeededKey>,
+    ciphertexts: Vec<Vec<u32>>,
+    public: Vec<Tensor>,
+}
+
+impl Client {
+    pub fn new(bundle: &Bundle, program: &Program, inputs: &[Tensor], seed: u64) -> Self {
+        let (spec, generator) = (&bundle.spec, &mut Generator::insecure_from_seed(seed));
+        let secret = SecretKey::generate(&spec.parameters, generator);
+        let keys = spec.keys.iter().map(|key| secret.switching_key(key, generator)).collect();
+        let encryptor = Encryptor::with_public_key(&spec.parameters, secret.public_key(spec, generator));
+        let values = spec.inputs.iter().zip(only(true, program, inputs));
+        let ciphertexts = values.map(|(input, value)| encryptor.encrypt(input, &value, generator)).collect();
+        Self { secret, keys, ciphertexts, public: only(false, program, inputs) }
+    }
+
+    /// The words of each output.
+    pub fn run(&self, bundle: &Bundle, backend: Backend) -> Vec<Vec<u32>> {
+        let mut session = Session::new(bundle, backend, &|_, _| {}).unwrap();
+        self.keys.iter().enumerate().for_each(|(index, key)| session.load_key(index, key).unwrap());
+        self.ciphertexts.iter().enumerate().for_each(|(index, words)| session.set_input(index, words).unwrap());
+        session.set_public(&self.public).unwrap();
+        session.run().unwrap();
+        (0..bundle.spec.outputs.len()).map(|index| session.output(index).unwrap()).collect()
+    }
+
+    pub fn decrypt(&self, bundle: &Bundle, results: &[Vec<u32>]) -> Vec<Tensor> {
+        bundle
+            .spec
+            .outputs
+            .iter()
+            .zip(results)
+            .map(|(output, words)| self.secret.decrypt(output, words).unwrap())
+            .collect()
+    }
+}
+
+/// The largest difference between two tensors of one shape.
+pub fn distance(a: &Tensor, b: &Tensor) -> f64 {
+    assert_eq!(a.shape(), b.shape());
+    a.data().iter().zip(b.data()).map(|(a, b)| (a - b).abs()).max_by(f64::total_cmp).unwrap_or(0.0)
+}
+
+/// Asserts that each result is within the bound that the compiler proved, and that bound within the promise.
+pub fn assert_promise(bundle: &Bundle, results: &[Tensor], expected: &[Tensor]) {
+    assert_eq!(results.len(), expected.len());
+    for (index, output) in bundle.spec.outputs.iter().enumerate() {
+        let (error, bound) = (distance(&results[index], &expected[index]), bundle.report.predicted_errors[index]);
+        assert!(
+            error <= bound && bound <= output.within,
+            "`{}` is off by {error:e}, with a bound of {bound:e}",
+            output.tensor.name
+        );
+    }
+}

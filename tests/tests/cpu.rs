@@ -1,0 +1,29 @@
+//! The CPU back end gives the interpreter's words, at every SIMD level and on any number of threads.
+
+use cer_kernels::simd::Simd;
+use cer_kernels::{MAX_LOG_N, MIN_LOG_N};
+use cer_runtime::CpuDevice;
+use cer_tests::random_plan::{Case, heavy_kernels, random_plan};
+
+fn check(case: &Case) {
+    let expected = case.expected();
+    for (simd, threads) in Simd::available().into_iter().flat_map(|simd| [(simd, 1), (simd, 3)]) {
+        let mut device = CpuDevice::new(&case.schedule, simd, threads).unwrap();
+        assert!(case.run(&mut device).unwrap() == expected, "{} on {threads} threads:\n{}", simd.name(), case.plan);
+    }
+}
+
+#[test]
+fn random_plans_in_a_small_ring() {
+    (0..60).for_each(|seed| check(&random_plan(seed, MIN_LOG_N)));
+}
+
+#[test]
+fn a_random_plan_in_every_ring() {
+    (MIN_LOG_N..=MAX_LOG_N).for_each(|log_n| check(&random_plan(log_n.into(), log_n)));
+}
+
+#[test]
+fn the_heaviest_kernels() {
+    check(&Case::new(1, MIN_LOG_N, 70, &heavy_kernels()));
+}
