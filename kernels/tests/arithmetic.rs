@@ -135,7 +135,7 @@ fn tiles_add_and_multiply() {
             for count in 1..=MAX_TERMS {
                 let terms: Vec<_> = (0..count).map(|k| (source(2 * k), source(2 * k + 1))).collect();
                 // SAFETY: as above.
-                unsafe { tile::dot(simd, q, &terms, result.as_mut_ptr()) };
+                unsafe { tile::dot(simd, q, &terms, result.as_mut_ptr(), &[]) };
                 for (i, &got) in result.iter().enumerate() {
                     let sum: BigInt = (0..count).map(|k| word(2 * k, i) * word(2 * k + 1, i)).sum();
                     assert!(got < q.value() && residue(&(BigInt::from(got) << 32), q) == residue(&sum, q));

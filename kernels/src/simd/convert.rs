@@ -5,7 +5,7 @@
 //! raised likewise by [`BIAS`].
 
 use super::Simd;
-use super::isa::{Field, Isa};
+use super::isa::{Field, Isa, LINE, prefetch};
 use super::tile::TILE;
 use crate::{Conversion, FRACTION_BITS, MAX_SOURCES, MAX_TERMS, Modulus};
 
@@ -73,89 +73,104 @@ unsafe fn convert_with<I: Isa>(
 ) {
     let Conversion { from, to, exact, reciprocals, .. } = &converter.conversion;
     let (terms, strip) = (from.len() + usize::from(*exact), 2 * I::WIDTH);
-    for at in (0..TILE).step_by(I::WIDTH) {
+    let column = |at: usize| scratch.wrapping_add(at / strip * strip * terms + at % strip);
+    for (i, (q, limb)) in from.iter().zip(sources).enumerate() {
+        let (half, q) = (isa.splat(q.value() / 2), isa.splat(q.value()));
+        for at in (0..TILE).step_by(I::WIDTH) {
+            // SAFETY: the strips of `terms` sources fill `terms` tiles of scratch space.
+            unsafe { isa.store(column(at).add(i * strip), isa.fold(isa.add(isa.load(limb.add(start + at)), half), q)) };
+        }
+    }
+    for at in (0..if *exact { TILE } else { 0 }).step_by(I::WIDTH) {
         let (mut even, mut odd) = (isa.splat_pair(converter.rounding), isa.splat_pair(converter.rounding));
-        // SAFETY: the strips of `terms` sources fill `terms` tiles of scratch space.
+        // SAFETY: as above.
         unsafe {
-            let column = scratch.add(at / strip * strip * terms + at % strip);
-            for (i, ((q, limb), &reciprocal)) in from.iter().zip(sources).zip(reciprocals).enumerate() {
-                let raised = isa.add(isa.load(limb.add(start + at)), isa.splat(q.value() / 2));
-                let y = isa.fold(raised, isa.splat(q.value()));
-                isa.store(column.add(i * strip), y);
-                if *exact {
-                    even = isa.add_pairs(even, isa.mul_even(y, isa.splat(reciprocal)));
-                    odd = isa.add_pairs(odd, isa.mul_even(isa.odd(y), isa.splat(reciprocal)));
-                }
+            for (i, &reciprocal) in reciprocals.iter().enumerate() {
+                let (y, reciprocal) = (isa.load(column(at).add(i * strip)), isa.splat(reciprocal));
+                even = isa.add_pairs(even, isa.mul_even(y, reciprocal));
+                odd = isa.add_pairs(odd, isa.mul_even(isa.odd(y), reciprocal));
             }
-            if *exact {
-                isa.store(column.add(from.len() * strip), isa.shift_right(isa.highs(even, odd), FRACTION_BITS - 32));
-            }
+            isa.store(column(at).add(from.len() * strip), isa.shift_right(isa.highs(even, odd), FRACTION_BITS - 32));
         }
     }
     // Sixteen registers hold the sums of only half a group.
     let group = if I::WIDTH == 16 { GROUP } else { GROUP / 2 };
     let groups = to.chunks(group).zip(targets.chunks(group)).zip(converter.rows.chunks(group * (terms + 1)));
-    for ((primes, targets), rows) in groups {
+    let mut fetched = sources.chunks(sources.len().div_ceil(groups.len()));
+    for (index, ((primes, own), rows)) in groups.enumerate() {
+        // Each group fetches the next one's targets, and its share of the next tile's sources.
+        let next = match targets.get((index + 1) * group..).filter(|rest| !rest.is_empty()) {
+            Some(rest) => (rest, start),
+            None => (targets, start + TILE),
+        };
+        let group = Group { primes, targets: own, rows, start, next, sources: fetched.next().unwrap_or_default() };
         // SAFETY: the scratch space is filled, and there is a prime and a row for each target.
         unsafe {
-            match targets.len() {
-                1 => multiply::<I, 1>(isa, primes, targets, rows, start, scratch),
-                2 => multiply::<I, 2>(isa, primes, targets, rows, start, scratch),
-                3 => multiply::<I, 3>(isa, primes, targets, rows, start, scratch),
-                _ => multiply::<I, GROUP>(isa, primes, targets, rows, start, scratch),
+            match own.len() {
+                1 => multiply::<I, 1>(isa, group, scratch),
+                2 => multiply::<I, 2>(isa, group, scratch),
+                3 => multiply::<I, 3>(isa, group, scratch),
+                _ => multiply::<I, GROUP>(isa, group, scratch),
             }
         }
     }
 }
 
-#[inline(always)]
-unsafe fn multiply<I: Isa, const T: usize>(
-    isa: I,
-    primes: &[Modulus],
-    targets: &[*mut u32],
-    rows: &[u32],
+struct Group<'a> {
+    primes: &'a [Modulus],
+    targets: &'a [*mut u32],
+    rows: &'a [u32],
     start: usize,
-    scratch: *const u32,
-) {
+    next: (&'a [*mut u32], usize),
+    sources: &'a [*const u32],
+}
+
+#[inline(always)]
+unsafe fn multiply<I: Isa, const T: usize>(isa: I, group: Group, scratch: *const u32) {
+    let Group { primes, targets, rows, start, next, sources } = group;
     let (terms, strip) = (rows.len() / T - 1, 2 * I::WIDTH);
     let (primes, targets) = (&primes[..T], &targets[..T]);
     for at in (0..TILE).step_by(strip) {
+        for line in (at..at + strip).step_by(LINE) {
+            next.0.iter().take(T).for_each(|limb| prefetch(limb.wrapping_add(next.1 + line)));
+            sources.iter().for_each(|limb| prefetch(limb.wrapping_add(start + TILE + line)));
+        }
         let mut sums = [[isa.splat(0); 4]; T];
         // SAFETY: each row has `terms + 1` words, each strip `terms` sources, and each target the tile.
         unsafe {
-            for (t, sums) in sums.iter_mut().enumerate() {
-                *sums = [isa.splat_pair((*rows.get_unchecked(t * (terms + 1) + terms)).into()); 4];
-            }
-            let (mut first, mut end) = (0, terms.min(MAX_TERMS));
-            loop {
-                for i in first..end {
-                    let words = scratch.add(at * terms + i * strip);
-                    let (a, b) = (isa.load(words), isa.load(words.add(I::WIDTH)));
-                    let y = [a, isa.odd(a), b, isa.odd(b)];
-                    for (t, sums) in sums.iter_mut().enumerate() {
-                        let weight = isa.splat(*rows.get_unchecked(t * (terms + 1) + i));
-                        for (sum, y) in sums.iter_mut().zip(y) {
-                            *sum = isa.add_pairs(*sum, isa.mul_even(y, weight));
-                        }
-                    }
+            unroll!(ROW in [0, 1, 2, 3] {
+                if ROW < T {
+                    sums[ROW] = [isa.splat_pair((*rows.get_unchecked(ROW * (terms + 1) + terms)).into()); 4];
                 }
-                if end == terms {
-                    break;
-                }
+            });
+            for i in 0..terms {
+                let words = scratch.add(at * terms + i * strip);
+                let (a, b) = (isa.load(words), isa.load(words.add(I::WIDTH)));
+                let y = [a, isa.odd(a), b, isa.odd(b)];
                 // The high words go from below 4p to below 2p, which makes room for eight more products.
-                for (sums, p) in sums.iter_mut().zip(primes) {
-                    for sum in sums {
-                        *sum = isa.fold(*sum, isa.splat_pair(u64::from(2 * p.value()) << 32));
-                    }
+                if i >= MAX_TERMS && i % (MAX_TERMS / 2) == 0 {
+                    unroll!(ROW in [0, 1, 2, 3] {
+                        if ROW < T {
+                            let twice = isa.splat_pair(u64::from(2 * primes[ROW].value()) << 32);
+                            unroll!(K in [0, 1, 2, 3] { sums[ROW][K] = isa.fold(sums[ROW][K], twice); });
+                        }
+                    });
                 }
-                (first, end) = (end, terms.min(end + MAX_TERMS / 2));
+                unroll!(ROW in [0, 1, 2, 3] {
+                    if ROW < T {
+                        let weight = isa.splat(*rows.get_unchecked(ROW * (terms + 1) + i));
+                        unroll!(K in [0, 1, 2, 3] { sums[ROW][K] = isa.add_pairs(sums[ROW][K], isa.mul_even(y[K], weight)); });
+                    }
+                });
             }
             // A source is at least 2^11 below 2^30, which leaves room for the starting sum.
-            for ((sums, &p), target) in sums.iter().zip(primes).zip(targets) {
-                let field = Field::new(isa, p);
-                isa.store(target.add(start + at), field.reduce(sums[0], sums[1], terms));
-                isa.store(target.add(start + at + I::WIDTH), field.reduce(sums[2], sums[3], terms));
-            }
+            unroll!(ROW in [0, 1, 2, 3] {
+                if ROW < T {
+                    let (field, [a, b, c, d]) = (Field::new(isa, primes[ROW]), sums[ROW]);
+                    isa.store(targets[ROW].add(start + at), field.reduce(a, b, terms));
+                    isa.store(targets[ROW].add(start + at + I::WIDTH), field.reduce(c, d, terms));
+                }
+            });
         }
     }
 }

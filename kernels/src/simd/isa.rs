@@ -7,6 +7,20 @@ use crate::Modulus;
 /// The widest vector, in words.
 pub(super) const MAX_WIDTH: usize = 16;
 
+/// The words in a cache line.
+pub(super) const LINE: usize = 16;
+
+/// Asks for the line at any address to be brought to L2.
+#[inline(always)]
+#[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
+pub(super) fn prefetch(address: *const u32) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
+    }
+}
+
 /// A value of an implementing type proves that the CPU has its instructions. All arithmetic wraps.
 pub(super) trait Isa: Copy {
     /// `WIDTH` words, or half as many 64-bit pairs.

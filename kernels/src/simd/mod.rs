@@ -33,6 +33,11 @@ macro_rules! multiversion {
     };
 }
 
+/// Repeats a statement with `$name` a constant, so that arrays of vectors stay in registers.
+macro_rules! unroll {
+    ($name:ident in [$($value:literal),*] $body:block) => {$({ const $name: usize = $value; $body })*};
+}
+
 mod convert;
 mod isa;
 mod ntt;

@@ -8,8 +8,11 @@
 //! The last two stages hold three quarters of the twiddles, which would cost more memory traffic than the limb itself.
 //! As `twiddle[c * k + j] = twiddle[c * k] * twiddle[j]` for `j < c`, they multiply twice instead.
 
+use std::ops::Range;
+
 use super::Simd;
-use super::isa::{Field, Isa, MAX_WIDTH};
+use super::isa::{Field, Isa, LINE, MAX_WIDTH, prefetch};
+use super::tile::TILE;
 use crate::{Modulus, reference};
 
 /// The smallest transform that fills a leaf at every width.
@@ -80,31 +83,58 @@ impl Ntt {
         if words.len() < SMALLEST {
             return reference::forward_stages(self.q, &self.forward.tree.values, words);
         }
-        let limb = words.as_mut_ptr();
+        let (limb, n) = (words.as_mut_ptr(), words.len());
         // SAFETY: the slice is the whole operand, and its length was checked against the table.
-        unsafe { forward(self.simd, &self.forward, self.q, limb, limb, words.len()) }
+        unsafe { forward(self.simd, &self.forward, self.q, Limbs { from: limb, to: limb, n }, 0..n, &[]) }
     }
 
     /// [`reference::inverse_ntt`], on a whole limb.
     pub fn inverse(&self, words: &mut [u32]) {
-        assert_eq!(words.len(), 1 << self.log_n);
-        let limb = words.as_mut_ptr();
+        let (limb, n) = (words.as_mut_ptr(), words.len());
+        assert_eq!(n, 1 << self.log_n);
         // SAFETY: the slice is one whole limb.
-        unsafe { self.inverse_into(limb, limb) }
+        unsafe { inverse(self.simd, &self.inverse, self.q, Limbs { from: limb, to: limb, n }, 0..n, &[]) }
     }
 
+    /// One step of the transform of a limb: the first reads all of `from`, and each finishes the tile of `to` at `start`.
+    /// While it computes, the tiles at `soon` are fetched from memory.
+    ///
     /// # Safety
-    /// `from` is a readable limb and `to` a writable one, the same or disjoint.
-    pub unsafe fn forward_into(&self, from: *const u32, to: *mut u32) {
+    /// `from` is a readable limb and `to` a writable one, the same or disjoint. `start` is a tile's, inside them.
+    pub unsafe fn forward_tile(&self, from: *const u32, to: *mut u32, start: usize, soon: &[*const u32]) {
+        let limbs = Limbs { from, to, n: 1 << self.log_n };
         // SAFETY: the caller vouches for the limbs, and the table was made for this size and width.
-        unsafe { forward(self.simd, &self.forward, self.q, from, to, 1 << self.log_n) }
+        unsafe { forward(self.simd, &self.forward, self.q, limbs, start..start + TILE, soon) }
     }
 
+    /// One step of the inverse transform: each reads the tile of `from` at `start`, and the last finishes all of `to`.
+    ///
     /// # Safety
-    /// As for [`Ntt::forward_into`].
-    pub unsafe fn inverse_into(&self, from: *const u32, to: *mut u32) {
+    /// As for [`Ntt::forward_tile`].
+    pub unsafe fn inverse_tile(&self, from: *const u32, to: *mut u32, start: usize, soon: &[*const u32]) {
+        let limbs = Limbs { from, to, n: 1 << self.log_n };
         // SAFETY: the caller vouches for the limbs, and the table was made for this size and width.
-        unsafe { inverse(self.simd, &self.inverse, self.q, from, to, 1 << self.log_n) }
+        unsafe { inverse(self.simd, &self.inverse, self.q, limbs, start..start + TILE, soon) }
+    }
+}
+
+/// `n` words each, the same or disjoint.
+#[derive(Clone, Copy)]
+struct Limbs {
+    from: *const u32,
+    to: *mut u32,
+    n: usize,
+}
+
+/// Fetches a leaf's worth of each tile, a part for each of the leaf's zipped stages: a burst would stall it.
+#[inline(always)]
+fn fetch<I: Isa>(soon: &[*const u32], at: usize, part: usize) {
+    let words = 8 * I::WIDTH / I::WIDTH.ilog2().next_power_of_two() as usize;
+    let last = part + 1 == I::WIDTH.ilog2() as usize;
+    for tile in soon {
+        for word in (part * words..if last { 8 * I::WIDTH } else { (part + 1) * words }).step_by(LINE) {
+            prefetch(tile.wrapping_add(at % TILE + word));
+        }
     }
 }
 
@@ -174,11 +204,6 @@ fn spread<I: Isa>(field: Field<I>, a: I::Vector, product: I::Vector) -> (I::Vect
 fn merge<I: Isa>(field: Field<I>, a: I::Vector, b: I::Vector) -> (I::Vector, I::Vector) {
     let isa = field.isa;
     (isa.fold(isa.add(a, b), field.twice), isa.sub(isa.add(a, field.twice), b))
-}
-
-/// Repeats a statement with `$name` a constant, so that arrays of vectors stay in registers.
-macro_rules! unroll {
-    ($name:ident in [$($value:literal),*] $body:block) => {$({ const $name: usize = $value; $body })*};
 }
 
 /// The `log2(R)` stages of the subtree at `node`, between `R` vectors.
@@ -277,15 +302,22 @@ unsafe fn passes<I: Isa, const FORWARD: bool>(
 
 multiversion! {
     /// # Safety
-    /// `from` and `to` hold `n` words and are the same or disjoint. `n` is a power of two from [`SMALLEST`] to the size
-    /// of `table`, which was made for `simd`.
-    unsafe fn forward = forward_with(table: &Table, q: Modulus, from: *const u32, to: *mut u32, n: usize)
+    /// The limbs are valid, and `words` are whole leaves of them. Their length is a power of two from [`SMALLEST`] to
+    /// the size of `table`, which was made for `simd`.
+    unsafe fn forward = forward_with(table: &Table, q: Modulus, limbs: Limbs, words: Range<usize>, soon: &[*const u32])
 }
 
 #[inline(always)]
-unsafe fn forward_with<I: Isa>(isa: I, table: &Table, q: Modulus, from: *const u32, to: *mut u32, n: usize) {
-    let (field, leaf) = (Field::new(isa, q), 8 * I::WIDTH);
-    for at in (0..n).step_by(leaf) {
+unsafe fn forward_with<I: Isa>(
+    isa: I,
+    table: &Table,
+    q: Modulus,
+    limbs: Limbs,
+    words: Range<usize>,
+    soon: &[*const u32],
+) {
+    let (field, leaf, Limbs { from, to, n }) = (Field::new(isa, q), 8 * I::WIDTH, limbs);
+    for at in words.step_by(leaf) {
         let (node, mut x) = ((n + at) / leaf, [field.q; 8]);
         // SAFETY: the leaf lies inside the limb, and `4 * node + PAIR` splits two of its vectors.
         unsafe {
@@ -295,6 +327,7 @@ unsafe fn forward_with<I: Isa>(isa: I, table: &Table, q: Modulus, from: *const u
             stages::<I, 8, true>(field, table, node, &mut x);
             unroll!(COUNT in [2, 4, 8, 16] {
                 if COUNT <= I::WIDTH {
+                    fetch::<I>(soon, at, COUNT.ilog2() as usize - 1);
                     unroll!(LOW in [0, 2, 4, 6] {
                         let (a, b) = isa.zip(x[LOW], x[LOW + 1]);
                         let product = Twiddle::times_below(field, table, 4 * node + LOW / 2, COUNT, b);
@@ -314,13 +347,20 @@ unsafe fn forward_with<I: Isa>(isa: I, table: &Table, q: Modulus, from: *const u
 multiversion! {
     /// # Safety
     /// As for [`forward`], and `n` is more than one leaf.
-    unsafe fn inverse = inverse_with(table: &Table, q: Modulus, from: *const u32, to: *mut u32, n: usize)
+    unsafe fn inverse = inverse_with(table: &Table, q: Modulus, limbs: Limbs, words: Range<usize>, soon: &[*const u32])
 }
 
 #[inline(always)]
-unsafe fn inverse_with<I: Isa>(isa: I, table: &Table, q: Modulus, from: *const u32, to: *mut u32, n: usize) {
-    let (field, leaf) = (Field::new(isa, q), 8 * I::WIDTH);
-    for at in (0..n).step_by(leaf) {
+unsafe fn inverse_with<I: Isa>(
+    isa: I,
+    table: &Table,
+    q: Modulus,
+    limbs: Limbs,
+    words: Range<usize>,
+    soon: &[*const u32],
+) {
+    let (field, leaf, Limbs { from, to, n }) = (Field::new(isa, q), 8 * I::WIDTH, limbs);
+    for at in words.step_by(leaf) {
         let (node, mut x) = ((n + at) / leaf, [field.q; 8]);
         // SAFETY: the leaf lies inside the limb, and `4 * node + LOW / 2` splits two of its vectors.
         unsafe {
@@ -330,6 +370,7 @@ unsafe fn inverse_with<I: Isa>(isa: I, table: &Table, q: Modulus, from: *const u
             });
             unroll!(COUNT in [16, 8, 4, 2] {
                 if COUNT <= I::WIDTH {
+                    fetch::<I>(soon, at, COUNT.ilog2() as usize - 1);
                     unroll!(LOW in [0, 2, 4, 6] {
                         let (sum, difference) = merge(field, x[LOW], x[LOW + 1]);
                         let product = Twiddle::times_below(field, table, 4 * node + LOW / 2, COUNT, difference);

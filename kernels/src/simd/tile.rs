@@ -1,6 +1,6 @@
 //! Element-wise arithmetic on one tile of a limb. A fused kernel is a few of these calls, with its values in L1.
 
-use super::isa::{Field, Isa, MAX_WIDTH};
+use super::isa::{Field, Isa, LINE, MAX_WIDTH, prefetch};
 use crate::Modulus;
 
 /// The words in a tile.
@@ -68,17 +68,21 @@ unsafe fn linear_with<I: Isa>(isa: I, q: Modulus, op: Linear, to: *mut u32) {
 }
 
 multiversion! {
-    /// The sum of at most [`crate::MAX_TERMS`] products, times `2^-32`.
+    /// The sum of at most [`crate::MAX_TERMS`] products, times `2^-32`. While it computes, the tiles at `soon` are
+    /// fetched from memory.
     ///
     /// # Safety
     /// As for [`linear`].
-    pub unsafe fn dot = dot_with(q: Modulus, terms: &[(Source, Source)], to: *mut u32)
+    pub unsafe fn dot = dot_with(q: Modulus, terms: &[(Source, Source)], to: *mut u32, soon: &[*const u32])
 }
 
 #[inline(always)]
-unsafe fn dot_with<I: Isa>(isa: I, q: Modulus, terms: &[(Source, Source)], to: *mut u32) {
+unsafe fn dot_with<I: Isa>(isa: I, q: Modulus, terms: &[(Source, Source)], to: *mut u32, soon: &[*const u32]) {
     let field = Field::new(isa, q);
     for at in (0..TILE).step_by(UNROLL * I::WIDTH) {
+        for tile in soon {
+            (0..UNROLL * I::WIDTH).step_by(LINE).for_each(|word| prefetch(tile.wrapping_add(at + word)));
+        }
         let mut sums = [(isa.splat(0), isa.splat(0)); UNROLL];
         for (a, b) in terms {
             for (vector, (even, odd)) in sums.iter_mut().enumerate() {

@@ -24,6 +24,23 @@ impl Avx512 {
     }
 }
 
+/// As an intrinsic, LLVM turns this into a permutation of two vectors, which takes more than twice as long.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn masked_shuffle(even: __m512i, mut odd: __m512i) -> __m512i {
+    // SAFETY: it touches only its registers, and the function has the feature.
+    unsafe {
+        std::arch::asm!(
+            "vpshufd {odd} {{{mask}}}, {even}, 0xF5",
+            odd = inout(zmm_reg) odd,
+            even = in(zmm_reg) even,
+            mask = in(kreg) 0x5555u16,
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+    odd
+}
+
 impl Isa for Avx512 {
     type Vector = __m512i;
     const WIDTH: usize = 16;
@@ -64,7 +81,7 @@ impl Isa for Avx512 {
         fn mul_even(a: __m512i, b: __m512i) -> __m512i { _mm512_mul_epu32(a, b) }
         fn add_pairs(a: __m512i, b: __m512i) -> __m512i { _mm512_add_epi64(a, b) }
         fn odd(a: __m512i) -> __m512i { _mm512_shuffle_epi32::<0xF5>(a) }
-        fn highs(even: __m512i, odd: __m512i) -> __m512i { _mm512_mask_shuffle_epi32::<0xF5>(odd, 0x5555, even) }
+        fn highs(even: __m512i, odd: __m512i) -> __m512i { masked_shuffle(even, odd) }
         fn permute(a: __m512i, indices: __m512i) -> __m512i { _mm512_permutexvar_epi32(indices, a) }
         fn zip(a: __m512i, b: __m512i) -> (__m512i, __m512i) {
             let low = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);

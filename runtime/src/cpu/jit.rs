@@ -2,10 +2,11 @@
 //!
 //! It shares no arithmetic with the SIMD tiles, so the two check each other.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use cer_bundle::plan::{MAX_OPERANDS, Op};
+use cer_kernels::simd::tile::TILE;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::{I8X16, I32, I32X4, I64};
 use cranelift_codegen::ir::{AbiParam, ConstantData, Endianness, InstBuilder, MemFlagsData, Type, Value};
@@ -13,12 +14,12 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::Module as _;
 
-use super::Frame;
 use super::phases::Stage;
+use super::rows::Frame;
 use crate::DeviceError;
 
-/// Takes the limbs, a detail of each (a gather's table, a plaintext's shift), the scalars, `q`, `q^-1` and the bytes
-/// in a limb.
+/// Takes the limbs, a detail of each (a gather's table, a plaintext's shift), the scalars, `q`, `q^-1` and the byte
+/// at which the tile starts.
 type Entry = unsafe extern "C" fn(*const *mut u32, *const usize, *const u32, u32, u32, usize);
 
 pub(super) struct Module {
@@ -57,9 +58,9 @@ impl Module {
     }
 
     /// # Safety
-    /// The frame's limbs are valid for the stage.
-    pub(super) unsafe fn run(&self, stage: usize, frame: &Frame, gathers: &HashMap<u32, Vec<u32>>) {
-        let ((entry, indirect), Frame { q, n, row, limbs }) = (&self.entries[stage], *frame);
+    /// The frame's limbs are valid for the stage, and `start` is a tile's.
+    pub(super) unsafe fn run(&self, stage: usize, frame: &Frame, start: usize, gathers: &BTreeMap<u32, Vec<u32>>) {
+        let ((entry, indirect), Frame { q, row, limbs }) = (&self.entries[stage], *frame);
         let mut details = [0; MAX_OPERANDS];
         for (op, operand) in indirect.iter().filter_map(|op| Some((op, op.operand()?))) {
             details[operand] = match op {
@@ -68,7 +69,7 @@ impl Module {
             };
         }
         // SAFETY: the loop touches only its stage's limbs, at indices below their lengths, and `self` owns its code.
-        unsafe { entry(limbs.as_ptr(), details.as_ptr(), row.scalars.as_ptr(), q.value(), q.word_inverse(), 4 * n) }
+        unsafe { entry(limbs.as_ptr(), details.as_ptr(), row.scalars.as_ptr(), q.value(), q.word_inverse(), 4 * start) }
     }
 }
 
@@ -86,9 +87,11 @@ fn emit(b: &mut FunctionBuilder, stage: &Stage) {
     b.append_block_params_for_function_params(entry);
     let offset = b.append_block_param(body, I64);
     b.switch_to_block(entry);
-    let &[limbs, details, scalars, q, inverse, bytes] = b.block_params(entry) else { unreachable!("six parameters") };
-    let (q, inverse, zero) = (b.ins().splat(I32X4, q), b.ins().splat(I32X4, inverse), b.ins().iconst(I64, 0));
-    b.ins().jump(body, &[zero.into()]);
+    let &[limbs, details, scalars, q, inverse, first] = b.block_params(entry) else { unreachable!("six parameters") };
+    let (q, inverse, bytes) =
+        (b.ins().splat(I32X4, q), b.ins().splat(I32X4, inverse), b.ins().iconst(I64, 4 * TILE as i64));
+    let end = b.ins().iadd(first, bytes);
+    b.ins().jump(body, &[first.into()]);
 
     b.switch_to_block(body);
     let mut lanes = Lanes { b, q, inverse };
@@ -143,7 +146,7 @@ fn emit(b: &mut FunctionBuilder, stage: &Stage) {
         values.push(if matches!(op, Op::Neg(_)) { lanes.fold(value) } else { value });
     }
     let next = lanes.with(offset, 16, |ins, a, b| ins.ins().iadd(a, b));
-    let more = b.ins().icmp(IntCC::UnsignedLessThan, next, bytes);
+    let more = b.ins().icmp(IntCC::UnsignedLessThan, next, end);
     b.ins().brif(more, body, &[next.into()], exit, &[]);
     b.switch_to_block(exit);
     b.ins().return_(&[]);

@@ -3,62 +3,30 @@
 mod jit;
 mod memory;
 mod phases;
+mod rows;
 mod tiles;
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::Mutex;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Mutex, PoisonError};
 use std::time::Instant;
 
-use cer_bundle::plan::{Block, Direction, Job, Kernel, MAX_OPERANDS, Op, Row, Schedule, Work};
+use cer_bundle::plan::{Block, Job, Launch, Schedule, Work};
 use cer_kernels::simd::tile::TILE;
-use cer_kernels::simd::{Automorphism, Converter, Ntt, Simd};
-use cer_kernels::{Modulus, reference};
-use rayon::prelude::*;
+use cer_kernels::simd::{Converter, Simd};
 
 use crate::{Device, DeviceError};
 use memory::{Memory, Words};
-use phases::{Phases, Stage};
+use rows::{Kernels, Scratch};
 
 /// The words of a base conversion that one thread claims at a time.
 const CONVERT_SHARE: usize = 8 * TILE;
 
-/// What a stage needs to know of the row that it runs on. Its work limb is one more operand, after the row's own.
-#[derive(Clone, Copy)]
-struct Frame<'a> {
-    q: Modulus,
-    n: usize,
-    row: &'a Row,
-    limbs: &'a [*mut u32],
-}
-
-/// The element-wise stages of every kernel, compiled for one SIMD level, with the automorphisms that they gather by.
-enum Engine {
-    Tiles(Vec<tiles::Program>, HashMap<u32, Automorphism>),
-    Jit(jit::Module, HashMap<u32, Vec<u32>>),
-}
-
-/// One thread's own memory.
-struct Scratch {
-    limb: Words,
-    tiles: Words,
-    sources: Vec<cer_kernels::simd::tile::Source>,
-    /// The limbs of the conversion in hand, as addresses so that the scratch space can move between threads.
-    addresses: Vec<usize>,
-}
-
-// SAFETY: the pointers in `sources` are written before each use within one row, and never outlive it.
-unsafe impl Send for Scratch {}
-
 pub struct CpuDevice {
     schedule: Schedule,
-    simd: Simd,
     memory: Memory,
-    ntts: Vec<Ntt>,
+    kernels: Kernels,
     converters: Vec<Converter>,
-    /// For each kernel; `None` for a conversion.
-    phases: Vec<Option<Phases>>,
-    engine: Engine,
     /// A launch and one of its rows or shares.
     items: Vec<(u32, u32)>,
     /// The items of each launch that have not finished.
@@ -71,35 +39,23 @@ pub struct CpuDevice {
 impl CpuDevice {
     pub fn new(schedule: &Schedule, simd: Simd, threads: usize) -> Result<Self, DeviceError> {
         let (log_n, threads) = (schedule.log_n(), threads.max(1));
-        let mut stages = Vec::new();
-        let split = |kernel: &Kernel| match kernel {
-            Kernel::Limbs(body) => Some(Phases::split(body, &mut stages)),
-            Kernel::Convert { .. } => None,
-        };
-        let phases = schedule.kernels().iter().map(split).collect();
-        let engine = Engine::new(schedule, simd, &stages)?;
+        let kernels = Kernels::new(schedule, simd)?;
         let converters: Vec<_> = schedule.conversions().iter().map(|c| Converter::new(simd, c)).collect();
-        let mut tile_words = converters.iter().map(Converter::scratch_words).max().unwrap_or(0);
-        if let Engine::Tiles(programs, _) = &engine {
-            tile_words = programs.iter().map(tiles::Program::scratch_words).fold(tile_words, usize::max);
-        }
+        let tile_words = converters.iter().map(Converter::scratch_words).fold(kernels.scratch_words(), usize::max);
         let scratch = |_| {
             let (limb, tiles) = (Words::new(1 << log_n)?, Words::new(tile_words)?);
-            Ok(Mutex::new(Scratch { limb, tiles, sources: Vec::new(), addresses: Vec::new() }))
+            Ok(Mutex::new(Scratch { limb, tiles, values: Vec::new(), reads: Vec::new(), writes: Vec::new() }))
         };
         let launches = schedule.launches();
-        let items = |(index, launch): (usize, &cer_bundle::plan::Launch)| {
+        let items = |(index, launch): (usize, &Launch)| {
             (0..item_count(&launch.work, log_n)).map(move |item| (index as u32, item as u32))
         };
         let pool = (threads > 1).then(|| rayon::ThreadPoolBuilder::new().num_threads(threads).build());
         Ok(Self {
             schedule: schedule.clone(),
-            simd,
             memory: Memory::new(schedule)?,
-            ntts: schedule.primes().par_iter().map(|&q| Ntt::new(simd, q, log_n)).collect(),
+            kernels,
             converters,
-            phases,
-            engine,
             items: launches.iter().enumerate().flat_map(items).collect(),
             unfinished: launches.iter().map(|_| AtomicUsize::new(0)).collect(),
             nanoseconds: launches.iter().map(|_| AtomicU64::new(0)).collect(),
@@ -109,7 +65,7 @@ impl CpuDevice {
     }
 
     fn work(&self, thread: usize, next: &AtomicUsize, timed: bool) {
-        let scratch = &mut *self.scratch[thread].lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let scratch = &mut *self.scratch[thread].lock().unwrap_or_else(PoisonError::into_inner);
         let mut ready = None;
         while let Some(&(index, item)) = self.items.get(next.fetch_add(1, Ordering::Relaxed)) {
             let (index, item) = (index as usize, item as usize);
@@ -118,12 +74,19 @@ impl CpuDevice {
                 launch.after.iter().for_each(|&earlier| wait_for_zero(&self.unfinished[earlier]));
             }
             let start = timed.then(Instant::now);
-            match (&launch.work, &self.phases[launch.kernel]) {
-                // SAFETY: the launch's edges are met, and this thread alone claimed the item.
-                (Work::Rows(rows), Some(phases)) => unsafe { self.row(phases, &rows[item], scratch) },
+            match &launch.work {
+                // SAFETY: the launch's edges are met, this thread alone claimed the item, and the scratch space fits.
+                Work::Rows(rows) => unsafe {
+                    self.kernels.run(
+                        launch.kernel,
+                        &rows[item],
+                        rows.get(item + self.scratch.len()),
+                        &self.memory,
+                        scratch,
+                    );
+                },
                 // SAFETY: as above.
-                (Work::Jobs(jobs), _) => unsafe { self.share(jobs, item, scratch) },
-                (Work::Rows(_), None) => unreachable!("rows are made from a body"),
+                Work::Jobs(jobs) => unsafe { self.share(jobs, item, scratch) },
             }
             if let Some(start) = start {
                 self.nanoseconds[index].fetch_add(start.elapsed().as_nanos() as u64, Ordering::Relaxed);
@@ -133,57 +96,16 @@ impl CpuDevice {
     }
 
     /// # Safety
-    /// The row is one of the schedule's, and no other thread writes what it reads or touches what it writes.
-    unsafe fn row(&self, phases: &Phases, row: &Row, scratch: &mut Scratch) {
-        let mut limbs = [std::ptr::null_mut(); MAX_OPERANDS + 1];
-        limbs.iter_mut().zip(&row.operands).for_each(|(limb, place)| *limb = self.memory.address(place));
-        limbs[row.operands.len()] = scratch.limb.as_mut_ptr();
-        let ntt = &self.ntts[row.prime];
-        let frame = Frame { q: ntt.modulus(), n: 1 << self.schedule.log_n(), row, limbs: &limbs };
-        // SAFETY: by the schedule's invariants each limb is valid, and overlaps another only where the body allows it.
-        unsafe {
-            if let Some(stage) = phases.before {
-                self.stage(stage, &frame, scratch);
-            }
-            match phases.transform {
-                Some((Direction::Forward, from, to)) => ntt.forward_into(limbs[from], limbs[to]),
-                Some((Direction::Inverse, from, to)) => ntt.inverse_into(limbs[from], limbs[to]),
-                None => {}
-            }
-            if let Some(stage) = phases.after {
-                self.stage(stage, &frame, scratch);
-            }
-        }
-    }
-
-    /// # Safety
-    /// The frame's limbs are valid for the stage.
-    unsafe fn stage(&self, stage: usize, frame: &Frame, scratch: &mut Scratch) {
-        match &self.engine {
-            // SAFETY: the caller vouches for the frame, and the scratch space fits every program.
-            Engine::Tiles(programs, gathers) => unsafe { programs[stage].run(self.simd, frame, gathers, scratch) },
-            // SAFETY: the caller vouches for the frame.
-            Engine::Jit(module, gathers) => unsafe { module.run(stage, frame, gathers) },
-        }
-    }
-
-    /// # Safety
-    /// As for [`CpuDevice::row`].
+    /// The jobs are the schedule's, and no other thread writes what this share reads or touches what it writes.
     unsafe fn share(&self, jobs: &[Job], item: usize, scratch: &mut Scratch) {
-        let n = 1usize << self.schedule.log_n();
+        let (n, Scratch { tiles, reads, writes, .. }) = (1usize << self.schedule.log_n(), scratch);
         let shares = n.div_ceil(CONVERT_SHARE);
         let (job, first) = (&jobs[item / shares], item % shares * CONVERT_SHARE);
-        scratch.addresses.clear();
-        let places = job.sources.iter().chain(&job.targets);
-        scratch.addresses.extend(places.map(|place| self.memory.address(place).expose_provenance()));
-        let (sources, targets) = scratch.addresses.split_at(job.sources.len());
-        // SAFETY: an address has a pointer's layout, and each is a limb of the schedule; targets are apart from all else.
-        unsafe {
-            let sources = std::slice::from_raw_parts(sources.as_ptr().cast(), sources.len());
-            let targets = std::slice::from_raw_parts(targets.as_ptr().cast(), targets.len());
-            for start in (first..n.min(first + CONVERT_SHARE)).step_by(TILE) {
-                self.converters[job.conversion].convert(sources, targets, start, scratch.tiles.as_mut_slice());
-            }
+        reads.splice(.., job.sources.iter().map(|place| self.memory.address(place).cast_const()));
+        writes.splice(.., job.targets.iter().map(|place| self.memory.address(place)));
+        for start in (first..n.min(first + CONVERT_SHARE)).step_by(TILE) {
+            // SAFETY: each address is a limb of the schedule, and the targets are apart from all else.
+            unsafe { self.converters[job.conversion].convert(reads, writes, start, tiles.as_mut_slice()) };
         }
     }
 
@@ -191,35 +113,15 @@ impl CpuDevice {
         let mut kinds = BTreeMap::new();
         for (launch, nanoseconds) in self.schedule.launches().iter().zip(&self.nanoseconds) {
             let milliseconds = nanoseconds.swap(0, Ordering::Relaxed) as f64 / 1e6;
-            tracing::trace!("k{}: {} items, {milliseconds:.3} ms", launch.kernel, item_count(&launch.work, 0));
+            tracing::trace!(
+                "k{}: {} items, {milliseconds:.3} ms",
+                launch.kernel,
+                item_count(&launch.work, self.schedule.log_n())
+            );
             *kinds.entry(self.schedule.kernels()[launch.kernel].kind()).or_insert(0.0) += milliseconds;
         }
         let kinds: Vec<_> = kinds.iter().map(|(kind, milliseconds)| format!("{kind} {milliseconds:.3} ms")).collect();
         tracing::debug!("thread time by kernel kind: {}", kinds.join(", "));
-    }
-}
-
-impl Engine {
-    fn new(schedule: &Schedule, simd: Simd, stages: &[Stage]) -> Result<Self, DeviceError> {
-        let mut elements = Vec::new();
-        for launch in schedule.launches() {
-            if let (Kernel::Limbs(body), Work::Rows(rows)) = (&schedule.kernels()[launch.kernel], &launch.work) {
-                for (operand, _) in body.accesses().enumerate().filter(|(_, op)| matches!(op, Op::Gather(_))) {
-                    elements.extend(rows.iter().map(|row| row.operands[operand].galois));
-                }
-            }
-        }
-        elements.sort_unstable();
-        elements.dedup();
-        let (elements, log_n) = (elements.into_par_iter(), schedule.log_n());
-        Ok(if simd == Simd::PORTABLE {
-            let table =
-                |galois| (0..1 << log_n).map(|i| reference::automorphism_source(i, galois, log_n) as u32).collect();
-            Engine::Jit(jit::Module::compile(stages)?, elements.map(|galois| (galois, table(galois))).collect())
-        } else {
-            let gathers = elements.map(|galois| (galois, Automorphism::new(simd, galois, log_n))).collect();
-            Engine::Tiles(stages.iter().map(tiles::Program::compile).collect(), gathers)
-        })
     }
 }
 

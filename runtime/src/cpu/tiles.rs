@@ -1,6 +1,6 @@
 //! Runs a fused stage tile by tile over the precompiled SIMD operations, with its values in L1.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use cer_bundle::plan::{Op, Value};
 use cer_kernels::MAX_TERMS;
@@ -8,7 +8,7 @@ use cer_kernels::simd::tile::{self, Linear, Source, TILE, UNIFORM};
 use cer_kernels::simd::{Automorphism, Simd, expand};
 
 use super::phases::Stage;
-use super::{Frame, Scratch};
+use super::rows::{Frame, Scratch};
 
 /// Where an op leaves its value.
 #[derive(Clone, Copy, PartialEq)]
@@ -22,6 +22,8 @@ enum Home {
 pub(super) struct Program {
     ops: Vec<(Op, Home)>,
     scratch_words: usize,
+    /// The products in all its dots.
+    products: usize,
 }
 
 impl Program {
@@ -53,68 +55,70 @@ impl Program {
             };
             ops.push((op.clone(), home));
         }
-        Self { ops, scratch_words }
+        let products = stage.iter().map(|op| if let Op::Dot(terms) = op { terms.len() } else { 0 }).sum();
+        Self { ops, scratch_words, products }
     }
 
     pub(super) fn scratch_words(&self) -> usize {
         self.scratch_words
     }
 
+    /// Runs on the tile at `start`. Its dots share out the fetching of the tiles at `soon`.
+    ///
     /// # Safety
-    /// The frame's limbs are valid for the stage, and the scratch space has [`Program::scratch_words`].
+    /// The frame's limbs are valid for the stage, and the scratch space has [`Program::scratch_words`]. A stage runs on
+    /// the tiles of a row in order, with no other stage between.
     pub(super) unsafe fn run(
         &self,
         simd: Simd,
         frame: &Frame,
-        gathers: &HashMap<u32, Automorphism>,
+        start: usize,
+        mut soon: &[*const u32],
+        gathers: &BTreeMap<u32, Automorphism>,
         scratch: &mut Scratch,
     ) {
-        let Frame { q, n, row, limbs } = *frame;
-        for (op, home) in &self.ops {
-            if let (Op::Scalar(scalar), Home::Scratch(slot)) = (op, *home) {
-                scratch.tiles.as_mut_slice()[slot..][..UNIFORM].fill(row.scalars[usize::from(*scalar)]);
-            }
-        }
-        let (tiles, values) = (scratch.tiles.as_mut_ptr(), &mut scratch.sources);
+        let Frame { q, row, limbs } = *frame;
+        let (tiles, values, mut products) = (scratch.tiles.as_mut_ptr(), &mut scratch.values, self.products);
         let mut terms = [(Source::tile(tiles), Source::tile(tiles)); MAX_TERMS];
-        for start in (0..n).step_by(TILE) {
-            values.clear();
-            for (op, home) in &self.ops {
-                let of = |value: &Value| values[value.index()];
-                // SAFETY: every tile lies inside its limb or the scratch space. A result shares a tile only with an
-                // input of an element-wise op, and a plaintext's region has slack for the last vector.
-                unsafe {
-                    let to = match *home {
-                        Home::Scratch(slot) => tiles.add(slot),
-                        Home::Operand(operand) => limbs[operand].add(start),
-                    };
-                    let mut value = Source::tile(to);
-                    match op {
-                        Op::Load(_) => {}
-                        Op::Scalar(_) => value = Source::uniform(to),
-                        &Op::Gather(operand) => {
-                            let operand = usize::from(operand);
-                            gathers[&row.operands[operand].galois].gather(limbs[operand], start, to);
+        values.clear();
+        for (op, home) in &self.ops {
+            let of = |value: &Value| values[value.index()];
+            let operand = |operand: &u16| (limbs[usize::from(*operand)], &row.operands[usize::from(*operand)]);
+            // SAFETY: every tile lies inside its limb or the scratch space. A result shares a tile only with an input
+            // of an element-wise op, and a plaintext's region has slack for the last vector.
+            unsafe {
+                let to = match *home {
+                    Home::Scratch(slot) => tiles.add(slot),
+                    Home::Operand(operand) => limbs[operand].add(start),
+                };
+                let mut value = Source::tile(to);
+                match op {
+                    Op::Load(_) => {}
+                    Op::Scalar(scalar) => {
+                        if start == 0 {
+                            std::slice::from_raw_parts_mut(to, UNIFORM).fill(row.scalars[usize::from(*scalar)]);
                         }
-                        &Op::Plain(operand) => {
-                            match (limbs[usize::from(operand)], row.operands[usize::from(operand)].shift) {
-                                (limb, 0) => value = Source::tile(limb.add(start)),
-                                (limb, shift) => expand(simd, limb, shift, start, to),
-                            }
-                        }
-                        Op::Add(a, b) => tile::linear(simd, q, Linear::Add(of(a), of(b)), to),
-                        Op::Sub(a, b) => tile::linear(simd, q, Linear::Sub(of(a), of(b)), to),
-                        Op::Neg(a) => tile::linear(simd, q, Linear::Neg(of(a)), to),
-                        Op::Dot(pairs) => {
-                            terms.iter_mut().zip(pairs).for_each(|(term, (a, b))| *term = (of(a), of(b)));
-                            tile::dot(simd, q, &terms[..pairs.len()], to);
-                        }
-                        Op::Store(_, a) if self.ops[a.index()].1 == *home => {}
-                        Op::Store(_, a) => tile::linear(simd, q, Linear::Copy(of(a)), to),
-                        Op::Transform(..) => unreachable!("a stage has no transform"),
+                        value = Source::uniform(to);
                     }
-                    values.push(value);
+                    Op::Gather(index) => gathers[&operand(index).1.galois].gather(operand(index).0, start, to),
+                    Op::Plain(index) => match operand(index) {
+                        (limb, place) if place.shift == 0 => value = Source::tile(limb.add(start)),
+                        (limb, place) => expand(simd, limb, place.shift, start, to),
+                    },
+                    Op::Add(a, b) => tile::linear(simd, q, Linear::Add(of(a), of(b)), to),
+                    Op::Sub(a, b) => tile::linear(simd, q, Linear::Sub(of(a), of(b)), to),
+                    Op::Neg(a) => tile::linear(simd, q, Linear::Neg(of(a)), to),
+                    Op::Dot(pairs) => {
+                        let (share, rest) = soon.split_at(soon.len() * pairs.len() / products);
+                        (soon, products) = (rest, products - pairs.len());
+                        terms.iter_mut().zip(pairs).for_each(|(term, (a, b))| *term = (of(a), of(b)));
+                        tile::dot(simd, q, &terms[..pairs.len()], to, share);
+                    }
+                    Op::Store(_, a) if self.ops[a.index()].1 == *home => {}
+                    Op::Store(_, a) => tile::linear(simd, q, Linear::Copy(of(a)), to),
+                    Op::Transform(..) => unreachable!("a stage has no transform"),
                 }
+                values.push(value);
             }
         }
     }
