@@ -46,6 +46,15 @@ pub enum Hint {
     Bootstrap,
     /// `(f(x), x)`: the nodes between the two may be fitted as one polynomial in the secret `x`.
     Approx,
+    /// `(x, lo, hi, margin)`: the true `x` lies in `lo ..= hi`, and the region that follows is valid `margin` beyond
+    /// each end. The error that `x` carries must be at most `margin`; the region takes `x` as exact.
+    Enter,
+    /// `(y, entered, lo, hi, slope, error)`: `y` is made from the [`Hint::Enter`] node `entered` by element-wise sums
+    /// and products alone, and stands for a function whose true value lies in `lo ..= hi`. Its error is the noise made
+    /// inside the region, plus `slope` times the error carried into it, plus `error`. Regions nest.
+    Leave,
+    /// `(x, lo, hi)`: a range that the compiler proved, so nothing checks it.
+    Bound,
 }
 
 impl Hint {
@@ -54,6 +63,9 @@ impl Hint {
             Self::Assume => "assume",
             Self::Bootstrap => "bootstrap",
             Self::Approx => "approx",
+            Self::Enter => "enter",
+            Self::Leave => "leave",
+            Self::Bound => "bound",
         }
     }
 }

@@ -48,6 +48,8 @@ pub fn ranges(program: &Program) -> Result<Vec<Range>, Diagnostic> {
             }
             Def::Hint(Hint::Assume, _) => assumed(program, node, &arguments)?,
             Def::Hint(Hint::Bootstrap | Hint::Approx, _) => arguments[0].clone(),
+            Def::Hint(Hint::Enter | Hint::Bound, _) => clamped(arguments[0], arguments[1], arguments[2]),
+            Def::Hint(Hint::Leave, _) => clamped(arguments[0], arguments[2], arguments[3]),
             Def::Op(op, values) => {
                 check_domain(program, node, op, &arguments)?;
                 transfer(op, &arguments, values.first() == values.get(1), &node.shape)
@@ -64,6 +66,12 @@ pub fn ranges(program: &Program) -> Result<Vec<Range>, Diagnostic> {
 
 fn declared<'a>(lo: &'a Tensor, hi: &'a Tensor, shape: &[usize]) -> impl Iterator<Item = Interval> + use<'a> {
     lo.stretched(shape).zip(hi.stretched(shape)).map(|(lo, hi)| Interval { lo, hi }.with_slack())
+}
+
+fn clamped(x: &Range, lo: &Range, hi: &Range) -> Range {
+    let shape = x.lo.shape();
+    let bounds = lo.stretched(shape).zip(hi.stretched(shape)).map(|(lo, hi)| Interval { lo: lo.lo, hi: hi.hi });
+    Range::collect(shape, x.stretched(shape).zip(bounds).map(|(x, bounds)| x.clamp(bounds)))
 }
 
 fn assumed(program: &Program, node: &Node, arguments: &[&Range]) -> Result<Range, Diagnostic> {

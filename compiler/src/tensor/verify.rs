@@ -4,7 +4,7 @@
 //! - A node's shape and kind are those that its definition gives, and no node but a constant is empty.
 //! - Only a `Const` node has kind `Const`.
 //! - Each input has exactly one node, and bounds that broadcast to its shape.
-//! - Exponents, gaps and the bounds of an `assume` are constants.
+//! - Exponents, gaps and the parameters of hints are constants.
 //! - An output names a node, has a positive `within`, and has the shape of the secret input that it is `like`.
 
 use cer_bundle::clear::shape::broadcasts_to;
@@ -58,9 +58,15 @@ fn check_node(program: &Program, value: ValueId, node: &Node) -> Result<(), Stri
             (shape, joined)
         }
         Def::Hint(hint, _) => {
+            let constants = |x: &Node, parameters: &[&Node]| {
+                parameters.iter().all(|p| p.kind == Kind::Const && broadcasts_to(&p.shape, &x.shape))
+            };
             let sound = match (hint, arguments.as_slice()) {
-                (Hint::Assume, [x, lo, hi]) => {
-                    [lo, hi].iter().all(|bound| bound.kind == Kind::Const && broadcasts_to(&bound.shape, &x.shape))
+                (Hint::Assume | Hint::Bound, [x, bounds @ ..]) => bounds.len() == 2 && constants(x, bounds),
+                (Hint::Enter, [x, parameters @ ..]) => parameters.len() == 3 && constants(x, parameters),
+                (Hint::Leave, [y, entered, parameters @ ..]) => {
+                    let region = matches!(entered.def, Def::Hint(Hint::Enter, _)) && entered.shape == y.shape;
+                    region && parameters.len() == 4 && constants(y, parameters)
                 }
                 (Hint::Bootstrap, [x]) => x.kind == Kind::Secret,
                 (Hint::Approx, [y, x]) => y.kind == Kind::Secret && y.shape == x.shape,
