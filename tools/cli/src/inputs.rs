@@ -1,5 +1,7 @@
 //! `--input`: reads the data, fits it to its declaration, and checks its range.
 
+use std::path::Path;
+
 use anyhow::{Context, Result, anyhow, bail};
 use cer_bundle::clear::Tensor;
 use cer_bundle::data::{self, Samples};
@@ -36,6 +38,9 @@ pub fn read_some(flags: &InputFlags, declared: &[PublicSpec], what: &str) -> Res
         if given[index].is_some() {
             bail!("input `{name}` is given twice");
         }
+        if source.trim().is_empty() {
+            bail!("input `{name}` has no data after its `=`");
+        }
         let PublicSpec { shape, range, .. } = &declared[index];
         let place =
             if source.trim_start().starts_with('[') || source.parse::<f64>().is_ok() { "inline data" } else { source };
@@ -54,6 +59,21 @@ pub fn read_all(flags: &InputFlags, declared: &[PublicSpec], what: &str) -> Resu
     let given = read_some(flags, declared, what)?.into_iter().zip(declared);
     let missing = |name: &str| anyhow!("input `{name}` is not given\nhelp: add `--input {name}=DATA`");
     given.map(|(samples, input)| samples.ok_or_else(|| missing(&input.name))).collect()
+}
+
+/// The files that `--input` may name: each source, with and without a last `:NAME`.
+pub fn files(flags: &InputFlags) -> impl Iterator<Item = &str> {
+    let sources = flags.input.iter().map(|(_, source)| source.as_str());
+    sources.flat_map(|source| [source, source.rsplit_once(':').map_or(source, |(file, _)| file)])
+}
+
+/// Refuses an `output` that is one of the files that the command reads.
+pub fn spare(output: &Path, files: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<()> {
+    let Ok(place) = output.canonicalize() else { return Ok(()) };
+    if files.into_iter().any(|file| file.as_ref().canonicalize().is_ok_and(|file| file == place)) {
+        bail!("{}: this command reads it, so its result cannot replace it", output.display());
+    }
+    Ok(())
 }
 
 /// The number of samples, where there is a sample axis.

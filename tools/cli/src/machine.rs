@@ -8,7 +8,7 @@ use cer_kernels::simd::Simd;
 use cer_runtime::{Backend, Session, cuda};
 
 use crate::arguments::{DeviceChoice, RunFlags};
-use crate::terminal::{Bar, note};
+use crate::terminal::{Bar, counted, note};
 
 pub struct Machine {
     simd: Simd,
@@ -48,12 +48,7 @@ impl Machine {
     pub fn describe(&self) -> String {
         match &self.gpu {
             Some(name) => format!("cuda ({name})"),
-            None => format!(
-                "cpu ({}, {} thread{})",
-                self.simd.name(),
-                self.threads,
-                if self.threads == 1 { "" } else { "s" }
-            ),
+            None => format!("cpu ({}, {})", self.simd.name(), counted(self.threads, "thread")),
         }
     }
 

@@ -9,7 +9,7 @@ use cer_bundle::plan::{Block, Region, Schedule};
 use serde_json::{Value, json};
 
 use crate::machine::Machine;
-use crate::terminal::{note, print};
+use crate::terminal::{counted, note, print};
 
 /// Longer outputs are cut short in text; `--json` and `-o` have them whole.
 const MOST_VALUES: usize = 2000;
@@ -32,7 +32,7 @@ impl Output {
     fn text(&self) -> String {
         let (shape, data) = (self.value.shape(), self.value.data());
         // One digit more than is promised.
-        let decimals = (1.0 - self.within.log10()).ceil().clamp(0.0, 60.0) as usize;
+        let decimals = (1.0 - self.within.log10()).ceil() as i32;
         let cut = data.len() > MOST_VALUES;
         if !self.stacked {
             return format!("{} = {}", self.name, nested(shape, data, decimals, cut));
@@ -49,11 +49,18 @@ impl Output {
     }
 }
 
-fn nested(shape: &[usize], data: &[f64], decimals: usize, cut: bool) -> String {
-    let Some((&length, inner)) = shape.split_first() else {
-        let text = format!("{:.decimals$}", data[0]);
-        return if text.bytes().all(|byte| b"-0.".contains(&byte)) { text.replace('-', "") } else { text };
-    };
+/// Rounds to `decimals` places, which may be negative. Where that would show long runs of zeros, it takes an exponent.
+fn number(value: f64, decimals: i32) -> String {
+    if !(-6..=12).contains(&decimals) && value.is_finite() {
+        let digits = value.abs().log10().floor() + f64::from(decimals);
+        return if digits < 0.0 { "0".into() } else { format!("{value:.*e}", digits.min(16.0) as usize) };
+    }
+    let text = format!("{value:.*}", decimals.max(0) as usize);
+    if text.bytes().all(|byte| b"-0.".contains(&byte)) { text.replace('-', "") } else { text }
+}
+
+fn nested(shape: &[usize], data: &[f64], decimals: i32, cut: bool) -> String {
+    let Some((&length, inner)) = shape.split_first() else { return number(data[0], decimals) };
     let step: usize = inner.iter().product();
     let row = |at: usize| match at {
         _ if !cut || length <= 2 * EDGE || at < EDGE || at >= length - EDGE => {
@@ -82,6 +89,12 @@ pub fn parameters(spec: &ClientSpec) -> Value {
     let (log_pq, top) = ((spec.log_pq() * 10.0).ceil() / 10.0, spec.parameters.levels.len() - 1);
     let log_scale = (spec.parameters.levels[top].scale.bits() * 10.0).round() / 10.0;
     json!({"log_n": spec.parameters.log_n, "log_pq": log_pq, "word_bits": 32, "security_bits": security, "levels": top, "log_scale": log_scale})
+}
+
+pub fn warn_if_insecure(spec: &ClientSpec) {
+    if !spec.is_secure() {
+        note("warning: this ring is not secure; it is for tests only");
+    }
 }
 
 impl Report {
@@ -134,15 +147,14 @@ impl Report {
     pub fn client(&mut self, spec: &ClientSpec) {
         let fields = parameters(spec);
         let security = if spec.is_secure() { "128-bit security" } else { "NOT SECURE" };
-        let [log_n, log_pq, levels, scale] = ["log_n", "log_pq", "levels", "log_scale"].map(|name| &fields[name]);
+        let [log_n, log_pq, scale] = ["log_n", "log_pq", "log_scale"].map(|name| &fields[name]);
+        let levels = counted(spec.parameters.levels.len() - 1, "level");
         self.fact(
             "parameters",
-            format!("ring 2^{log_n}, {log_pq} bits of modulus, {levels} levels at scale 2^{scale}, {security}"),
+            format!("ring 2^{log_n}, {log_pq} bits of modulus, {levels} at scale 2^{scale}, {security}"),
         );
         self.field("parameters", fields);
-        if !spec.is_secure() {
-            note("warning: this ring is not secure; it is for tests only");
-        }
+        warn_if_insecure(spec);
     }
 
     pub fn bundle(&mut self, bundle: &Bundle) -> Result<()> {
@@ -156,9 +168,10 @@ impl Report {
         self.client(&bundle.spec);
         let (switches, launches) = (report.key_switches, schedule.launches().len());
         self.field("counts", json!({"bootstraps": 0, "key_switches": switches, "klss_switches": 0, "launches": launches, "collectives": 0}));
+        self.fact("work", counted(switches, "key switch"));
         self.fact(
             "work",
-            format!("{switches} key switches, {launches} launches of {} kernels", schedule.kernels().len()),
+            format!("{} of {}", counted(launches, "launch"), counted(schedule.kernels().len(), "kernel")),
         );
         let bytes = |blocks: &[Block]| blocks.iter().map(|block| 4 * (block.limbs * block.words) as u64).sum();
         self.bytes("eval_keys", bytes(schedule.keys()));

@@ -19,6 +19,16 @@ pub fn note(text: impl Display) {
     let _ = writeln!(std::io::stderr(), "{text}");
 }
 
+/// `1 key`, `2 keys`.
+pub fn counted(count: usize, noun: &str) -> String {
+    let ending = match count {
+        1 => "",
+        _ if noun.ends_with("ch") => "es",
+        _ => "s",
+    };
+    format!("{count} {noun}{ending}")
+}
+
 /// A bar on a terminal, and nothing elsewhere. It clears itself when dropped.
 pub struct Bar(ProgressBar);
 

@@ -10,7 +10,7 @@ use clap::builder::PossibleValuesParser;
 
 use crate::arguments::CompileFlags;
 use crate::report::Report;
-use crate::terminal::{Bar, print, timed};
+use crate::terminal::{Bar, note, print, timed};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example: cer compile score.cer -o score.bundle")]
@@ -64,8 +64,10 @@ fn emit(arguments: &Arguments, program: Program, options: &Options, wanted: &str
     let compiled = cer_compiler::compile(program, options, &mut observer);
     // An early IR is worth seeing even where a later pass refuses the program.
     let Some(text) = text else { return Ok(compiled.map(drop)?) };
-    if let Some(place) = &arguments.output {
-        compiled?.bundle.write(place)?;
+    match (compiled, &arguments.output) {
+        (compiled, Some(place)) => compiled?.bundle.write(place)?,
+        (Err(refusal), None) => note(refusal.into_warning()),
+        (Ok(_), None) => {}
     }
     if json { print(serde_json::json!({wanted: text})) } else { print(text.strip_suffix('\n').unwrap_or(&text)) }
 }

@@ -9,7 +9,7 @@ use cer_bundle::files::{CiphertextReader, Staged, commit, read_client, refuse};
 use cer_bundle::{OutputSpec, data};
 use cer_client::SecretKey;
 
-use crate::report::{Output, Report};
+use crate::report::{Output, Report, warn_if_insecure};
 use crate::terminal::Bar;
 use crate::{Broken, inputs};
 
@@ -39,7 +39,10 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     let mut file = CiphertextReader::open(&arguments.result, &spec)?;
     file.header.owner.require_key(&arguments.result, secret.owner(), &arguments.key)?;
     let tensors = file.header.tensors.clone();
-    arguments.output.iter().try_for_each(|path| data::check_writable_format(path, tensors.len()))?;
+    if let Some(path) = &arguments.output {
+        data::check_writable_format(path, tensors.len())?;
+        inputs::spare(path, [&arguments.client, &arguments.client.join("client.json"), &arguments.result])?;
+    }
 
     let (start, mut outputs) = (Instant::now(), Vec::new());
     let bar = Bar::new("decrypting", tensors.iter().map(|(_, count)| count.unwrap_or(1)).sum());
@@ -67,6 +70,8 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     if json {
         report.client(&spec);
         report.seconds("decrypt", start.elapsed().as_secs_f64());
+    } else {
+        warn_if_insecure(&spec);
     }
     if let Some(path) = &arguments.output {
         let mut file = Staged::new(path)?;

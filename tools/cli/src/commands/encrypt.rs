@@ -11,7 +11,7 @@ use cer_client::{Encryptor, Generator, SecretKey};
 use crate::arguments::{InputFlags, SecurityFlag};
 use crate::inputs;
 use crate::report::Report;
-use crate::terminal::Bar;
+use crate::terminal::{Bar, counted};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example: cer encrypt score.bundle --key keys/public.key --input x=rows.csv -o query.ct")]
@@ -31,6 +31,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     let spec = arguments.security.client(&arguments.client)?;
+    inputs::spare(&arguments.output, inputs::files(&arguments.inputs))?;
     let encryptor = match Kind::of(&arguments.key)? {
         Some(Kind::SecretKey) => Encryptor::with_secret_key(SecretKey::read(&arguments.key, &spec.parameters)?),
         _ => Encryptor::with_public_key(&spec.parameters, PublicKey::read(&arguments.key, &spec)?),
@@ -69,7 +70,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
 
     let mut report = Report::default();
     let names = inputs::names(given.iter().map(|(input, _)| &input.name));
-    report.fact("encrypted", format!("{names}, {count} sample(s), to {}", arguments.output.display()));
+    report.fact("encrypted", format!("{names}, {}, to {}", counted(count, "sample"), arguments.output.display()));
     report.client(&spec);
     report.seconds("encrypt", start.elapsed().as_secs_f64());
     report.print(json)

@@ -9,6 +9,7 @@ use cer_bundle::{ClientSpec, TensorSpec};
 use serde_json::{Value, from_value, json};
 
 use crate::report::Report;
+use crate::terminal::counted;
 
 #[derive(clap::Args)]
 #[command(after_help = "Example: cer inspect score.bundle")]
@@ -53,7 +54,11 @@ fn interface(report: &mut Report, kind: &str, spec: &ClientSpec) {
     report.field("fingerprint", spec.parameters.fingerprint());
     report.fact(
         kind,
-        format!("format {VERSION}, parameters {}, {} evaluation keys", spec.parameters.fingerprint(), spec.keys.len()),
+        format!(
+            "format {VERSION}, parameters {}, {}",
+            spec.parameters.fingerprint(),
+            counted(spec.keys.len(), "evaluation key")
+        ),
     );
     let mut tensors: Vec<_> = spec.inputs.iter().map(|input| tensor(report, "secret", input)).collect();
     for input in &spec.public_inputs {
@@ -87,7 +92,7 @@ fn container(report: &mut Report, path: &Path, kind: Kind) -> Result<()> {
     if let Ok(CiphertextHeader { tensors, .. }) = from_value(header) {
         let describe = |(spec, samples): &(TensorSpec, Option<usize>)| {
             let mut fields = tensor(report, "encrypted", spec);
-            report.fact(&format!("`{}`", spec.name), format!("{} sample(s)", samples.unwrap_or(1)));
+            report.fact(&format!("`{}`", spec.name), counted(samples.unwrap_or(1), "sample"));
             fields["samples"] = json!(samples);
             fields
         };

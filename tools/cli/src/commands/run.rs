@@ -10,7 +10,7 @@ use crate::arguments::{InputFlags, RunFlags};
 use crate::inputs;
 use crate::machine::Machine;
 use crate::report::Report;
-use crate::terminal::Bar;
+use crate::terminal::{Bar, counted};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example: cer run score.bundle --keys keys/eval.keys query.ct -o result.ct")]
@@ -57,15 +57,14 @@ fn locate(spec: &ClientSpec, files: &[CiphertextReader]) -> Result<Vec<(usize, u
 
 pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     let (mut machine, bundle) = (Machine::new(&arguments.run)?, Bundle::read(&arguments.bundle)?);
+    inputs::spare(&arguments.output, &arguments.ciphertexts)?;
+    inputs::spare(&arguments.output, inputs::files(&arguments.inputs))?;
     let spec = &bundle.spec;
     let mut keys = EvalKeys::open(&arguments.keys, spec)?;
     let mut files = Vec::new();
     for path in &arguments.ciphertexts {
         let file = CiphertextReader::open(path, spec)?;
         file.header.owner.require_key(path, &keys.owner, &arguments.keys)?;
-        if arguments.output.canonicalize().is_ok_and(|output| path.canonicalize().is_ok_and(|input| input == output)) {
-            bail!(refuse(path, "it is an input of this run, so the result cannot replace it"));
-        }
         files.push(file);
     }
     if let Some((name, _)) =
@@ -115,7 +114,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     drop(bar);
 
     let mut report = Report::default();
-    report.fact("result", format!("{} sample(s), to {}", count.unwrap_or(1), arguments.output.display()));
+    report.fact("result", format!("{}, to {}", counted(count.unwrap_or(1), "sample"), arguments.output.display()));
     report.bundle(&bundle)?;
     report.device(&mut machine);
     report.print(json)
