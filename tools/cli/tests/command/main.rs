@@ -1,0 +1,10 @@
+//! The `cer` command, through the built binary.
+
+mod compiling;
+mod damage;
+mod harness;
+mod lola;
+mod mismatches;
+mod reports;
+mod steps;
+mod writing;
