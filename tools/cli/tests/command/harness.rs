@@ -4,6 +4,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
+use cer_bundle::clear::Tensor;
+use cer_bundle::data;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -64,6 +66,15 @@ impl Desk {
         desk
     }
 
+    /// With links to `models` and `examples`, so that commands work as they do in the repository's root.
+    pub fn like_the_root() -> Self {
+        let desk = Self::empty();
+        for folder in ["models", "examples"] {
+            std::os::unix::fs::symlink(cer_tests::root().join(folder), desk.path(folder)).unwrap();
+        }
+        desk
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
@@ -78,6 +89,11 @@ impl Desk {
 
     pub fn text(&self, name: &str) -> String {
         fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// What `--input` would read.
+    pub fn tensor(&self, source: &str) -> Tensor {
+        data::read(self.path(source).to_str().unwrap()).unwrap()
     }
 
     /// Every file and folder, hidden ones too, with a hash of each file.
@@ -103,6 +119,13 @@ impl Desk {
         Outcome::of(self.prepare(Command::new(CER), line))
     }
 
+    /// Runs a script until a line fails. Its `cer` is the built one, and gets `flags` after the script's own.
+    pub fn shell(&self, script: &str, flags: &str) -> Outcome {
+        let mut command = self.prepare(Command::new("sh"), "-ec");
+        command.arg(format!("cer() {{ \"$CER\" \"$@\" {flags}; }}\n{script}")).env("CER", CER);
+        Outcome::of(command)
+    }
+
     /// Runs a command that must succeed, and returns its standard output.
     #[track_caller]
     pub fn ok(&self, line: &str) -> String {
@@ -111,7 +134,7 @@ impl Desk {
 
     #[track_caller]
     pub fn json(&self, line: &str) -> Value {
-        self.cer(&format!("{line} --json")).exits(0).json()
+        serde_json::from_str(&self.ok(&format!("{line} --json"))).expect("all of the output is one object")
     }
 
     /// Runs a command that must exit with 1, say all of `words`, print no result and change no file.
@@ -161,10 +184,18 @@ impl Outcome {
         self
     }
 
+    /// The report of the last command.
     #[track_caller]
     pub fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:?}"))
+        serde_json::from_str(self.stdout.lines().last().unwrap_or_default())
+            .unwrap_or_else(|error| panic!("{error}: {self:?}"))
     }
+}
+
+/// The fenced blocks of a Markdown page in the repository, without their fences.
+pub fn code_blocks(page: &str) -> Vec<String> {
+    let text = fs::read_to_string(cer_tests::root().join(page)).unwrap();
+    text.split("```").skip(1).step_by(2).map(|block| block.split_once('\n').unwrap().1.to_owned()).collect()
 }
 
 /// The numbers of nested lists, in order.

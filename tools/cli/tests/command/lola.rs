@@ -26,15 +26,11 @@ fn encrypted(digits: usize) -> Desk {
     desk
 }
 
-fn tensor(desk: &Desk, source: &str) -> Tensor {
-    data::read(desk.path(source).to_str().unwrap()).unwrap()
-}
-
 /// The last step of `line` must give the clear model's scores and labels, which are MNIST's own.
 fn assert_all_digits(desk: &Desk, line: &str) {
     let (found, clear) = (desk.json(line), desk.json(&format!("eval lola.cer {DIGITS}")));
     assert_close(&found["outputs"], &clear["outputs"], WITHIN);
-    let labels: Vec<_> = tensor(desk, "digits.npz:labels").data().iter().map(|&label| label as usize).collect();
+    let labels: Vec<_> = desk.tensor("digits.npz:labels").data().iter().map(|&label| label as usize).collect();
     assert_eq!(labels.len(), 100);
     assert_eq!(winners(&clear["outputs"]["scores"]), labels);
     assert_eq!(winners(&found["outputs"]["scores"]), labels);
@@ -109,7 +105,7 @@ fn new_weights_run_on_the_old_keys_and_ciphertexts() {
     let eval = || desk.json(&format!("eval lola.cer {DIGITS} --limit 2"))["outputs"].take();
     let (client, old_scores) = (desk.read("bundle/client.json"), eval());
     let changed = |name: String| {
-        let old = tensor(&desk, &format!("weights.npz:{name}"));
+        let old = desk.tensor(&format!("weights.npz:{name}"));
         let values = old.data().iter().enumerate().map(|(at, weight)| weight * (0.95 + 0.1 * (at as f64).sin()));
         (name, Tensor::new(old.shape().to_vec(), values.collect()))
     };

@@ -4,6 +4,7 @@ mod compiling;
 mod damage;
 mod harness;
 mod lola;
+mod manual;
 mod mismatches;
 mod reports;
 mod steps;

@@ -95,7 +95,7 @@ fn auto_takes_the_device_that_the_doctor_names_and_cuda_never_falls_back() {
 fn tracing_stays_out_of_the_results() {
     let desk = Desk::with_program(SHOP);
     let traced = desk.cer(&format!("{TRY} -v --json --device cpu")).exits(0).says(&["compile", "keygen", "run"]);
-    assert!(traced.json()["outputs"].is_object());
+    assert!(traced.stdout.lines().count() == 1 && traced.json()["outputs"].is_object());
     assert_eq!(desk.cer(&format!("{TRY} --device cpu")).exits(0).stderr, "");
 }
 

@@ -2,7 +2,6 @@
 
 use std::fs;
 
-use cer_bundle::data;
 use serde_json::{Value, json};
 
 use crate::harness::{DECRYPT, Desk, ENCRYPT, RUN, SHOP, assert_close};
@@ -100,11 +99,10 @@ fn a_program_may_have_no_secret_input_or_an_unused_one() {
 
 #[test]
 fn results_are_written_in_every_format() {
-    let read = |desk: &Desk, source: &str| data::read(desk.path(source).to_str().unwrap()).unwrap().to_json();
     let desk = Desk::with_result();
     for file in ["out.npz", "out.json"] {
         desk.ok(&format!("{DECRYPT} -o {file}"));
-        assert_eq!(read(&desk, &format!("{file}:gross")), decrypted(&desk)["gross"]);
+        assert_eq!(desk.tensor(&format!("{file}:gross")).to_json(), decrypted(&desk)["gross"]);
     }
     desk.refuses(&format!("{DECRYPT} -o out.npy"), &["out.npy", ".npz"]);
     desk.refuses(&format!("{DECRYPT} -o out.xlsx"), &["out.xlsx"]);
@@ -114,6 +112,6 @@ fn results_are_written_in_every_format() {
     desk.ok("run bundle --keys keys/eval.keys query.ct -o result.ct");
     for file in ["out.npy", "out.csv"] {
         desk.ok(&format!("{DECRYPT} -o {file}"));
-        assert_close(&read(&desk, file), &json!([[1, 4], [2, 5], [3, 6]]), 1e-3);
+        assert_close(&desk.tensor(file).to_json(), &json!([[1, 4], [2, 5], [3, 6]]), 1e-3);
     }
 }
