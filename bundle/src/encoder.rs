@@ -39,8 +39,9 @@ fn frequencies(period: usize) -> impl Iterator<Item = usize> {
     std::iter::successors(Some(1), move |power| Some(power * 5 % (4 * period))).take(period).map(|power| power / 4)
 }
 
-/// The whole-numbered coefficients, twice as many, of one period of real slots.
-pub fn coefficients(slots: &[f64], scale: Scale) -> Vec<f64> {
+/// The whole-numbered coefficients, twice as many, of one period of real slots. Each is rounded down after `offset`
+/// is added: a half rounds to the nearest, and a uniform number in `[0, 1)` leaves an error that is pure noise.
+pub fn coefficients(slots: &[f64], scale: Scale, mut offset: impl FnMut() -> f64) -> Vec<f64> {
     let period = slots.len();
     let mut values = vec![Complex64::ZERO; period];
     frequencies(period).zip(slots).for_each(|(t, &slot)| values[bit_reverse(t, period.ilog2())].re = slot);
@@ -48,7 +49,8 @@ pub fn coefficients(slots: &[f64], scale: Scale) -> Vec<f64> {
     // The inverse transform of real values is the conjugate of their forward one.
     values.iter_mut().zip(roots(period)).for_each(|(value, root)| *value = (*value * root).conj());
     let parts = values.iter().map(|value| value.re).chain(values.iter().map(|value| value.im));
-    parts.map(|part| libm::rint(part * (scale.0 / period as f64))).collect()
+    let round = |exact: f64| libm::floor(exact) + f64::from(exact - libm::floor(exact) + offset() >= 1.0);
+    parts.map(|part| part * (scale.0 / period as f64)).map(round).collect()
 }
 
 /// Undoes [`coefficients`]. What was real comes back with the noise's imaginary part.
@@ -96,10 +98,10 @@ impl Integers {
     }
 }
 
-/// Encodes one period of slots over `basis`, with `words` words a limb: from twice the period, where each distinct
-/// value stands once, up to `N`.
-pub fn encode(ring: &Ring, slots: &[f64], scale: Scale, basis: Basis, words: usize) -> Vec<u32> {
-    let (integers, short) = (Integers::new(&coefficients(slots, scale)), 2 * slots.len());
+/// The limbs of [`coefficients`] over `basis`, with `words` words each: from twice the period, where each distinct value
+/// stands once, up to `N`.
+pub fn limbs(ring: &Ring, coefficients: &[f64], basis: Basis, words: usize) -> Vec<u32> {
+    let (integers, short) = (Integers::new(coefficients), coefficients.len());
     let mut limbs = vec![0; basis.len() * words];
     for (prime, limb) in basis.iter().zip(limbs.chunks_exact_mut(words)) {
         let ntt = ring.ntt(prime);
@@ -122,7 +124,7 @@ mod tests {
         for period in [1, 2, 8, 64] {
             let values: Vec<f64> = (0..period).map(|j| (j * j % 7) as f64 - 2.5).collect();
             let scale = Scale(2f64.powi(40));
-            let polynomial = coefficients(&values, scale);
+            let polynomial = coefficients(&values, scale, || 0.5);
             let mut power = 1;
             for (value, decoded) in values.iter().zip(slots(&polynomial, scale)) {
                 let point = Complex64::cis(std::f64::consts::PI * power as f64 / (2 * period) as f64);

@@ -54,32 +54,36 @@ impl FromIterator<(usize, usize)> for IndexMap {
     }
 }
 
-/// The slot of each element, in row-major order. The slots repeat every `period`, a power of two.
+/// Where each element lies, in row-major order: position `i` is slot `i % period` of ciphertext `i / period`. The slots
+/// of a ciphertext repeat every `period`, a power of two.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layout {
+    pub ciphertexts: usize,
     pub period: usize,
     pub map: IndexMap,
 }
 
 impl Layout {
-    pub fn new(period: usize, slots: impl IntoIterator<Item = usize>) -> Self {
-        Self { period, map: slots.into_iter().zip(0..).collect() }
+    pub fn new(period: usize, positions: impl IntoIterator<Item = usize>) -> Self {
+        let map: IndexMap = positions.into_iter().zip(0..).collect();
+        Self { ciphertexts: map.pairs().map(|(position, _)| position / period + 1).max().unwrap_or(0), period, map }
     }
 
-    /// One period of slots, with zeros where no element lies.
+    /// One period of each ciphertext, with zeros where no element lies.
     pub fn scatter(&self, elements: &[f64]) -> Vec<f64> {
-        let mut slots = vec![0.0; self.period];
-        self.map.pairs().for_each(|(slot, element)| slots[slot] = elements[element]);
+        let mut slots = vec![0.0; self.ciphertexts * self.period];
+        self.map.pairs().for_each(|(position, element)| slots[position] = elements[element]);
         slots
     }
 
+    /// The elements, from one period of each ciphertext.
     pub fn gather<T: Copy>(&self, slots: &[T]) -> Vec<T> {
-        self.map.pairs().map(|(slot, _)| slots[slot % slots.len()]).collect()
+        self.map.pairs().map(|(position, _)| slots[position]).collect()
     }
 
     pub(crate) fn is_valid(&self, slots: usize, elements: usize) -> bool {
-        (self.period.is_power_of_two() && self.period <= slots)
-            && (self.map.count() == elements as u64 && self.map.fits(self.period, elements))
+        (self.period.is_power_of_two() && self.period <= slots && self.ciphertexts <= elements)
+            && (self.map.count() == elements as u64 && self.map.fits(self.ciphertexts * self.period, elements))
             && self.map.pairs().enumerate().all(|(at, (_, element))| at == element)
     }
 }

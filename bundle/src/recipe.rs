@@ -115,7 +115,8 @@ impl Plaintext {
     /// Its limbs as the kernels read them, where its source has a value in `values`.
     pub fn encode(&self, ring: &Ring, values: &[Option<Arc<Tensor>>], size: PlainSize) -> Option<Vec<u32>> {
         let slots = self.recipe.slots(values)?;
-        Some(encoder::encode(ring, &slots[..self.period], self.scale, self.basis, ring.parameters().n() >> size.shift))
+        let coefficients = encoder::coefficients(&slots[..self.period], self.scale, || 0.5);
+        Some(encoder::limbs(ring, &coefficients, self.basis, ring.parameters().n() >> size.shift))
     }
 
     pub(crate) fn check(&self, parameters: &Parameters, sizes: &[usize], size: PlainSize) -> Result<(), String> {

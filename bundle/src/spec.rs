@@ -78,7 +78,7 @@ impl Domain {
     }
 }
 
-/// How a tensor lies in a ciphertext.
+/// How a tensor lies in its ciphertexts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Encoding {
     pub layout: Layout,
@@ -121,11 +121,6 @@ impl ClientSpec {
     /// Whether the parameters keep 128-bit security.
     pub fn is_secure(&self) -> bool {
         self.log_pq() <= secure_bits(self.parameters.log_n)
-    }
-
-    /// The words in a ciphertext of this tensor.
-    pub fn ciphertext_words(&self, tensor: &TensorSpec) -> usize {
-        2 * self.parameters.window(tensor.encoding.level).len() * self.parameters.n()
     }
 
     pub fn check(&self) -> Result<(), String> {

@@ -15,10 +15,13 @@ pub struct Garbled(String);
 
 impl SecretKey {
     /// Refuses a result that is beyond the output's bound, or whose imaginary part, which is all noise, is too large.
-    pub fn decrypt(&self, output: &OutputSpec, ciphertext: &[u32]) -> Result<Tensor, Garbled> {
+    pub fn decrypt(&self, output: &OutputSpec, ciphertexts: &[u32]) -> Result<Tensor, Garbled> {
         let (tensor, within) = (&output.tensor, output.within);
-        let Encoding { layout, scale, .. } = &tensor.encoding;
-        let values = layout.gather(&encoder::slots(&self.message(&tensor.encoding, ciphertext), *scale));
+        let (encoding, parameters) = (&tensor.encoding, self.ring().parameters());
+        let each = ciphertexts.par_chunks(2 * parameters.window(encoding.level).len() * parameters.n());
+        let slots: Vec<_> =
+            each.flat_map_iter(|words| encoder::slots(&self.message(encoding, words), encoding.scale)).collect();
+        let values = encoding.layout.gather(&slots);
         let ranges = tensor.range.lo.stretched(&tensor.shape).zip(tensor.range.hi.stretched(&tensor.shape));
         for (at, (value, (lo, hi))) in values.iter().zip(ranges).enumerate() {
             let fault = match ((lo - within..=hi + within).contains(&value.re), value.im.abs() <= within) {

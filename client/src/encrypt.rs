@@ -34,15 +34,33 @@ impl Encryptor {
         }
     }
 
-    /// Both polynomials of a fresh ciphertext. `value` has the spec's shape, and [`cer_bundle::Domain::admit`] took it.
+    /// Both polynomials of each of a tensor's ciphertexts. `value` has the spec's shape, and
+    /// [`cer_bundle::Domain::admit`] took it.
     pub fn encrypt(&self, spec: &TensorSpec, value: &Tensor, generator: &mut Generator) -> Vec<u32> {
-        let ring = match &self.0 {
+        let (encoding, parameters) = (&spec.encoding, self.ring().parameters());
+        let (slots, words) = (
+            Zeroizing::new(encoding.layout.scatter(value.data())),
+            2 * parameters.window(encoding.level).len() * parameters.n(),
+        );
+        let generators: Vec<_> = (0..encoding.layout.ciphertexts).map(|_| generator.fork()).collect();
+        let mut ciphertexts = vec![0; generators.len() * words];
+        let each = ciphertexts.par_chunks_mut(words).zip(slots.par_chunks(encoding.layout.period)).zip(generators);
+        each.for_each(|((ciphertext, slots), mut generator)| {
+            self.encrypt_one(encoding, slots, &mut generator, ciphertext)
+        });
+        ciphertexts
+    }
+
+    fn ring(&self) -> &Ring {
+        match &self.0 {
             Key::Secret(key) => key.ring(),
             Key::Public(ring, ..) => ring,
-        };
-        let Encoding { layout, level, scale } = &spec.encoding;
-        let (n, window) = (ring.parameters().n(), ring.parameters().window(*level));
-        let mut ciphertext = vec![0; 2 * window.len() * n];
+        }
+    }
+
+    fn encrypt_one(&self, encoding: &Encoding, slots: &[f64], generator: &mut Generator, ciphertext: &mut [u32]) {
+        let ring = self.ring();
+        let (n, window) = (ring.parameters().n(), ring.parameters().window(encoding.level));
         let (first, second) = ciphertext.split_at_mut(window.len() * n);
         match &self.0 {
             Key::Secret(key) => {
@@ -56,13 +74,12 @@ impl Encryptor {
                 masked(ring, key.basis, uniform, &mask, window, generator, second);
             }
         }
-        let slots = Zeroizing::new(layout.scatter(value.data()));
-        let message = Zeroizing::new(encoder::encode(ring, &slots, *scale, window, n));
+        let coefficients = Zeroizing::new(encoder::coefficients(slots, encoding.scale, || generator.fraction()));
+        let message = Zeroizing::new(encoder::limbs(ring, &coefficients, window, n));
         for ((prime, limb), message) in window.iter().zip(first.chunks_mut(n)).zip(message.chunks(n)) {
             let q = ring.ntt(prime).modulus();
             limb.iter_mut().zip(message).for_each(|(word, &message)| *word = q.add(*word, message));
         }
-        ciphertext
     }
 }
 

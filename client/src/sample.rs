@@ -35,6 +35,11 @@ impl Generator {
         seed
     }
 
+    /// Uniform in `[0, 1)`.
+    pub(crate) fn fraction(&mut self) -> f64 {
+        f64::from(self.0.next_u32()) / (1u64 << 32) as f64
+    }
+
     /// Uniform on -1, 0 and 1. Time depends only on the rejected draws, which say nothing of the others.
     pub(crate) fn ternary(&mut self, n: usize) -> Small {
         let mut coefficients = Zeroizing::new(Vec::with_capacity(n));

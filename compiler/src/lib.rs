@@ -1,10 +1,13 @@
 //! The compiler from `.cer` source to a plan and its CUDA kernels. [`compile`] reads as the pipeline.
 
+mod budget;
+mod calibrate;
 pub mod ckks;
 pub mod cost;
 pub mod cuda;
 pub mod front;
 pub mod graph;
+mod interface;
 pub mod limb;
 mod options;
 mod pack;
@@ -15,5 +18,6 @@ mod select;
 pub mod tensor;
 pub mod workloads;
 
+pub use calibrate::calibrate;
 pub use options::{Options, Pass};
 pub use pipeline::{Compiled, Ir, Observer, STAGES, compile};

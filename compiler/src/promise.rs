@@ -1,58 +1,180 @@
-//! Holds a packed program's error bounds against each output's `within`.
+//! Bounds the error of each output of a packed program: by analysis, or by simulation on calibration samples.
 
-use cer_bundle::Layout;
+use cer_bundle::clear::Tensor;
+use cer_bundle::{Layout, Recipe};
 
+use crate::calibrate::Calibration;
+use crate::ckks::interpret::interpret;
 use crate::ckks::noise::{self, Ends, Model, Slot};
-use crate::pack::Packing;
-use crate::tensor::{Def, Program, Range};
+use crate::ckks::probe;
+use crate::pack::{Packing, Port};
+use crate::tensor::{Program, Range, ValueId};
 
-/// What the analysis proves of one output.
+/// Calibration simulates this many runs, and allows for noise and for values this many times the largest that it sees.
+const SIMULATED_RUNS: usize = 12;
+const UNSEEN_NOISE: f64 = 12.0;
+const UNSEEN_SIZE: f64 = 4.0;
+
+/// What is known of one output.
 #[derive(Clone, Copy, Debug)]
 pub struct Bound {
     /// The largest size and the largest error of its elements.
     pub magnitude: f64,
     pub error: f64,
-    /// The largest size of anything in its ciphertext's slots, between the elements too, before the output's factor.
+    /// The largest size of anything in its ciphertexts' slots, between the elements too, before the output's factor.
     pub content: f64,
 }
 
-pub fn bounds(program: &Program, ranges: &[Range], packing: &Packing, model: &Model) -> Vec<Bound> {
-    let ends = |index: usize| -> Ends { (ranges[index].lo.data(), ranges[index].hi.data()) };
-    let mut secrets: Vec<_> = program
-        .values()
-        .filter_map(|(id, node)| match node.def {
-            Def::Input(input) if program.inputs[input].secret => Some((input, id.index())),
-            _ => None,
-        })
-        .collect();
-    secrets.sort_unstable();
-    let input = |(port, &(_, value)): (&crate::pack::Port, &(usize, usize))| {
-        let Layout { period, map } = port.layout.clone();
-        noise::placed(
-            &cer_bundle::Recipe { source: None, map: map.into(), period, factor: 1.0 / port.factor },
-            ends(value),
-        )
-    };
-    let inputs: Vec<_> = packing.inputs.iter().zip(&secrets).map(input).collect();
-    let clear: Vec<_> = packing.clear.iter().map(|value| ends(value.index())).collect();
-    let results = noise::analyse(&packing.module, model, &inputs, &clear);
-    let bound = |(slots, port): (&Vec<Slot>, &crate::pack::Port)| {
-        let (elements, factor) = (port.layout.gather(slots), port.factor.abs());
-        let error = elements.iter().map(|slot| slot.error).fold(0.0, f64::max) + noise::transform_error(slots);
-        let content = slots.iter().map(|slot| slot.magnitude() + slot.error).fold(0.0, f64::max);
-        Bound { magnitude: noise::largest(&elements) * factor, error: error * factor, content }
-    };
-    results.iter().zip(&packing.outputs).map(bound).collect()
+#[derive(Clone, Debug)]
+pub struct Verdict {
+    pub bounds: Vec<Bound>,
+    /// The output that is furthest from its promise.
+    pub worst: usize,
+    /// Its error over its `within`, or how far an approximation's argument may overrun its margin. At most 1 will do.
+    pub excess: f64,
 }
 
-/// The output that is furthest from its promise, and its error over its `within`.
-pub fn worst(program: &Program, bounds: &[Bound]) -> (usize, f64) {
-    let excess = program.outputs.iter().zip(bounds).map(|(output, bound)| bound.error / output.within);
-    excess.enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((0, 0.0))
+impl Verdict {
+    /// The bits that level 0 needs at this scale: the largest content, its sign, and one to spare. Only the outputs
+    /// count, since a value that wraps around on the way comes back.
+    pub fn base_bits(&self, scale_bits: f64) -> f64 {
+        libm::log2(largest(self.bounds.iter().map(|bound| bound.content))) + scale_bits + 2.0
+    }
 }
 
-/// The bits that level 0 needs at this scale: the largest content, its sign, and one to spare. Only the outputs count,
-/// since a value that wraps around on the way comes back.
-pub fn base_bits(bounds: &[Bound], scale_bits: f64) -> f64 {
-    libm::log2(bounds.iter().map(|bound| bound.content).fold(0.0, f64::max)) + scale_bits + 2.0
+/// NaN counts as infinite.
+pub fn largest(sizes: impl IntoIterator<Item = f64>) -> f64 {
+    sizes.into_iter().fold(0.0, |most, size| if size.is_nan() { f64::INFINITY } else { size.max(most) })
+}
+
+/// For each port, its share of what there is one of for each ciphertext.
+fn by_port<'a, T>(ports: &'a [Port], mut all: &'a [T]) -> impl Iterator<Item = (&'a Port, &'a [T])> {
+    ports.iter().map(move |port| (port, all.split_off(..port.layout.ciphertexts).expect("each ciphertext has one")))
+}
+
+/// For each element, `value` of its ciphertext's item and its slot.
+fn elements<T, V>(layout: &Layout, blocks: &[T], value: impl Fn(&T, usize) -> V) -> Vec<V> {
+    layout.map.pairs().map(|(at, _)| value(&blocks[at / layout.period], at % layout.period)).collect()
+}
+
+/// Runs a packed program in the clear with modelled noise. Gives each output, and the content of its ciphertexts.
+pub fn simulate(
+    packing: &Packing,
+    model: &Model,
+    secret: &[Tensor],
+    public: &[Tensor],
+    seed: u64,
+) -> Vec<(Vec<f64>, f64)> {
+    let scatter = |(port, value): (&Port, &Tensor)| port.layout.scatter(value.map(|x| x / port.factor).data());
+    let inputs: Vec<_> = packing.inputs.iter().zip(secret).map(scatter).collect();
+    let inputs: Vec<_> =
+        inputs.iter().zip(&packing.inputs).flat_map(|(slots, port)| slots.chunks(port.layout.period)).collect();
+    let results = interpret(&packing.module, &inputs, public, Some((model, seed)));
+    let output = |(port, blocks): (&Port, &[Vec<num_complex::Complex64>])| {
+        // Decryption averages the copies of a slot.
+        let mean = |slots: &Vec<num_complex::Complex64>, slot: usize| {
+            let copies = slots[slot % slots.len()..].iter().step_by(port.layout.period);
+            copies.clone().map(|copy| copy.re).sum::<f64>() / copies.count() as f64 * port.factor
+        };
+        (elements(&port.layout, blocks, mean), largest(blocks.iter().flatten().map(|slot| slot.l1_norm())))
+    };
+    by_port(&packing.outputs, &results).map(output).collect()
+}
+
+#[derive(Clone, Copy)]
+pub struct Judge<'a> {
+    pub program: &'a Program,
+    pub ranges: &'a [Range],
+    pub calibration: Option<&'a Calibration<'a>>,
+}
+
+impl Judge<'_> {
+    pub fn judge(&self, packing: &Packing, model: &Model) -> Verdict {
+        match self.calibration {
+            Some(calibration) => self.verdict(self.calibrated(packing, model, calibration), 0.0),
+            None => {
+                let (results, overrun) = self.analyse(packing, model, model.tail(packing.module.main().nodes.len()));
+                self.verdict(bounds(packing, &results), overrun)
+            }
+        }
+    }
+
+    /// The same verdict with the far smaller errors that can be shown where the program is linear.
+    pub fn tighten(&self, packing: &Packing, model: &Model, verdict: Verdict) -> Verdict {
+        let periods =
+            packing.outputs.iter().flat_map(|port| std::iter::repeat_n(port.layout.period, port.layout.ciphertexts));
+        let periods: Vec<_> = periods.collect();
+        let deviations = self.calibration.is_none().then(|| probe::deviations(&packing.module, model, &periods));
+        let Some(deviations) = deviations.flatten() else { return verdict };
+        let (tail, (rounded, _)) = (model.tail(periods.len()), self.analyse(packing, model, 0.0));
+        let noisy = |(slots, deviations): (&Vec<Slot>, &Vec<f64>)| {
+            crate::ckks::interpret::zip(slots, deviations, |slot, deviation| Slot {
+                error: slot.error + tail * deviation,
+                ..slot
+            })
+        };
+        let tight = bounds(packing, &rounded.iter().zip(&deviations).map(noisy).collect::<Vec<_>>());
+        let least = |(tight, loose): (Bound, &Bound)| Bound { error: tight.error.min(loose.error), ..*loose };
+        self.verdict(tight.into_iter().zip(&verdict.bounds).map(least).collect(), 0.0)
+    }
+
+    fn verdict(&self, bounds: Vec<Bound>, overrun: f64) -> Verdict {
+        let excess = self.program.outputs.iter().zip(&bounds).map(|(output, bound)| bound.error / output.within);
+        let (worst, excess) = excess.enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((0, 0.0));
+        let finite = bounds.iter().all(|bound| bound.content.is_finite());
+        Verdict { bounds, worst, excess: if finite { excess.max(overrun) } else { f64::INFINITY } }
+    }
+
+    fn analyse(&self, packing: &Packing, model: &Model, tail: f64) -> (Vec<Vec<Slot>>, f64) {
+        let ends =
+            |value: &ValueId| -> Ends { (self.ranges[value.index()].lo.data(), self.ranges[value.index()].hi.data()) };
+        let input = |Port { layout, factor, value }: &Port| {
+            let (map, period) = (layout.map.clone().into(), layout.period * layout.ciphertexts);
+            noise::placed(&Recipe { source: None, map, period, factor: 1.0 / factor }, ends(value))
+        };
+        let inputs: Vec<_> = packing.inputs.iter().map(input).collect();
+        let inputs: Vec<_> =
+            inputs.iter().zip(&packing.inputs).flat_map(|(slots, port)| slots.chunks(port.layout.period)).collect();
+        noise::analyse(&packing.module, model, tail, &inputs, &packing.clear.iter().map(ends).collect::<Vec<_>>())
+    }
+
+    fn calibrated(&self, packing: &Packing, model: &Model, calibration: &Calibration) -> Vec<Bound> {
+        let (mut noise, mut content) = (vec![0.0; packing.outputs.len()], vec![0.0; packing.outputs.len()]);
+        for run in 0..SIMULATED_RUNS {
+            // Spread over the samples, which may be sorted.
+            let sample = run * calibration.samples.len() / SIMULATED_RUNS;
+            let [secret, public] =
+                [true, false].map(|secret| self.program.inputs_of(secret, &calibration.samples[sample]));
+            for (output, (values, size)) in
+                simulate(packing, model, &secret, &public, run as u64).into_iter().enumerate()
+            {
+                let errors = values.iter().zip(calibration.fitted[sample][output].data()).map(|(a, b)| (a - b).abs());
+                (noise[output], content[output]) =
+                    (largest(errors.chain([noise[output]])), largest([content[output], size]));
+            }
+        }
+        let bound = |(output, port): (usize, &Port)| {
+            let seen =
+                largest(calibration.fitted.iter().flat_map(|outputs| outputs[output].data()).map(|value| value.abs()));
+            let magnitude = self.ranges[port.value.index()].magnitude().min(UNSEEN_SIZE * seen);
+            let content = (UNSEEN_SIZE * content[output]).max(2.0 * magnitude / port.factor.abs());
+            let float = content * port.factor.abs() * 8.0 * f64::EPSILON;
+            Bound { magnitude, error: calibration.errors[output] + UNSEEN_NOISE * noise[output] + float, content }
+        };
+        packing.outputs.iter().enumerate().map(bound).collect()
+    }
+}
+
+fn bounds(packing: &Packing, results: &[Vec<Slot>]) -> Vec<Bound> {
+    let bound = |(port, blocks): (&Port, &[Vec<Slot>])| {
+        let (own, factor) =
+            (elements(&port.layout, blocks, |slots, slot| slots[slot % slots.len()]), port.factor.abs());
+        let decoding = largest(blocks.iter().map(|slots| noise::transform_error(slots)));
+        Bound {
+            magnitude: noise::largest(&own) * factor,
+            error: (largest(own.iter().map(|slot| slot.error)) + decoding) * factor,
+            content: largest(blocks.iter().flatten().map(|slot| slot.magnitude() + slot.error)),
+        }
+    };
+    by_port(&packing.outputs, results).map(bound).collect()
 }

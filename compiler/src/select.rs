@@ -7,8 +7,8 @@ use crate::ckks::chain::{Chain, Demand, MAX_SCALE_BITS, MIN_SCALE_BITS, Primes, 
 use crate::ckks::noise::Model;
 use crate::ckks::{Module, lazy_moddown, levels};
 use crate::pack::{self, Packing, Refusal};
-use crate::promise::{self, Bound};
-use crate::tensor::{Diagnostic, Program, Range, ValueId};
+use crate::promise::{Judge, Verdict};
+use crate::tensor::{Diagnostic, ValueId};
 use crate::{Options, Pass};
 
 const SMALLEST_SECURE_LOG_N: u32 = 12;
@@ -23,20 +23,27 @@ pub struct Choice {
     /// The module after packing, and after its levels were set.
     pub earlier: [Module; 2],
     pub chain: Chain,
-    pub bounds: Vec<Bound>,
+    pub verdict: Verdict,
 }
 
 pub struct Selector<'a> {
-    pub program: &'a Program,
-    pub ranges: &'a [Range],
+    pub judge: Judge<'a>,
     pub sites: &'a [String],
     pub options: &'a Options,
 }
 
-enum Failure {
+pub enum Failure {
     /// A larger ring may do.
     Ring(Diagnostic),
+    /// No scale will do, but closer approximations may.
+    Precision(Diagnostic),
     Final(Diagnostic),
+}
+
+impl From<Failure> for Diagnostic {
+    fn from((Failure::Ring(error) | Failure::Precision(error) | Failure::Final(error)): Failure) -> Self {
+        error
+    }
 }
 
 /// What a levelled module asks of its chain, but for the sizes.
@@ -49,15 +56,15 @@ pub fn demand(module: &Module, scale_bits: u32, base_bits: f64, limit: f64) -> D
 }
 
 impl Selector<'_> {
-    pub fn choose(&self) -> Result<Choice, Diagnostic> {
+    pub fn choose(&self) -> Result<Choice, Failure> {
         let first = self.search(false);
         let cluttered = |choice: &Choice| {
-            let outputs = choice.bounds.iter().zip(&choice.packing.outputs).zip(&self.program.outputs);
+            let outputs = choice.verdict.bounds.iter().zip(&choice.packing.outputs).zip(&self.judge.program.outputs);
             outputs.into_iter().any(|((bound, port), output)| {
                 bound.content * port.factor.abs() > CLUTTER * bound.magnitude.max(output.within)
             })
         };
-        if first.as_ref().is_ok_and(|choice| !cluttered(choice)) {
+        if first.as_ref().map_or_else(|failure| matches!(failure, Failure::Final(_)), |choice| !cluttered(choice)) {
             return first;
         }
         let size = |choice: &Choice| choice.chain.parameters.primes.len() << choice.chain.parameters.log_n;
@@ -68,7 +75,7 @@ impl Selector<'_> {
         }
     }
 
-    fn search(&self, tidy: bool) -> Result<Choice, Diagnostic> {
+    fn search(&self, tidy: bool) -> Result<Choice, Failure> {
         let Options { log_n, compatible, insecure_test_ring, .. } = self.options;
         let smallest = if *insecure_test_ring { MIN_LOG_N } else { SMALLEST_SECURE_LOG_N };
         let fixed = compatible.as_ref().map(|client| client.parameters.log_n).or(*log_n);
@@ -76,18 +83,18 @@ impl Selector<'_> {
             fixed.filter(|fixed| !(smallest..=MAX_LOG_N).contains(fixed) || log_n.is_some_and(|n| n != *fixed))
         {
             let message = format!("a ring of 2^{fixed} cannot be used here");
-            return Err(Diagnostic::plain(message)
-                .help(format!("secure rings go from 2^12 to 2^{MAX_LOG_N}; leave out `--log-n`")));
+            let help = format!("secure rings go from 2^12 to 2^{MAX_LOG_N}; leave out `--log-n`");
+            return Err(Failure::Final(Diagnostic::plain(message).help(help)));
         }
         let (mut log_n, mut scale_bits) = (fixed.unwrap_or(smallest), MIN_SCALE_BITS);
         loop {
             match self.attempt(log_n, tidy, &mut scale_bits) {
-                Ok(choice) => return Ok(choice),
                 Err(Failure::Ring(_)) if fixed.is_none() && log_n < MAX_LOG_N => log_n += 1,
                 Err(Failure::Ring(error)) if self.options.log_n.is_some() => {
-                    return Err(error.help("leave out `--log-n`, and the compiler picks a ring that is large enough"));
+                    let help = "leave out `--log-n`, and the compiler picks a ring that is large enough";
+                    return Err(Failure::Ring(error.help(help)));
                 }
-                Err(Failure::Ring(error) | Failure::Final(error)) => return Err(error),
+                done => return done,
             }
         }
     }
@@ -96,68 +103,70 @@ impl Selector<'_> {
     fn attempt(&self, log_n: u32, tidy: bool, scale_bits: &mut u32) -> Result<Choice, Failure> {
         let _span = tracing::debug_span!("ring", log_n).entered();
         let mut packing =
-            pack::pack(self.program, self.sites.into(), 1 << (log_n - 1), tidy).map_err(|refusal| match refusal {
+            pack::pack(self.judge.program, self.sites, 1 << (log_n - 1), tidy).map_err(|refusal| match refusal {
                 Refusal::TooLarge(error) => Failure::Ring(error),
                 Refusal::Unsupported(error) => Failure::Final(error),
             })?;
         let packed = packing.module.clone();
-        levels::run(&mut packing.module, Level(0));
+        let inputs: Vec<_> = packing.inputs.iter().map(|port| port.layout.ciphertexts).collect();
+        levels::run(&mut packing.module, Level(0), &inputs);
         let earlier = [packed, packing.module.clone()];
         lazy_moddown::run(&mut packing.module, self.options.runs(Pass::Hoisting));
-        let (chain, bounds) = match &self.options.compatible {
-            Some(client) => self.reuse(&packing, client).map_err(Failure::Final)?,
+        let (chain, verdict) = match &self.options.compatible {
+            Some(client) => self.reuse(&packing, client).map_err(Failure::Precision)?,
             None => self.fit(&packing, log_n, scale_bits)?,
         };
-        Ok(Choice { packing, earlier, chain, bounds })
+        let verdict = self.judge.tighten(&packing, &chain.model(), verdict);
+        Ok(Choice { packing, earlier, chain, verdict })
     }
 
-    fn bounds(&self, packing: &Packing, model: &Model) -> (Vec<Bound>, usize, f64) {
-        let bounds = promise::bounds(self.program, self.ranges, packing, model);
-        let (output, excess) = promise::worst(self.program, &bounds);
-        (bounds, output, excess)
-    }
-
-    fn fit(&self, packing: &Packing, log_n: u32, scale_bits: &mut u32) -> Result<(Chain, Vec<Bound>), Failure> {
+    fn fit(&self, packing: &Packing, log_n: u32, scale_bits: &mut u32) -> Result<(Chain, Verdict), Failure> {
         let limit = if self.options.insecure_test_ring { 30.0 * Basis::CAPACITY as f64 } else { secure_bits(log_n) };
         let mut demand = demand(&packing.module, 0, 0.0, limit);
         let depth = demand.switches.len() - 1;
         let too_deep = |scale_bits| Failure::Ring(self.too_deep(&packing.module, log_n, limit, depth, scale_bits));
 
-        // An error shrinks with the scale, but faster while it is large and not at all once float64 sets it.
+        // An error shrinks with the scale, but faster while it is large, and not at all once float64 or the
+        // approximations set it.
         let mut before = f64::INFINITY;
-        let mut bounds = loop {
+        let mut verdict = loop {
             if depth as f64 * f64::from(*scale_bits) + 50.0 > limit {
                 return Err(too_deep(*scale_bits));
             }
-            let (bounds, output, excess) = self.bounds(packing, &Model::nominal(log_n, depth + 1, *scale_bits));
-            if excess <= 1.0 && promise::base_bits(&bounds, 0.0) < f64::INFINITY {
-                break bounds;
+            let verdict = self.judge.judge(packing, &Model::nominal(log_n, depth + 1, *scale_bits));
+            tracing::debug!(
+                "at {scale_bits} bits and depth {depth}, the error is {:.2e} of the promise",
+                verdict.excess
+            );
+            if verdict.excess <= 1.0 {
+                break verdict;
             }
-            if *scale_bits == MAX_SCALE_BITS || excess > 0.9 * before || bounds[output].magnitude.is_infinite() {
-                return Err(Failure::Final(self.too_precise(output, bounds[output])));
+            if *scale_bits == MAX_SCALE_BITS || verdict.excess > 0.9 * before {
+                return Err(Failure::Precision(self.too_precise(&verdict)));
             }
-            let steps = (libm::log2(excess) / f64::from(SCALE_STEP)).clamp(1.0, 3.0) as u32;
-            (before, *scale_bits) = (excess, (*scale_bits + steps * SCALE_STEP).min(MAX_SCALE_BITS));
+            let steps = (libm::log2(verdict.excess) / f64::from(SCALE_STEP)).clamp(1.0, 3.0) as u32;
+            (before, *scale_bits) = (verdict.excess, (*scale_bits + steps * SCALE_STEP).min(MAX_SCALE_BITS));
         };
 
         let primes = Primes::new(log_n);
-        let scales = (0..SCALES_TO_TRY).map(|step| *scale_bits + step * SCALE_STEP);
-        for scale_bits in scales.filter(|&bits| bits <= MAX_SCALE_BITS) {
-            (demand.scale_bits, demand.base_bits) = (scale_bits, promise::base_bits(&bounds, scale_bits.into()) + 0.5);
-            let Some(chain) = primes.cheapest(&demand, &self.options.machine) else { continue };
-            let (real, _, excess) = self.bounds(packing, &Model::new(&chain.parameters, &chain.digits));
-            if excess <= 1.0 && holds(&chain, &real) {
-                return Ok((chain, real));
+        let (mut bits, mut misfits) = (*scale_bits, 0);
+        while bits <= MAX_SCALE_BITS && misfits < SCALES_TO_TRY {
+            (demand.scale_bits, demand.base_bits) = (bits, verdict.base_bits(bits.into()) + 0.5);
+            match primes.cheapest(&demand, &self.options.machine) {
+                Some(chain) => match self.judge.judge(packing, &chain.model()) {
+                    real if real.excess <= 1.0 && holds(&chain, &real) => return Ok((chain, real)),
+                    real if real.excess <= 1.0 => verdict = real,
+                    _ => {}
+                },
+                None => misfits += 1,
             }
-            if excess <= 1.0 {
-                bounds = real;
-            }
+            bits += SCALE_STEP;
         }
         Err(too_deep(*scale_bits))
     }
 
     /// The chain of an existing client, if it keeps the promise.
-    fn reuse(&self, packing: &Packing, client: &ClientSpec) -> Result<(Chain, Vec<Bound>), Diagnostic> {
+    fn reuse(&self, packing: &Packing, client: &ClientSpec) -> Result<(Chain, Verdict), Diagnostic> {
         let mut digits: Vec<Basis> = Vec::new();
         for &digit in client.keys.iter().flat_map(|key| &key.digits) {
             let (same, others): (Vec<_>, _) = digits.into_iter().partition(|&other| !(other & digit).is_empty());
@@ -167,27 +176,29 @@ impl Selector<'_> {
         if demand(&packing.module, 0, 0.0, 0.0).switches.len() > chain.parameters.levels.len() {
             return Err(incompatible("the program needs more levels than its keys have"));
         }
-        let (bounds, output, excess) = self.bounds(packing, &Model::new(&chain.parameters, &chain.digits));
-        if excess > 1.0 || !holds(&chain, &bounds) {
-            return Err(incompatible(&format!(
-                "its parameters cannot keep the promise of `{}`",
-                self.program.outputs[output].name
-            )));
+        let verdict = self.judge.judge(packing, &chain.model());
+        if verdict.excess > 1.0 || !holds(&chain, &verdict) {
+            let name = &self.judge.program.outputs[verdict.worst].name;
+            return Err(incompatible(&format!("its parameters cannot keep the promise of `{name}`")));
         }
-        Ok((chain, bounds))
+        Ok((chain, verdict))
     }
 
-    fn too_precise(&self, output: usize, bound: Bound) -> Diagnostic {
-        let output = &self.program.outputs[output];
+    fn too_precise(&self, verdict: &Verdict) -> Diagnostic {
+        let (program, bound) = (self.judge.program, verdict.bounds[verdict.worst]);
+        let output = &program.outputs[verdict.worst];
         let message = format!("`{}` cannot be promised within {:e}", output.name, output.within);
-        let error = self.program.error(self.program[output.value].origin, message);
-        if !bound.error.is_finite() {
-            return error.note("the bounds on its values overflow float64").help("narrow the input ranges");
+        let error = program.error(program[output.value].origin, message);
+        let remedy = match self.judge.calibration {
+            Some(_) => "narrow the ranges with `assume`",
+            None => "narrow the ranges with `assume`, or give `--calibrate` some sample inputs",
+        };
+        if !bound.error.is_finite() || bound.error <= output.within {
+            return error.note("at any scale, the errors on the way to it may grow out of bounds").help(remedy);
         }
-        let (magnitude, least) = (bound.magnitude, 2.0 * bound.error);
         let note =
-            format!("it may reach {magnitude:.3e}, and float64's rounding alone may move it by {:.1e}", bound.error);
-        error.note(note).help(format!("write `within {least:.1e}` or more, or narrow the input ranges"))
+            format!("it may reach {:.3e}, and at any scale it may be off by {:.1e}", bound.magnitude, bound.error);
+        error.note(note).help(format!("write `within {:.1e}` or more, or {remedy}", 2.0 * bound.error))
     }
 
     /// Points at the product that first takes more levels than the ring holds, or else at the last.
@@ -198,7 +209,7 @@ impl Selector<'_> {
             main.nodes.iter().find(|node| node.ty.wide && node.ty.level.index() <= depth.saturating_sub(held).max(1));
         let message = format!("this is too deep or too large for a secure ring of 2^{log_n}");
         let error = match product.or(main.nodes.last()) {
-            Some(node) => self.program.error(self.program[ValueId::new(node.site.index())].origin, message),
+            Some(node) => self.judge.program.error(self.judge.program[ValueId::new(node.site.index())].origin, message),
             None => Diagnostic::plain(message),
         };
         let note = format!(
@@ -208,9 +219,9 @@ impl Selector<'_> {
     }
 }
 
-fn holds(chain: &Chain, bounds: &[Bound]) -> bool {
+fn holds(chain: &Chain, verdict: &Verdict) -> bool {
     let parameters = &chain.parameters;
-    parameters.bits(parameters.window(Level(0))) >= promise::base_bits(bounds, parameters.scale(Level(0)).bits())
+    parameters.bits(parameters.window(Level(0))) >= verdict.base_bits(parameters.scale(Level(0)).bits())
 }
 
 pub fn incompatible(cause: &str) -> Diagnostic {

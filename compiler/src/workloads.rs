@@ -56,7 +56,7 @@ impl Workload {
             (0..names.len()).map(|index| main.push(Op::Parameter(index), &[], Type::default(), site)).collect();
         main.results = vec![main.push(op, &inputs, Type::default(), site)];
         let mut module = Module::new(main, vec![self.name.into()]);
-        ckks::levels::run(&mut module, last);
+        ckks::levels::run(&mut module, last, &[]);
         ckks::lazy_moddown::run(&mut module, true);
 
         let chain =

@@ -59,10 +59,10 @@ fn every_ckks_pass_keeps_the_slots() {
     let (slots, mut passes) = ([spec.inputs[0].encoding.layout.scatter(x.data())], 0);
     observe(RICH, &options(&[]), |pass, ir| {
         let Ir::Ckks(module) = ir else { return };
-        let results = ckks::interpret::interpret(module, &slots, std::slice::from_ref(&p), None);
+        let results = ckks::interpret::interpret(module, &[&slots[0]], std::slice::from_ref(&p), None);
         for ((output, slots), expected) in spec.outputs.iter().zip(results).zip(&expected) {
             let found = output.tensor.encoding.layout.gather(&slots);
-            assert!(found.iter().zip(expected.data()).all(|(a, b)| (a - b).abs() < 1e-9), "after {pass}: {found:?}");
+            assert!(found.iter().zip(expected.data()).all(|(a, b)| (a - b).norm() < 1e-9), "after {pass}: {found:?}");
         }
         passes += 1;
     });

@@ -1,12 +1,13 @@
 //! A bundle on a device: its keys and plaintexts are loaded once, and then it takes any number of samples.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use cer_bundle::clear::Tensor;
 use cer_bundle::files::{Bundle, SeededKey};
 use cer_bundle::plan::Schedule;
-use cer_bundle::{Progress, Ring};
+use cer_bundle::{Progress, Ring, TensorSpec};
 use cer_kernels::simd::Simd;
 use rayon::prelude::*;
 
@@ -85,19 +86,29 @@ impl<'a> Session<'a> {
         self.load_plaintexts(&self.variable.clone(), &values, &|_, _| {})
     }
 
-    /// Takes the ciphertext of the secret input at `index`, for the runs that follow.
-    pub fn set_input(&mut self, index: usize, ciphertext: &[u32]) -> Result<(), DeviceError> {
-        let mut halves = self.schedule.arguments()[2 * index..].iter().zip(ciphertext.chunks(ciphertext.len() / 2));
-        halves.try_for_each(|(&block, words)| self.device.write(block, words))
+    /// Takes the ciphertexts of the secret input at `index`, for the runs that follow.
+    pub fn set_input(&mut self, index: usize, mut words: &[u32]) -> Result<(), DeviceError> {
+        self.schedule.arguments()[polynomials(&self.bundle.spec.inputs, index)].iter().try_for_each(|&block| {
+            self.device.write(block, words.split_off(..block.limbs * block.words).expect("it has the input's size"))
+        })
     }
 
     pub fn run(&mut self) -> Result<(), DeviceError> {
         self.device.run()
     }
 
-    /// The ciphertext of the output at `index`, from the last run.
+    /// The ciphertexts of the output at `index`, from the last run.
     pub fn output(&mut self, index: usize) -> Result<Vec<u32>, DeviceError> {
-        let [first, second] = [0, 1].map(|half| self.schedule.results()[2 * index + half]);
-        Ok([self.device.read(first)?, self.device.read(second)?].concat())
+        let (outputs, mut words) = (self.bundle.spec.outputs.iter().map(|output| &output.tensor), Vec::new());
+        for &block in &self.schedule.results()[polynomials(outputs, index)] {
+            words.extend(self.device.read(block)?);
+        }
+        Ok(words)
     }
+}
+
+/// The polynomials of one tensor, among those of all.
+fn polynomials<'a>(tensors: impl IntoIterator<Item = &'a TensorSpec>, index: usize) -> Range<usize> {
+    let counts = tensors.into_iter().take(index + 1).map(|tensor| 2 * tensor.encoding.layout.ciphertexts);
+    counts.fold(0..0, |before, count| before.end..before.end + count)
 }

@@ -28,13 +28,7 @@ pub fn build(program: &Program, options: &Options) -> Compiled {
 
 /// The secret or the public ones among all of a program's inputs.
 pub fn only(secret: bool, program: &Program, inputs: &[Tensor]) -> Vec<Tensor> {
-    program
-        .inputs
-        .iter()
-        .zip(inputs)
-        .filter(|(input, _)| input.secret == secret)
-        .map(|(_, value)| value.clone())
-        .collect()
+    program.inputs_of(secret, inputs)
 }
 
 /// Keys and one sample's inputs, for any bundle with the same client.

@@ -20,6 +20,8 @@ const CLIENT_MAGIC: &str = "cer client";
 /// What the compiler knows of a program, and its plan does not say.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
+    /// Whether the promise rests on sample inputs, and not on analysis alone.
+    pub calibrated: bool,
     /// A bound on the error of each output.
     pub predicted_errors: Vec<f64>,
     pub key_switches: usize,
@@ -30,7 +32,7 @@ pub struct Report {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Bundle {
     pub spec: ClientSpec,
-    /// Its arguments are both polynomials of each input in turn, and its results those of each output.
+    /// Its arguments are both polynomials of each ciphertext of each input in turn, and its results those of each output.
     pub plan: Plan,
     pub clear: ClearProgram,
     pub plaintexts: Vec<Plaintext>,
@@ -172,7 +174,9 @@ impl Bundle {
             plan.keys.iter().copied().eq(spec.keys.iter().map(|key| key.limbs() as u32)),
             "the plan has other keys",
         )?;
-        let halves = |tensor: &TensorSpec| [parameters.window(tensor.encoding.level).len() as u32; 2];
+        let halves = |TensorSpec { encoding, .. }: &TensorSpec| {
+            std::iter::repeat_n(parameters.window(encoding.level).len() as u32, 2 * encoding.layout.ciphertexts)
+        };
         let main = plan.functions.last().ok_or("the plan is empty")?;
         let inputs = spec.inputs.iter().flat_map(halves).eq(main.arguments.iter().copied());
         let outputs = spec.outputs.iter().flat_map(|output| halves(&output.tensor)).eq(main.results.iter().copied());

@@ -1,4 +1,4 @@
-//! `.ct` files: for each sample, one record for each tensor, with both polynomials of its ciphertext.
+//! `.ct` files: for each sample, one record for each tensor, with both polynomials of each of its ciphertexts.
 
 use std::path::Path;
 
@@ -90,9 +90,10 @@ impl CiphertextReader {
         }
     }
 
-    /// One ciphertext of a tensor that [`CiphertextReader::require`] accepted.
+    /// One sample of a tensor that [`CiphertextReader::require`] accepted.
     pub fn read(&mut self, spec: &ClientSpec, tensor: usize, sample: usize) -> Result<Vec<u32>, Error> {
-        let window = spec.parameters.window(self.header.tensors[tensor].0.encoding.level);
-        self.reader.polynomials(self.header.record(tensor, sample), &spec.parameters, window, 2)
+        let encoding = &self.header.tensors[tensor].0.encoding;
+        let (window, count) = (spec.parameters.window(encoding.level), 2 * encoding.layout.ciphertexts);
+        self.reader.polynomials(self.header.record(tensor, sample), &spec.parameters, window, count)
     }
 }

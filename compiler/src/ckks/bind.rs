@@ -34,6 +34,7 @@ pub fn keys(module: &Module, chain: &Chain) -> Vec<KeySpec> {
 }
 
 pub fn run(module: &mut Module, parameters: Parameters, keys: Vec<KeySpec>) {
+    super::notes::remove(module);
     let (recipes, values) = (std::mem::take(&mut module.plaintexts), module.clear.evaluate(None));
     let (mut plaintexts, mut known) = (Vec::new(), HashMap::new());
     for node in &mut module.main_mut().nodes {
@@ -51,7 +52,7 @@ pub fn run(module: &mut Module, parameters: Parameters, keys: Vec<KeySpec>) {
     module.stage = Stage::Bound(parameters, keys);
 }
 
-fn shortest_period(mut slots: &[f64]) -> usize {
+pub fn shortest_period(mut slots: &[f64]) -> usize {
     while let (first, second) = slots.split_at(slots.len() / 2)
         && first == second
     {

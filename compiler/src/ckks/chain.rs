@@ -7,6 +7,7 @@
 use cer_bundle::{Basis, Level, Parameters, Rung, Scale};
 use cer_kernels::{MAX_PRIME, MAX_SOURCES, MIN_PRIME, Modulus};
 
+use super::noise::Model;
 use crate::cost::Machine;
 
 pub const SCALE_STEP: u32 = 5;
@@ -19,6 +20,27 @@ pub const MAX_SCALE_BITS: u32 = 240;
 pub struct Chain {
     pub parameters: Parameters,
     pub digits: Vec<Basis>,
+}
+
+/// Goes down any number of levels in one rescale: forgets all limbs but about one level's worth above the target, and
+/// multiplies by the whole number nearest to the factor that makes the scale come out as the target's.
+pub struct DropStep {
+    pub kept: Basis,
+    pub factor: f64,
+}
+
+impl DropStep {
+    pub fn new(parameters: &Parameters, from: Level, to: Level) -> Self {
+        let (mut kept, target) = (parameters.window(from), parameters.window(to));
+        let least = parameters.bits(target) + parameters.scale(to).bits() - 1.0;
+        for prime in (kept - target).iter().collect::<Vec<_>>().into_iter().rev() {
+            let without = kept - Basis::range(prime..prime + 1);
+            if parameters.bits(without) >= least {
+                kept = without;
+            }
+        }
+        Self { kept, factor: parameters.scale(to).0 / parameters.scale(from).0 * parameters.ratio(target, kept) }
+    }
 }
 
 /// What a levelled program asks of its chain.
@@ -112,6 +134,10 @@ impl Primes {
 }
 
 impl Chain {
+    pub fn model(&self) -> Model {
+        Model::new(&self.parameters, &self.digits)
+    }
+
     /// The windows of the inputs, and one special prime.
     pub fn public_key(&self, inputs: &[Level]) -> Basis {
         let special = self.parameters.special.iter().take(1).map(|prime| Basis::range(prime..prime + 1));

@@ -1,19 +1,17 @@
-//! Runs the ckks IR on slots in the clear: exactly, or with the noise that the model expects.
+//! Runs the ckks IR on slots in the clear: exactly, or with the roundings and the noise of a model.
 
+use std::f64::consts::FRAC_1_SQRT_2;
 use std::sync::Arc;
 
 use cer_bundle::clear::Tensor;
 use num_complex::Complex64;
-use rand::rngs::StdRng;
-use rand::{RngExt, SeedableRng};
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
 
 use super::noise::Model;
 use super::{Function, Module, Op, resolve};
 
-type Slots = Vec<Complex64>;
-
-/// Unlike noise, the rounding of a plaintext is bounded: in the shortest period, by about this many deviations.
-const MOST_ROUNDING: f64 = 3.0;
+pub type Slots = Vec<Complex64>;
 
 /// `op` on two periodic vectors, over the longer period.
 pub fn zip<A: Copy, B: Copy, C>(a: &[A], b: &[B], op: impl Fn(A, B) -> C) -> Vec<C> {
@@ -25,44 +23,36 @@ pub fn rotate<T: Copy>(slots: &[T], steps: usize) -> Vec<T> {
     [tail, head].concat()
 }
 
-/// One period of each result, from one of each input and the public inputs.
-pub fn interpret(
-    module: &Module,
-    inputs: &[Vec<f64>],
-    public: &[Tensor],
-    noise: Option<(&Model, u64)>,
-) -> Vec<Vec<f64>> {
-    let noise = noise.map(|(model, seed)| (model, StdRng::seed_from_u64(seed)));
+/// Whole periods of each result, from one of each input and the public inputs. `noise` has a seed too.
+pub fn interpret(module: &Module, inputs: &[&[f64]], public: &[Tensor], noise: Option<(&Model, u64)>) -> Vec<Slots> {
+    let noise = noise.map(|(model, seed)| (model, SmallRng::seed_from_u64(seed)));
     let mut machine = Machine { module, clear: module.clear.evaluate(Some(public)), noise };
-    let mut inputs: Vec<Slots> = inputs.iter().map(|slots| slots.iter().map(Complex64::from).collect()).collect();
-    for (slots, node) in inputs.iter_mut().zip(&module.main().nodes) {
-        machine.disturb(slots, f64::INFINITY, |model| model.fresh(node.ty));
-    }
-    let results = machine.call(module.main(), inputs, &[]);
-    results.iter().map(|slots| slots.iter().map(|slot| slot.re).collect()).collect()
+    let inputs = inputs.iter().map(|slots| slots.iter().map(Complex64::from).collect()).collect();
+    machine.call(module.main(), inputs, None)
 }
 
 struct Machine<'a> {
     module: &'a Module,
     clear: Vec<Option<Arc<Tensor>>>,
-    noise: Option<(&'a Model, StdRng)>,
+    noise: Option<(&'a Model, SmallRng)>,
 }
 
 impl Machine<'_> {
-    fn call(&mut self, function: &Function, arguments: Vec<Slots>, passed: &[usize]) -> Vec<Slots> {
-        let module = self.module;
+    /// A call passes plaintexts. The program is passed none, and its parameters are fresh ciphertexts.
+    fn call(&mut self, function: &Function, arguments: Vec<Slots>, passed: Option<&[usize]>) -> Vec<Slots> {
+        let (module, resolve) = (self.module, |plain| resolve(plain, passed.unwrap_or_default()));
         let values = function.evaluate(|node, args: &[&Vec<Slots>]| {
             let (a, b) = (|| &args[0][0], || &args[1][0]);
-            let mut plain = |plain| {
-                let plain = &module.plaintexts[resolve(plain, passed)];
-                let slots = plain.recipe.slots(&self.clear).expect("the public inputs are given");
-                let mut slots: Slots = slots.iter().map(Complex64::from).collect();
-                if !matches!(node.op, Op::MulInteger(_)) {
-                    self.disturb(&mut slots, MOST_ROUNDING, |model| model.encoding(node, plain.period));
+            let plain = |plain| {
+                let slots =
+                    module.plaintexts[resolve(plain)].recipe.slots(&self.clear).expect("the public inputs are given");
+                match &self.noise {
+                    Some((model, _)) => model.rounded(node, &slots),
+                    None => slots.iter().map(Complex64::from).collect(),
                 }
-                slots
             };
             let mut slots = match node.op {
+                Op::Parameter(index) if passed.is_some() => return vec![arguments[index].clone()],
                 Op::Parameter(index) => arguments[index].clone(),
                 Op::Trivial(value) => plain(value),
                 Op::Add => zip(a(), b(), |a, b| a + b),
@@ -72,29 +62,32 @@ impl Machine<'_> {
                 Op::AddPlain(term) => zip(a(), &plain(term), |a, b| a + b),
                 Op::MulPlain(factor) | Op::MulInteger(factor) => zip(a(), &plain(factor), |a, b| a * b),
                 Op::Rotate(steps) => rotate(a(), steps),
-                Op::Relinearise | Op::ModDown | Op::Rescale | Op::Drop => a().clone(),
+                Op::Relinearise | Op::ModDown | Op::Rescale | Op::Drop | Op::Note(_) => a().clone(),
                 Op::Call(callee, ref plaintexts) => {
-                    let plaintexts: Vec<_> = plaintexts.iter().map(|&plain| resolve(plain, passed)).collect();
+                    let plaintexts: Vec<_> = plaintexts.iter().map(|&plain| resolve(plain)).collect();
                     let arguments = args.iter().map(|arg| arg[0].clone()).collect();
-                    return self.call(&module.functions[callee], arguments, &plaintexts);
+                    return self.call(&module.functions[callee], arguments, Some(&plaintexts));
                 }
                 Op::Result(index) => args[0][index].clone(),
             };
-            self.disturb(&mut slots, f64::INFINITY, |model| model.added(function, node));
+            if let Some((model, rng)) = &mut self.noise
+                && let (deviation @ f64::MIN_POSITIVE.., drift) =
+                    (model.added(function, node), model.drift(function, node))
+            {
+                let copies = slots.iter().cycle().take(model.slots());
+                slots = copies
+                    .map(|slot| slot * (1.0 + drift) + Complex64::new(laplace(rng), laplace(rng)) * deviation)
+                    .collect();
+            }
             vec![slots]
         });
         values.into_iter().flatten().collect()
     }
+}
 
-    /// Adds noise whose real part has this deviation: a product of two complex Gaussians, as the real noise is.
-    fn disturb(&mut self, slots: &mut Slots, most_deviations: f64, deviation: impl Fn(&Model) -> f64) {
-        let Some((model, rng)) = &mut self.noise else { return };
-        let deviation = deviation(model);
-        for slot in slots.iter_mut().filter(|_| deviation > 0.0) {
-            let [first, second, turn] = [(); 3].map(|()| 1.0 - rng.random::<f64>());
-            let (sin, cos) = libm::sincos(std::f64::consts::TAU * turn);
-            let size = (2.0 * libm::log(first) * libm::log(second)).sqrt().min(most_deviations);
-            *slot += Complex64::new(cos, sin) * deviation * size;
-        }
-    }
+/// Of deviation 1, with the exponential tail that the real noise has.
+fn laplace(rng: &mut SmallRng) -> f64 {
+    let bits = rng.next_u32();
+    let size = f64::from(libm::logf((bits | 1) as f32 / u32::MAX as f32)) * FRAC_1_SQRT_2;
+    if bits & 1 == 0 { size } else { -size }
 }

@@ -12,7 +12,7 @@ pub fn run(module: &mut Module, hoisting: bool) {
         match ops.as_deref() {
             Some(ops) if ops.iter().all(|op| matches!(op, Op::MulPlain(_))) => hoisting,
             // Where a value has several users, one division serves them all.
-            Some([op]) => !matches!(op, Op::Mul | Op::Drop),
+            Some([op]) => !matches!(op, Op::Mul | Op::Drop | Op::Note(_)),
             _ => false,
         }
     };

@@ -20,23 +20,28 @@ struct Parts {
 }
 
 /// The level at which each node is needed, rescaled, when the results leave at `last`.
-pub fn needs(function: &Function, last: Level) -> Vec<Level> {
+fn needs(function: &Function, last: Level, inputs: &[usize]) -> Vec<Level> {
     let mut needs = vec![last; function.nodes.len()];
     for (id, node) in function.iter().rev() {
         let need =
             if matches!(node.op, Op::Mul | Op::MulPlain(_)) { needs[id.index()].above() } else { needs[id.index()] };
         node.args.iter().for_each(|arg| needs[arg.index()] = needs[arg.index()].max(need));
     }
+    let mut rest = &mut needs[..];
+    for group in inputs.iter().filter_map(|&count| rest.split_off_mut(..count)) {
+        group.fill(group.iter().copied().max().unwrap_or(last));
+    }
     needs
 }
 
-pub fn run(module: &mut Module, last: Level) {
+/// `inputs` has the number of parameters in each input. They arrive at one level.
+pub fn run(module: &mut Module, last: Level, inputs: &[usize]) {
     let one = module.add_plaintext(Recipe::constant(1.0));
     let old = module.main();
     let mut pass = Pass {
         old,
         new: Function::new(&old.name, old.parameters),
-        needs: needs(old, last),
+        needs: needs(old, last, inputs),
         sole: old.users().iter().map(|users| users.len() == 1).collect(),
         parts: Vec::new(),
         settled: HashMap::new(),
@@ -96,6 +101,10 @@ impl Pass<'_> {
                 let Parts { wide, plain } = self.operand(node.args[0], need);
                 let [wide, plain] = [wide, plain].map(|part| part.map(|part| self.unary(op.clone(), part, site)));
                 Parts { wide, plain }
+            }
+            Op::Note(_) => {
+                let value = self.settle(node.args[0], need);
+                Parts { wide: None, plain: Some(self.unary(op, value, site)) }
             }
             Op::AddPlain(_) => match self.operand(node.args[0], need) {
                 Parts { wide: Some(wide), plain } => Parts { wide: Some(self.unary(op, wide, site)), plain },

@@ -8,9 +8,13 @@ pub mod interpret;
 pub mod lazy_moddown;
 pub mod levels;
 pub mod noise;
+pub mod notes;
 pub mod outline;
 mod print;
+pub mod probe;
 mod verify;
+
+use std::sync::Arc;
 
 use cer_bundle::plan::PlainRef;
 use cer_bundle::{Basis, ClearProgram, KeyKind, KeySpec, Level, Parameters, Plaintext, Recipe, Scale};
@@ -44,6 +48,8 @@ pub enum Op {
     Rescale,
     /// To any lower level, and that level's scale.
     Drop,
+    /// Its argument, with one of the module's notes for the error analysis.
+    Note(usize),
     /// Of an earlier function, with the plaintexts that it takes. Only [`Op::Result`] may use it.
     Call(usize, Vec<PlainRef>),
     Result(usize),
@@ -118,14 +124,15 @@ pub struct Module {
     pub functions: Vec<Function>,
     pub plaintexts: Vec<Plaintext>,
     pub clear: ClearProgram,
+    pub notes: Vec<Arc<notes::Note>>,
     pub sites: Vec<String>,
     pub stage: Stage,
 }
 
 impl Module {
     pub fn new(main: Function, sites: Vec<String>) -> Self {
-        let (plaintexts, clear) = Default::default();
-        Self { functions: vec![main], plaintexts, clear, sites, stage: Stage::Slots }
+        let (plaintexts, clear, notes) = Default::default();
+        Self { functions: vec![main], plaintexts, clear, notes, sites, stage: Stage::Slots }
     }
 
     pub fn main(&self) -> &Function {

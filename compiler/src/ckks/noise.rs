@@ -6,9 +6,13 @@
 
 use std::f64::consts::SQRT_2;
 
-use cer_bundle::{Basis, Parameters, Recipe};
+use cer_bundle::{Basis, Parameters, Recipe, Scale, encoder};
+use num_complex::Complex64;
 
+use super::bind::shortest_period;
+use super::chain::DropStep;
 use super::interpret::{rotate, zip};
+use super::notes::Regions;
 use super::{Function, Module, Node, Op, Type, resolve};
 
 /// The probability that one run misses its bound: `2^-40`.
@@ -25,6 +29,8 @@ pub struct Model {
     scales: Vec<f64>,
     /// Of a key switch at each level.
     switches: Vec<f64>,
+    /// `None` until the chain is chosen.
+    parameters: Option<Parameters>,
 }
 
 impl Model {
@@ -37,13 +43,17 @@ impl Model {
             SIGMA * n * (digits.iter().map(variance).sum::<f64>() / 24.0).sqrt()
         };
         let (scales, switches) = parameters.levels.iter().map(|rung| (rung.scale.0, switch(rung.window))).unzip();
-        Self { n, scales, switches }
+        Self { n, scales, switches, parameters: Some(parameters.clone()) }
     }
 
     /// Stands in for a chain that is not chosen yet, and errs on the side of less noise.
     pub fn nominal(log_n: u32, levels: usize, scale_bits: u32) -> Self {
         let scale = libm::exp2(scale_bits.into());
-        Self { n: f64::from(1 << log_n), scales: vec![scale; levels], switches: vec![0.0; levels] }
+        Self { n: f64::from(1 << log_n), scales: vec![scale; levels], switches: vec![0.0; levels], parameters: None }
+    }
+
+    pub fn slots(&self) -> usize {
+        self.n as usize / 2
     }
 
     fn scale(&self, ty: Type) -> f64 {
@@ -51,9 +61,9 @@ impl Model {
         if ty.wide { scale * scale } else { scale }
     }
 
-    /// Of rounding both polynomials, under a ternary secret.
+    /// Of rounding both polynomials under a ternary secret, and a message too.
     fn rounding(&self) -> f64 {
-        (self.n + 1.0) / 6.0
+        (self.n + 4.0) / 6.0
     }
 
     /// Of a fresh ciphertext. Under the public key it is one rounding, and under the secret key less.
@@ -61,30 +71,42 @@ impl Model {
         self.rounding() / self.scale(ty)
     }
 
-    /// Of what the node adds to its value.
+    /// Of what a node of the program adds to its value.
     pub fn added(&self, function: &Function, node: &Node) -> f64 {
         let switch = self.switches[node.ty.level.index()];
         let deviation = match node.op {
             Op::Rotate(_) if function[node.args[0]].ty.raised => switch + self.rounding(),
             Op::Rotate(_) | Op::Relinearise => switch,
-            Op::ModDown | Op::Rescale | Op::Drop => self.rounding(),
+            Op::Parameter(_) | Op::ModDown | Op::Rescale | Op::Drop => self.rounding(),
             _ => 0.0,
         };
         deviation / self.scale(node.ty)
     }
 
-    /// The scale of the node's plaintext.
-    fn plain_scale(&self, node: &Node) -> f64 {
-        self.scale(if matches!(node.op, Op::MulPlain(_)) { Type::at(node.ty.level) } else { node.ty })
+    /// The share by which a level drop changes its value, since its factor is rounded.
+    pub fn drift(&self, function: &Function, node: &Node) -> f64 {
+        let Some(parameters) = self.parameters.as_ref().filter(|_| node.op == Op::Drop) else { return 0.0 };
+        let DropStep { factor, .. } = DropStep::new(parameters, function[node.args[0]].ty.level, node.ty.level);
+        (factor.round() - factor) / factor
     }
 
-    /// Of rounding the coefficients of the node's plaintext.
-    pub fn encoding(&self, node: &Node, period: usize) -> f64 {
-        (period as f64 / 12.0).sqrt() / self.plain_scale(node)
+    /// The scale of the node's plaintext.
+    fn plain_scale(&self, node: &Node) -> f64 {
+        match node.op {
+            Op::MulInteger(_) => 1.0,
+            Op::MulPlain(_) => self.scale(Type::at(node.ty.level)),
+            _ => self.scale(node.ty),
+        }
+    }
+
+    /// A period of what the node's plaintext really holds, once its coefficients are whole numbers.
+    pub fn rounded(&self, node: &Node, slots: &[f64]) -> Vec<Complex64> {
+        let scale = Scale(self.plain_scale(node));
+        encoder::slots(&encoder::coefficients(&slots[..shortest_period(slots)], scale, || 0.5), scale)
     }
 
     /// The deviations that no complex noise exceeds in any slot of `events` nodes, except with probability [`FAILURE`].
-    fn tail(&self, events: usize) -> f64 {
+    pub fn tail(&self, events: usize) -> f64 {
         (libm::log(events.max(1) as f64 * self.n / FAILURE) + 2.5) / SQRT_2
     }
 }
@@ -139,15 +161,14 @@ pub fn transform_error(slots: &[Slot]) -> f64 {
     largest(slots) * f64::from(2 + slots.len().ilog2()) * f64::EPSILON
 }
 
-/// Slots as their encoding at `scale` gives them back.
-fn encoded(mut slots: Vec<Slot>, scale: f64) -> Vec<Slot> {
-    // Rounding errors are as good as random, unless the coefficients are so small that the errors follow the signal.
-    let period = slots.len() as f64;
-    let known = slots.iter().all(|slot| slot.lo == slot.hi) && largest(&slots) * scale >= 1024.0 * period;
-    let rounding = if known { period.min(10.0 * (period / 6.0).sqrt()) } else { period };
-    let error = rounding / scale + transform_error(&slots);
-    slots.iter_mut().for_each(|slot| slot.error = error);
-    slots
+/// The slots of a node's plaintext, with what its encoding changes: exactly that, where the slots are known.
+fn encoded(model: &Model, node: &Node, slots: &[Slot]) -> Vec<Slot> {
+    let float = transform_error(slots);
+    if slots.iter().any(|slot| slot.lo != slot.hi) {
+        return slots.iter().map(|slot| slot.widen(slots.len() as f64 / model.plain_scale(node) + float)).collect();
+    }
+    let rounded = model.rounded(node, &slots.iter().map(|slot| slot.lo).collect::<Vec<_>>());
+    zip(slots, &rounded, |slot, held| slot.widen((held - slot.lo).l1_norm() + float))
 }
 
 /// The ends of the range of each element of a tensor.
@@ -159,20 +180,20 @@ pub fn placed(recipe: &Recipe, (lo, hi): Ends) -> Vec<Slot> {
     ends.map(|(a, b)| Slot { lo: a.min(b), hi: a.max(b), error: 0.0 }).collect()
 }
 
-/// Bounds one period of each result of a levelled program without calls, given its inputs and its clear values.
-pub fn analyse(module: &Module, model: &Model, inputs: &[Vec<Slot>], clear: &[Ends]) -> Vec<Vec<Slot>> {
-    let (main, tail) = (module.main(), model.tail(module.main().nodes.len()));
-    main.evaluate(|node, args: &[&Vec<Slot>]| {
+/// Bounds whole periods of each result of a levelled program without calls, given its inputs and its clear values, where
+/// no noise exceeds `tail` deviations. Also gives [`Regions::overrun`].
+pub fn analyse(module: &Module, model: &Model, tail: f64, inputs: &[&[Slot]], clear: &[Ends]) -> (Vec<Vec<Slot>>, f64) {
+    let (main, mut regions) = (module.main(), Regions::default());
+    let results = main.evaluate(|node, args: &[&Vec<Slot>]| {
         let exact = |plain| {
             let recipe = &module.plaintexts[resolve(plain, &[])].recipe;
             placed(recipe, recipe.source.map_or((&[1.0], &[1.0]), |source| clear[source.index()]))
         };
-        let plain = |plain| encoded(exact(plain), model.plain_scale(node));
-        let mut added = model.added(main, node);
+        let plain = |plain| encoded(model, node, &exact(plain));
         let mut slots = match node.op {
             Op::Parameter(index) => {
-                added = model.fresh(node.ty);
-                encoded(inputs[index].clone(), model.scale(node.ty))
+                let float = transform_error(inputs[index]);
+                inputs[index].iter().map(|slot| slot.widen(float)).collect()
             }
             Op::Trivial(value) => plain(value),
             Op::Add => zip(args[0], args[1], Slot::add),
@@ -185,13 +206,16 @@ pub fn analyse(module: &Module, model: &Model, inputs: &[Vec<Slot>], clear: &[En
             Op::MulInteger(factor) => zip(args[0], &exact(factor), Slot::mul),
             Op::Rotate(steps) => rotate(args[0], steps),
             Op::Relinearise | Op::ModDown | Op::Rescale => args[0].clone(),
-            // Its whole-numbered factor is at least an eighth of the scale.
-            Op::Drop => args[0].iter().map(|a| a.widen(a.magnitude() * (4.0 / model.scale(node.ty) + FLOAT))).collect(),
+            Op::Drop => {
+                let share = model.drift(main, node).abs() + FLOAT;
+                args[0].iter().map(|a| a.widen((a.magnitude() + a.error) * share)).collect()
+            }
+            Op::Note(note) => regions.apply(&module.notes[note], args[0]),
             Op::Call(..) | Op::Result(_) => unreachable!("calls are folded after the analysis"),
         };
-        if added > 0.0 {
-            slots.iter_mut().for_each(|slot| slot.error += tail * added);
-        }
+        let added = tail * model.added(main, node);
+        slots.iter_mut().filter(|_| added > 0.0).for_each(|slot| slot.error += added);
         slots
-    })
+    });
+    (results, regions.overrun)
 }

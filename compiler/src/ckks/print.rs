@@ -21,6 +21,7 @@ impl Display for Op {
             Op::Relinearise => f.write_str("relinearise"),
             Op::ModDown => f.write_str("mod_down"),
             Op::Rescale => f.write_str("rescale"),
+            Op::Note(index) => write!(f, "note[{index}]"),
             Op::Drop => f.write_str("drop"),
             Op::Call(function, plaintexts) => write!(f, "call f{function}[{}]", list(plaintexts)),
             Op::Result(index) => write!(f, "result[{index}]"),

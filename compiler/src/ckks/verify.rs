@@ -45,6 +45,7 @@ fn well_typed(module: &Module, node: &Node, args: &[&Node]) -> bool {
                 && ty == Type { quadratic: a.quadratic || b.quadratic, raised: a.raised || b.raised, ..a }
         }
         Op::Neg | Op::AddPlain(_) | Op::MulInteger(_) => ty == a,
+        Op::Note(note) => note < module.notes.len() && a == plain && ty == plain,
         Op::Mul => a == plain && b == plain && ty == Type { wide: true, quadratic: true, ..plain },
         Op::MulPlain(_) => !a.wide && !a.quadratic && ty == Type { wide: true, ..a },
         Op::Rotate(steps) => steps > 0 && !a.quadratic && ty == Type { raised: true, ..a },

@@ -1,4 +1,4 @@
-//! Chooses how a linear map is computed: `fold(sum over d of diagonal[d] * rotate(x, d))`.
+//! Chooses how a linear map is computed: each block of the result is `fold(sum of diagonal * rotate(block of x, d))`.
 //!
 //! A *fold* over a bit of the slot's number adds to each slot the one that has this bit set too. Where no result's slot
 //! has that bit, a term may be left at either, so terms that differ only there share a diagonal. Folding every bit from
@@ -8,15 +8,29 @@
 //! Costs are in key switches.
 
 use super::linear::Term;
-use super::value::{Packed, Table};
+use super::table::{Numbering, Table};
+use super::value::Packed;
+use crate::ckks::Op;
 
-/// A level's share of all the work before it.
+/// A level's share of all the work before it, for each block.
 pub(super) const LEVEL: f64 = 4.0;
 const BABY_STEP: f64 = 0.35;
 const GIANT_STEP: f64 = 0.85;
 const DIAGONAL: f64 = 0.04;
-/// Each doubling of the result's period may cost its user a fold.
+/// Each doubling of the result's period may cost its user a fold, and each of its blocks a product or more.
 const LONGER_PERIOD: f64 = 0.5;
+const BLOCK: f64 = 2.0;
+/// Steps are counted in this many blocks, which stand for the rest.
+const COUNTED_BLOCKS: usize = 16;
+
+/// The rough cost of an operation, before levels are known.
+pub(super) fn cost(op: &Op) -> f64 {
+    match op {
+        Op::Mul | Op::Rotate(_) => GIANT_STEP,
+        Op::Parameter(_) => BABY_STEP,
+        _ => DIAGONAL,
+    }
+}
 
 pub(super) struct Problem<'a> {
     pub x: &'a Packed,
@@ -31,14 +45,25 @@ pub(super) struct Problem<'a> {
     pub clean: bool,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Diagonal {
+    pub from: usize,
+    pub to: usize,
+    /// Below the fold's modulus.
+    pub steps: usize,
+}
+
 #[derive(Clone)]
 pub(super) struct Arrangement {
     pub table: Table,
     pub fold: Fold,
-    /// The baby and the giant step of each diagonal that is not all zeros.
-    pub steps: Vec<Option<(i64, i64)>>,
-    /// Without a mask, the map is one rotation and the folds: it takes no level.
+    /// Those that are not all zeros.
+    pub diagonals: Vec<Diagonal>,
+    pub cut: Cut,
+    /// Without masks, the map is rotations, sums and the folds: it takes no level.
     pub masked: bool,
+    pub work: f64,
+    /// With what its level and its layout will cost others.
     pub cost: f64,
 }
 
@@ -60,24 +85,46 @@ impl Fold {
     }
 
     /// Where a term from slot `from` to slot `to` is left, the top folds aside.
-    fn near(self, from: u32, to: u32) -> i64 {
-        i64::from(to) + (from as usize & self.bits & (self.modulus - 1)) as i64
+    fn near(self, from: usize, to: usize) -> usize {
+        to + (from & self.bits & (self.modulus - 1))
     }
 
-    pub fn diagonal(self, from: u32, to: u32) -> usize {
-        (i64::from(from) - self.near(from, to)) as usize & (self.modulus - 1)
+    pub fn diagonal(self, from: usize, to: usize) -> usize {
+        from.wrapping_sub(self.near(from, to)) & (self.modulus - 1)
     }
 
     /// Where the term is left by a rotation of `steps`, which is its diagonal modulo the modulus.
-    pub fn position(self, from: u32, to: u32, steps: i64) -> usize {
+    pub fn position(self, from: usize, to: usize, steps: usize) -> usize {
         let near = self.near(from, to);
-        near as usize + ((i64::from(from) - near - steps) as usize & (self.period - 1))
+        near + (from.wrapping_sub(near + steps) & (self.period - 1))
     }
 
-    /// The period of the result, where the folds begin on a period of `span`.
-    pub fn result_period(self, span: usize) -> usize {
-        if span == self.period { self.modulus } else { span }
+    /// The period of the result. Without masks, the folds begin on the input's.
+    pub fn result_period(self, masked: bool) -> usize {
+        if masked && self.span > self.period { self.span } else { self.modulus }
     }
+}
+
+/// Cuts a diagonal into a baby and a giant step, one of which is its remainder by `divisor`.
+#[derive(Clone, Copy)]
+pub(super) struct Cut {
+    modulus: i64,
+    divisor: i64,
+    offset: i64,
+    swapped: bool,
+}
+
+impl Cut {
+    pub fn steps(self, diagonal: usize) -> (usize, usize) {
+        let whole = centred(diagonal, self.modulus);
+        let remainder = (whole + self.offset).rem_euclid(self.divisor) - self.offset;
+        let baby = if self.swapped { whole - remainder } else { remainder };
+        ((baby & (self.modulus - 1)) as usize, ((whole - baby) & (self.modulus - 1)) as usize)
+    }
+}
+
+fn centred(diagonal: usize, modulus: i64) -> i64 {
+    diagonal as i64 - if 2 * diagonal as i64 > modulus { modulus } else { 0 }
 }
 
 /// Every subset of `bits`.
@@ -88,114 +135,164 @@ fn subsets(bits: usize) -> impl Iterator<Item = usize> {
 impl Problem<'_> {
     /// The cheapest way to put the results in an injective table.
     pub fn best(&self, table: &Table) -> Arrangement {
-        let (own, period) = (&self.x.table.slots, self.x.table.period);
-        let free = (period - 1) & !table.slots.iter().fold(0, |used, &slot| used | slot as usize);
+        let (own, period) = (&self.x.table.cells, self.x.table.period);
+        let free = (period - 1) & !table.used_bits();
         let top = period - (((period - 1) & !free) + 1).next_power_of_two();
-        let moved = self.terms.iter().fold(0, |bits, term| bits | own[term.input as usize] as usize) & free;
+        let moved = self.terms.iter().fold(0, |bits, term| bits | own[term.input as usize].slot()) & free;
         // Other folds leave partial sums between the results.
-        let mut folds = if self.clean { vec![0, top] } else { vec![0, top, moved, moved | top] };
+        let mut folds = match (self.clean, table.period <= period) {
+            (false, _) => vec![0, top, moved, moved | top],
+            (true, true) => vec![0, top],
+            (true, false) => vec![0],
+        };
         folds.sort_unstable();
         folds.dedup();
         let arrangements = folds.into_iter().map(|bits| self.arrange(table, Fold::new(bits, period, table)));
-        let allowed = |each: &Arrangement| !self.clean || each.fold.bits == 0 || table.period <= period;
-        arrangements.filter(allowed).min_by(|a, b| a.cost.total_cmp(&b.cost)).expect("no fold is always allowed")
+        arrangements.min_by(|a, b| a.cost.total_cmp(&b.cost)).expect("there is a fold")
     }
 
-    fn arrange(&self, table: &Table, fold: Fold) -> Arrangement {
-        let mut live = vec![false; fold.modulus];
+    fn diagonals(&self, table: &Table, fold: Fold) -> Vec<Diagonal> {
+        let (mut pairs, mut seen, mut diagonals) = (Numbering::new(), Vec::<u64>::new(), Vec::new());
         for term in
             self.terms.iter().filter(|term| self.values.is_none_or(|values| values[term.weight as usize] != 0.0))
         {
-            live[fold.diagonal(self.x.table.slots[term.input as usize], table.slots[term.out as usize])] = true;
+            let (from, to) = (self.x.table.cells[term.input as usize], table.cells[term.out as usize]);
+            let steps = fold.diagonal(from.slot(), to.slot());
+            let bit = pairs.number((from.block(), to.block())) * fold.modulus + steps;
+            if seen.len() <= bit / 64 {
+                seen.resize((pairs.keys.len() * fold.modulus).div_ceil(64), 0);
+            }
+            if seen[bit / 64] >> (bit % 64) & 1 == 0 {
+                seen[bit / 64] |= 1 << (bit % 64);
+                diagonals.push(Diagonal { from: from.block(), to: to.block(), steps });
+            }
+            // No arrangement with so many will be emitted, so the rest need not be found.
+            if diagonals.len() > super::MAX_NODES && self.weighted {
+                break;
+            }
         }
-        let modulus = fold.modulus as i64;
-        let centred = |d: usize| if 2 * d > fold.modulus { d as i64 - modulus } else { d as i64 };
-        let diagonals: Vec<_> = (0..fold.modulus).filter(|&d| live[d]).map(centred).collect();
-        let masked = self.weighted || !matches!(diagonals[..], [only] if self.needs_no_mask(table, fold, only));
-        let (rotations, split) = split(&diagonals, modulus);
-        let mut steps = vec![None; fold.modulus];
-        diagonals.iter().zip(split).for_each(|(&d, pair)| steps[d.rem_euclid(modulus) as usize] = Some(pair));
-
-        let plaintexts = diagonals.len() as f64 * DIAGONAL * (1.0 + fold.span as f64 / self.room as f64);
-        let period = fold.result_period(if masked { fold.span } else { fold.period });
-        let cost = rotations + f64::from(fold.bits.count_ones()) + f64::from(period.ilog2()) * LONGER_PERIOD;
-        Arrangement {
-            table: table.clone(),
-            fold,
-            steps,
-            masked,
-            cost: cost + if masked { LEVEL + plaintexts } else { 0.0 },
-        }
+        diagonals
     }
 
-    /// Whether all that one rotation brings into the results' folds, besides each term once, is known to be zero.
-    fn needs_no_mask(&self, table: &Table, fold: Fold, steps: i64) -> bool {
-        let mut wanted = vec![false; fold.span];
-        let position =
-            |term: &Term| fold.position(self.x.table.slots[term.input as usize], table.slots[term.out as usize], steps);
-        let once = self.terms.iter().all(|term| !std::mem::replace(&mut wanted[position(term)], true));
-        let harmless = |slot: usize| wanted[slot] || self.x.zero[(slot as i64 + steps) as usize & (fold.period - 1)];
-        if self.clean {
-            return once && fold.span == fold.period && (0..fold.span).all(harmless);
+    fn arrange(&self, table: &Table, fold: Fold) -> Arrangement {
+        let (diagonals, blocks) = (self.diagonals(table, fold), table.blocks as f64);
+        let masked = self.weighted || !self.needs_no_mask(table, fold, &diagonals);
+        let (rotations, cut) = cheapest_cut(&diagonals, fold.modulus, [self.x.table.blocks, table.blocks]);
+        let plaintexts =
+            f64::from(masked) * diagonals.len() as f64 * DIAGONAL * (1.0 + fold.span as f64 / self.room as f64);
+        let work = rotations + plaintexts + blocks * f64::from(fold.bits.count_ones());
+        let later = f64::from(masked) * LEVEL + f64::from(fold.result_period(masked).ilog2()) * LONGER_PERIOD + BLOCK;
+        Arrangement { table: table.clone(), fold, diagonals, cut, masked, work, cost: work + blocks * later }
+    }
+
+    /// Whether each block reaches each result's by one rotation, and all that this brings into the results' folds,
+    /// besides each term once, is known to be zero.
+    fn needs_no_mask(&self, table: &Table, fold: Fold, diagonals: &[Diagonal]) -> bool {
+        let mut pairs = Numbering::new();
+        let single =
+            diagonals.iter().enumerate().all(|(at, diagonal)| pairs.number((diagonal.from, diagonal.to)) == at);
+        // Blocks that are mostly empty are not worth a look.
+        if !single
+            || diagonals.len() * fold.span > 64 * self.terms.len().max(self.room)
+            || self.clean && fold.span > fold.period
+        {
+            return false;
         }
-        once && table.slots.iter().all(|&slot| subsets(fold.bits).all(|offset| harmless(slot as usize + offset)))
+        let mut wanted = vec![false; diagonals.len() * fold.span];
+        let once = self.terms.iter().all(|term| {
+            let (from, to) = (self.x.table.cells[term.input as usize], table.cells[term.out as usize]);
+            let pair = pairs.number((from.block(), to.block()));
+            !std::mem::replace(
+                &mut wanted[pair * fold.span + fold.position(from.slot(), to.slot(), diagonals[pair].steps)],
+                true,
+            )
+        });
+        let results = table.by_block(0..);
+        once && diagonals.iter().zip(wanted.chunks(fold.span)).all(|(diagonal, wanted)| {
+            let harmless = |slot: usize| wanted[slot] || self.x.blocks[diagonal.from].is_zero_at(slot + diagonal.steps);
+            match self.clean {
+                true => (0..fold.span).all(harmless),
+                false => results[diagonal.to]
+                    .iter()
+                    .all(|&(slot, _)| subsets(fold.bits).all(|offset| harmless(slot as usize + offset))),
+            }
+        })
     }
 }
 
-/// The cheapest cut of each diagonal into a baby and a giant step: one is its remainder by some number.
-fn split(diagonals: &[i64], modulus: i64) -> (f64, Vec<(i64, i64)>) {
+/// `blocks` has the number of the input's and of the result's.
+fn cheapest_cut(diagonals: &[Diagonal], modulus: usize, blocks: [usize; 2]) -> (f64, Cut) {
     fn gcd(a: i64, b: i64) -> i64 {
         if b == 0 { a.abs() } else { gcd(b, a % b) }
     }
-    let unit = diagonals.iter().fold(0, |unit, &d| gcd(unit, d - diagonals[0])).max(1);
-    let divisors = std::iter::successors(Some(1), |size| Some(2 * size)).take_while(|size| size * unit <= 2 * modulus);
-    let cuts = divisors.flat_map(|size| [(size * unit, 0), (size * unit, size / 2 * unit)]);
-    let mut best: Option<(f64, Vec<(i64, i64)>)> = None;
-    for ((divisor, offset), swapped) in cuts.flat_map(|cut| [(cut, false), (cut, true)]) {
-        let cut = |&d: &i64| {
-            let remainder = (d + offset).rem_euclid(divisor) - offset;
-            let baby = if swapped { d - remainder } else { remainder };
-            (baby.rem_euclid(modulus), (d - baby).rem_euclid(modulus))
-        };
-        let pairs: Vec<_> = diagonals.iter().map(cut).collect();
-        let count = |step: fn(&(i64, i64)) -> i64| {
-            let mut seen = vec![false; modulus as usize];
-            pairs
-                .iter()
-                .map(step)
-                .filter(|&step| step != 0 && !std::mem::replace(&mut seen[step as usize], true))
-                .count() as f64
-        };
-        let babies = count(|pair| pair.0);
-        let cost = babies * BABY_STEP + babies.min(1.0) * (GIANT_STEP - BABY_STEP) + count(|pair| pair.1) * GIANT_STEP;
-        if best.as_ref().is_none_or(|(least, _)| cost < *least) {
-            best = Some((cost, pairs));
+    // A baby step is shared by all that take its block, and a giant step by all that go to its block.
+    let [from, to] = [|diagonal: &Diagonal| diagonal.from, |diagonal: &Diagonal| diagonal.to].map(|block| {
+        let counted = diagonals.iter().filter(|diagonal| block(diagonal) < COUNTED_BLOCKS);
+        let mut pairs: Vec<_> = counted.map(|diagonal| (block(diagonal), diagonal.steps)).collect();
+        pairs.sort_unstable();
+        pairs.dedup();
+        pairs
+    });
+    let whole = |diagonal: &Diagonal| centred(diagonal.steps, modulus as i64);
+    let unit = diagonals.iter().fold(0, |unit, diagonal| gcd(unit, whole(diagonal) - whole(&diagonals[0]))).max(1);
+    let sizes =
+        std::iter::successors(Some(1), |size| Some(2 * size)).take_while(|size| size * unit <= 2 * modulus as i64);
+    let cuts = sizes.flat_map(|size| [(size, 0), (size, size / 2)]).flat_map(|(size, offset)| {
+        [false, true].map(|swapped| Cut {
+            modulus: modulus as i64,
+            divisor: size * unit,
+            offset: offset * unit,
+            swapped,
+        })
+    });
+    // The rotations, and the blocks that have any.
+    let count = |pairs: &[(usize, usize)], blocks: usize, step: &dyn Fn(usize) -> usize| {
+        let (mut marks, mut rotations, mut rotated) = (vec![usize::MAX; modulus], 0.0, Numbering::new());
+        for (block, step) in pairs.iter().map(|&(block, steps)| (block, step(steps))).filter(|&(_, step)| step != 0) {
+            rotations += f64::from(std::mem::replace(&mut marks[step], block) != block);
+            rotated.number(block);
         }
-    }
-    best.expect("there is a divisor")
+        [rotations, rotated.keys.len() as f64].map(|count| count * (blocks as f64 / COUNTED_BLOCKS as f64).max(1.0))
+    };
+    let cost = |cut: Cut| {
+        let [babies, decomposed] = count(&from, blocks[0], &|steps| cut.steps(steps).0);
+        let [giants, _] = count(&to, blocks[1], &|steps| cut.steps(steps).1);
+        (babies * BABY_STEP + decomposed * (GIANT_STEP - BABY_STEP) + giants * GIANT_STEP, cut)
+    };
+    cuts.map(cost).min_by(|a, b| a.0.total_cmp(&b.0)).expect("there is a divisor")
 }
 
 /// Tables that leave each result at its anchor's slot. Results with one anchor are told apart by bits that no anchor
-/// has, and by bits above the period, which pick one of the input's copies.
+/// has, by bits above the period, which pick one of the input's copies, and at last by their blocks.
 pub(super) fn anchored(anchors: &Table, room: usize) -> Vec<Table> {
-    let mut counts = vec![0usize; anchors.period];
-    let rank = |&slot: &u32| {
-        counts[slot as usize] += 1;
-        counts[slot as usize] - 1
+    let mut counts = vec![0usize; anchors.blocks * anchors.period];
+    let rank = |&cell| {
+        counts[anchors.index(cell)] += 1;
+        counts[anchors.index(cell)] - 1
     };
-    let ranks: Vec<_> = anchors.slots.iter().map(rank).collect();
+    let ranks: Vec<_> = anchors.cells.iter().map(rank).collect();
     let needed = counts.iter().max().map_or(0, |most| most.next_power_of_two().ilog2()) as usize;
-    let used = anchors.slots.iter().fold(0, |used, slot| used | slot);
+    let used = anchors.used_bits();
     let free: Vec<_> = (0..anchors.period.ilog2()).filter(|bit| used >> bit & 1 == 0).collect();
-    let (fewest, most) = (needed.saturating_sub(free.len()), needed.min((room / anchors.period).ilog2() as usize));
+    let most = needed.min((room / anchors.period).ilog2() as usize);
+    let fewest = needed.saturating_sub(free.len()).min(most);
+    let mut splits: Vec<_> =
+        [fewest, fewest.midpoint(most), most].map(|above| (above, free.len().min(needed - above))).into();
+    // With a block for each rank, no term need move at all.
+    splits.extend((anchors.blocks > 1 || anchors.period == room).then_some((0, 0)));
+    splits.dedup();
     let mut tables = Vec::new();
-    for above in [fewest, fewest.midpoint(most), most].into_iter().filter(|_| fewest <= most) {
-        let within = needed - above;
+    for (above, within) in splits {
         for inner in [&free[..within], &free[free.len() - within..]] {
             let bits: Vec<_> = inner.iter().copied().chain((anchors.period.ilog2()..).take(above)).collect();
-            let spread =
-                |rank: usize| bits.iter().enumerate().map(|(at, bit)| (rank as u32 >> at & 1) << bit).sum::<u32>();
-            tables.push(Table::new(anchors.slots.iter().zip(&ranks).map(|(slot, &rank)| slot + spread(rank))));
+            let spread = |rank: usize| bits.iter().enumerate().map(|(at, bit)| (rank >> at & 1) << bit).sum::<usize>();
+            let cells = anchors.cells.iter().zip(&ranks);
+            tables.push(
+                Table::keyed(
+                    cells.map(|(cell, &rank)| ((cell.block(), rank >> bits.len()), cell.slot() + spread(rank))),
+                )
+                .0,
+            );
         }
     }
     tables

@@ -1,13 +1,14 @@
 //! The constants and public values that plaintexts are made from.
 
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use cer_bundle::clear::Tensor;
+use cer_bundle::plan::PlainRef;
 use cer_bundle::{ClearId, ClearNode, Recipe};
 
 use super::Packer;
-use super::value::Table;
 use crate::tensor::{Def, ValueId};
 
 #[derive(Default)]
@@ -63,21 +64,24 @@ impl Packer<'_> {
         self.clear.ids[&value]
     }
 
-    /// A plaintext with `factor` times these elements of a clear value in the table's slots, and where it is zero.
-    /// Elements that share a slot are equal.
-    pub(super) fn clear_recipe(
+    /// For each block, a plaintext with `factor` times these elements of a clear value (or 1) in these slots, and where it
+    /// is zero. Elements that share a slot are equal.
+    pub(super) fn plaintexts(
         &mut self,
-        value: ValueId,
-        table: &Table,
-        elements: impl IntoIterator<Item = usize>,
+        value: Option<ValueId>,
+        places: Vec<Vec<(u32, u32)>>,
+        period: usize,
         factor: f64,
-    ) -> (Recipe, Vec<bool>) {
-        let uniform = self.uniform(value);
-        let mut zero = vec![true; table.period];
-        let pairs =
-            table.slots.iter().zip(elements).map(|(&slot, at)| (slot as usize, if uniform.is_some() { 0 } else { at }));
-        let map = Arc::new(pairs.filter(|&(slot, _)| std::mem::take(&mut zero[slot])).collect());
-        let source = uniform.is_none().then(|| self.export(value));
-        (Recipe { source, map, period: table.period, factor: factor * uniform.unwrap_or(1.0) }, zero)
+    ) -> Vec<(PlainRef, Rc<[bool]>)> {
+        let uniform = value.map_or(Some(1.0), |value| self.uniform(value));
+        let source = value.filter(|_| uniform.is_none()).map(|value| self.export(value));
+        let plaintext = |places: Vec<(u32, u32)>| {
+            let mut zero = vec![true; period];
+            let pairs =
+                places.into_iter().map(|(slot, at)| (slot as usize, if source.is_some() { at as usize } else { 0 }));
+            let map = Arc::new(pairs.filter(|&(slot, _)| std::mem::take(&mut zero[slot])).collect());
+            (self.plaintext(Recipe { source, map, period, factor: factor * uniform.unwrap_or(1.0) }), zero.into())
+        };
+        places.into_iter().map(plaintext).collect()
     }
 }

@@ -1,17 +1,19 @@
 //! Emits a linear map as its arrangement says.
 
-use std::collections::BTreeMap;
-use std::rc::Rc;
+use std::collections::{BTreeMap, HashMap};
 
 use cer_bundle::{ClearId, IndexMap, Recipe};
 
 use super::Packer;
-use super::arrange::Arrangement;
+use super::arrange::{Arrangement, Diagonal};
 use super::linear::Term;
-use super::value::{Packed, Table};
+use super::value::{Block, Packed};
 use crate::ckks::Op;
-use crate::ckks::interpret::{rotate, zip};
+use crate::ckks::interpret::rotate;
 use crate::graph::Id;
+
+/// The diagonals that go to one block, by giant step, then by their block and baby step.
+type Groups<T> = BTreeMap<usize, BTreeMap<(usize, usize), T>>;
 
 impl Packer<'_> {
     /// Without `weights`, every weight is 1.
@@ -22,68 +24,100 @@ impl Packer<'_> {
         weights: Option<ClearId>,
         how: &Arrangement,
     ) -> Packed {
-        let (fold, period) = (how.fold, x.table.period);
-        let mut y = match how.steps.iter().flatten().next() {
-            None => {
-                let zero = self.plaintext(Recipe::constant(0.0));
-                let (node, table) = (self.emit(Op::Trivial(zero), &[]), Table::new(how.table.slots.iter().map(|_| 0)));
-                return Packed { node, table, zero: Rc::new(vec![true]), factor: 1.0, depth: 0 };
+        let sums = if how.masked { self.products(x, terms, weights, how) } else { self.rotations(x, how) };
+        let period = how.fold.result_period(how.masked);
+        let finish = |sum: Option<Block>| {
+            let Some(mut block) = sum else { return self.zero_block() };
+            for bit in (0..x.table.period.ilog2()).rev().filter(|bit| how.fold.bits >> bit & 1 == 1) {
+                block = self.fold(&block, 1 << bit);
             }
-            Some(&(baby, giant)) if !how.masked => {
-                let steps = (baby + giant) as usize % period;
-                Packed { node: self.rotated(x.node, steps), zero: Rc::new(rotate(&x.zero, steps)), ..x.clone() }
-            }
-            Some(_) => self.products(x, terms, weights, how),
+            Block { zero: block.zero[..period.min(block.zero.len())].into(), ..block }
         };
-        for distance in (0..period.ilog2()).rev().map(|bit| 1 << bit).filter(|distance| fold.bits & distance != 0) {
-            let other = self.rotated(y.node, distance);
-            y.node = self.emit(Op::Add, &[y.node, other]);
-            y.zero = Rc::new(zip(&y.zero, &rotate(&y.zero, distance), |a, b| a && b));
+        let (blocks, factor) = (sums.into_iter().map(finish).collect(), if how.masked { 1.0 } else { x.factor });
+        Packed { blocks, table: how.table.with_period(period), factor, depth: x.depth + u32::from(how.masked) }
+    }
+
+    /// The block plus its own rotation.
+    pub(super) fn fold(&mut self, block: &Block, steps: usize) -> Block {
+        let rotated = self.rotated_block(block, steps);
+        self.sum_blocks(Op::Add, block, &rotated)
+    }
+
+    /// Blocks that go the same way are added first, and rotated once.
+    fn rotations(&mut self, x: &Packed, how: &Arrangement) -> Vec<Option<Block>> {
+        let mut groups = vec![BTreeMap::<usize, Block>::new(); how.table.blocks];
+        for &Diagonal { from, to, steps } in &how.diagonals {
+            let sum = self.accumulate(groups[to].remove(&steps), x.blocks[from].clone());
+            groups[to].insert(steps, sum);
         }
-        let period = fold.result_period(y.zero.len());
-        Packed {
-            table: Table { slots: how.table.slots.clone(), period }.reduced(),
-            zero: Rc::new(y.zero[..period].into()),
-            ..y
+        let total = |group: BTreeMap<usize, Block>| {
+            group.into_iter().fold(None, |total, (steps, sum)| {
+                let rotated = self.rotated_block(&sum, steps);
+                Some(self.accumulate(total, rotated))
+            })
+        };
+        groups.into_iter().map(total).collect()
+    }
+
+    fn accumulate(&mut self, total: Option<Block>, block: Block) -> Block {
+        match total {
+            Some(total) => self.sum_blocks(Op::Add, &total, &block),
+            None => block,
         }
     }
 
-    /// The sum of the diagonals' products, before the folds. Its table is not set.
-    fn products(&mut self, x: &Packed, terms: &[Term], weights: Option<ClearId>, how: &Arrangement) -> Packed {
+    /// The sum of the diagonals' products for each block, before the folds.
+    fn products(
+        &mut self,
+        x: &Packed,
+        terms: &[Term],
+        weights: Option<ClearId>,
+        how: &Arrangement,
+    ) -> Vec<Option<Block>> {
         let fold = how.fold;
-        let (mut maps, mut zero) = (vec![IndexMap::default(); how.steps.len()], vec![true; fold.span]);
+        let numbers: HashMap<_, _> = how.diagonals.iter().copied().zip(0..).collect();
+        let (mut maps, mut zero) = (vec![IndexMap::default(); numbers.len()], vec![true; how.table.blocks * fold.span]);
         for term in terms {
-            let (from, to) = (x.table.slots[term.input as usize], how.table.slots[term.out as usize]);
-            let diagonal = fold.diagonal(from, to);
-            if let Some((baby, giant)) = how.steps[diagonal] {
-                let position = fold.position(from, to, baby + giant);
-                zero[position] = false;
-                // The giant step comes after the product, so the plaintext is rotated back by as much.
-                let weight = if weights.is_some() { term.weight as usize } else { 0 };
-                maps[diagonal].push((position + giant as usize) % fold.span, weight);
+            let (from, to) = (x.table.cells[term.input as usize], how.table.cells[term.out as usize]);
+            let diagonal =
+                Diagonal { from: from.block(), to: to.block(), steps: fold.diagonal(from.slot(), to.slot()) };
+            let Some(&number): Option<&usize> = numbers.get(&diagonal) else { continue };
+            let (baby, giant) = how.cut.steps(diagonal.steps);
+            let position = fold.position(from.slot(), to.slot(), baby + giant);
+            zero[to.block() * fold.span + position] = false;
+            // The giant step comes after the product, so the plaintext is rotated back by as much.
+            maps[number]
+                .push((position + giant) & (fold.span - 1), if weights.is_some() { term.weight as usize } else { 0 });
+        }
+        let mut groups = vec![Groups::<IndexMap>::new(); how.table.blocks];
+        for (diagonal, map) in how.diagonals.iter().zip(maps) {
+            let (baby, giant) = how.cut.steps(diagonal.steps);
+            groups[diagonal.to].entry(giant).or_default().insert((diagonal.from, baby), map);
+        }
+        let block = |(groups, zero): (Groups<IndexMap>, &[bool])| {
+            let mut total = None;
+            for (giant, group) in groups {
+                let mut sum = None;
+                for ((from, baby), map) in group {
+                    let recipe = Recipe { source: weights, map: map.into(), period: fold.span, factor: x.factor };
+                    let (plain, step) = (self.plaintext(recipe), self.rotated(x.blocks[from].node, baby));
+                    let product = self.emit(Op::MulPlain(plain), &[step]);
+                    sum = Some(sum.map_or(product, |sum| self.emit(Op::Add, &[sum, product])));
+                }
+                let step = self.rotated(sum.expect("a group has a diagonal"), giant);
+                total = Some(total.map_or(step, |total| self.emit(Op::Add, &[total, step])));
             }
-        }
-        let mut groups: BTreeMap<i64, BTreeMap<i64, IndexMap>> = BTreeMap::new();
-        for ((baby, giant), map) in how.steps.iter().zip(maps).filter_map(|(steps, map)| Some(((*steps)?, map))) {
-            groups.entry(giant).or_default().insert(baby, map);
-        }
-        let mut total = None;
-        for (giant, group) in groups {
-            let mut sum = None;
-            for (baby, map) in group {
-                let recipe = Recipe { source: weights, map: map.into(), period: fold.span, factor: x.factor };
-                let (plain, step) = (self.plaintext(recipe), self.rotated(x.node, baby as usize));
-                let product = self.emit(Op::MulPlain(plain), &[step]);
-                sum = Some(sum.map_or(product, |sum| self.emit(Op::Add, &[sum, product])));
-            }
-            let step = self.rotated(sum.expect("a group has a diagonal"), giant as usize);
-            total = Some(total.map_or(step, |total| self.emit(Op::Add, &[total, step])));
-        }
-        let node = total.expect("there is a diagonal");
-        Packed { node, table: x.table.clone(), zero: Rc::new(zero), factor: 1.0, depth: x.depth + 1 }
+            total.map(|node| Block { node, zero: zero.into() })
+        };
+        groups.into_iter().zip(zero.chunks(fold.span)).map(block).collect()
     }
 
     fn rotated(&mut self, node: Id, steps: usize) -> Id {
         if steps == 0 { node } else { self.emit(Op::Rotate(steps), &[node]) }
+    }
+
+    fn rotated_block(&mut self, block: &Block, steps: usize) -> Block {
+        let steps = steps % block.zero.len();
+        Block { node: self.rotated(block.node, steps), zero: rotate(&block.zero, steps).into() }
     }
 }

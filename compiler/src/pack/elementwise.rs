@@ -1,11 +1,10 @@
 //! Sums and products, element by element.
 
-use std::rc::Rc;
-
 use cer_bundle::Recipe;
 use cer_bundle::clear::Op as Tensor;
 
-use super::value::{Packed, Table};
+use super::table::Table;
+use super::value::{Block, Packed};
 use super::{Packer, Result};
 use crate::ckks::Op;
 use crate::ckks::interpret::zip;
@@ -16,18 +15,26 @@ const SMALLEST_FACTOR: f64 = 1.0 / (1 << 24) as f64;
 
 /// The whole number that `x` is, but for rounding.
 fn whole(x: f64) -> Option<f64> {
-    Some(x.round()).filter(|whole| (x - whole).abs() <= f64::EPSILON * x.abs())
+    Some(x.round()).filter(|whole| (x - whole).abs() <= 2.0 * f64::EPSILON * x.abs())
+}
+
+/// The table of a result of two tensors whose slots line up, and the two blocks that each of its blocks is made from.
+fn joint(x: &Packed, y: &Packed) -> (Table, Vec<(usize, usize)>) {
+    let cells = x.table.cells.iter().zip(y.table.cells.iter());
+    let (table, pairs) = Table::keyed(cells.map(|(a, b)| ((a.block(), b.block()), a.slot().max(b.slot()))));
+    (table.with_period(x.table.period.max(y.table.period)), pairs)
 }
 
 impl Packer<'_> {
     pub(super) fn binary(&mut self, op: &Tensor, a: ValueId, b: ValueId) -> Result<Packed> {
-        let [x, y] = [a, b].map(|value| self.secret(value).map(|secret| secret.view(self.stretched(value))));
+        let dims = self.shape(self.at);
+        let stretch =
+            |value, secret: Packed| if self.shape(value) == dims { secret } else { secret.view(self.stretched(value)) };
+        let [x, y] = [a, b].map(|value| self.secret(value).map(|secret| stretch(value, secret)));
         let sign = if *op == Tensor::Sub { -1.0 } else { 1.0 };
-        let y = y.map(|y| Packed { factor: sign * y.factor, ..y });
-        let dims = self.shape(self.at).to_vec();
-        let (x, clear, sign) = match (x, y) {
+        let (x, clear, sign) = match (x, y.map(|y| Packed { factor: sign * y.factor, ..y })) {
             (Some(x), Some(y)) => {
-                let (x, y) = self.align(x, y, &dims)?;
+                let (x, y) = self.align(x, y, dims)?;
                 return Ok(if *op == Tensor::Mul { self.mul(x, y) } else { self.add(x, y) });
             }
             (Some(x), None) => (x, b, sign),
@@ -40,57 +47,79 @@ impl Packer<'_> {
             return Ok(self.scale(x, scalar));
         }
 
-        // Elements that share a slot must meet the same clear element.
-        let elements = if uniform.is_some() { vec![0; x.table.slots.len()] } else { self.stretched(clear) };
-        let mut met = vec![None; x.table.period];
-        let agree = x.table.slots.iter().zip(&elements).all(|(&slot, at)| *met[slot as usize].get_or_insert(at) == at);
-        let table = if agree { x.table.clone() } else { self.canonical(&dims)? };
+        // Elements that share a cell must meet the same clear element.
+        let mut met = vec![None; if uniform.is_some() { 0 } else { x.table.blocks * x.table.period }];
+        let agrees = |(&cell, at): (_, usize)| *met[x.table.index(cell)].get_or_insert(at as u32) == at as u32;
+        let agree = uniform.is_some() || x.table.cells.iter().zip(self.stretched(clear)).all(agrees);
+        let x = if agree { x } else { self.spread(x, dims)? };
+        let places = x.table.by_block(self.stretched(clear));
+        Ok(if *op == Tensor::Mul {
+            self.mul_clear(x, Some(clear), places, 1.0)
+        } else {
+            self.add_clear(x, clear, places, sign)
+        })
+    }
+
+    /// The tensor with a cell of its own for each element.
+    pub(super) fn spread(&mut self, x: Packed, dims: &[usize]) -> Result<Packed> {
+        let table = self.canonical(dims)?;
         let x = self.move_to(x, &table);
-        let table = Table { period: table.period.max(x.table.period), ..table };
-        if *op != Tensor::Mul {
-            return Ok(self.add_clear(x, clear, &table, elements, sign));
-        }
-        let (recipe, zero) = self.clear_recipe(clear, &table, elements, x.factor);
-        Ok(self.mul_plain(&x, table, recipe, &zero))
+        let cells = x.table.cells.iter().zip(table.cells.iter());
+        let (own, pairs) = Table::keyed(cells.map(|(from, to)| ((from.block(), to.block()), to.slot())));
+        let blocks = pairs.iter().map(|&(from, _)| x.blocks[from].clone()).collect();
+        Ok(Packed { blocks, table: own.with_period(own.period.max(x.table.period)), ..x })
     }
 
     /// Brings two tensors of one shape to slots that line up.
     pub(super) fn align(&mut self, x: Packed, y: Packed, dims: &[usize]) -> Result<(Packed, Packed)> {
-        if x.table.serves(&y.table) || y.table.serves(&x.table) {
+        let enough =
+            (x.table.blocks + y.table.blocks).max(super::MOST_PADDING * x.table.cells.len().div_ceil(self.slots));
+        if (x.table.serves(&y.table) || y.table.serves(&x.table))
+            && (x.table == y.table || joint(&x, &y).0.blocks <= enough)
+        {
             return Ok((x, y));
         }
-        let own = [&x, &y].map(|value| value.table.is_injective().then(|| value.table.clone()));
-        let canonical = self.canonical(dims);
+        let mut tables: Vec<_> = [&x, &y].iter().map(|value| value.table.clone()).filter(Table::is_injective).collect();
+        let canonical = self.canonical(dims)?;
+        tables.extend((!tables.contains(&canonical)).then_some(canonical));
         let cost = |table: &Table| {
             let [(first, x_depth), (second, y_depth)] = [&x, &y].map(|value| self.moving_cost(value, table));
-            first + second + f64::from(x_depth.max(y_depth)) * super::arrange::LEVEL
+            first + second + table.blocks as f64 * (1.0 + f64::from(x_depth.max(y_depth)) * super::arrange::LEVEL)
         };
-        let candidates = own.into_iter().flatten().chain(canonical.as_ref().ok().cloned());
-        let cheapest = candidates.map(|table| (cost(&table), table)).min_by(|a, b| a.0.total_cmp(&b.0));
-        let table = cheapest.map_or(canonical, |(_, table)| Ok(table))?;
-        Ok((self.move_to(x, &table), self.move_to(y, &table)))
+        let table = match &tables[..] {
+            [only] => only,
+            _ => {
+                tables
+                    .iter()
+                    .map(|table| (cost(table), table))
+                    .min_by(|a, b| a.0.total_cmp(&b.0))
+                    .expect("there is a table")
+                    .1
+            }
+        };
+        Ok((self.move_to(x, table), self.move_to(y, table)))
     }
 
-    /// The table of a result of two tensors that line up.
-    fn joint(x: &Packed, y: &Packed) -> Table {
-        if x.table.period >= y.table.period { x.table.clone() } else { y.table.clone() }
+    /// The tensor with zeros between its elements, and `scalar` applied early.
+    pub(super) fn mask(&mut self, x: Packed, scalar: f64) -> Packed {
+        let places = x.table.by_block(0..);
+        Packed { factor: 1.0 / scalar, ..self.mul_clear(x, None, places, scalar) }
     }
 
     pub(super) fn mul(&mut self, x: Packed, y: Packed) -> Packed {
-        let [x, y] = [x, y].map(|value| {
-            if !self.tidy || value.is_clean() {
-                return self.settle(value);
+        let [x, y] =
+            [x, y].map(|value| if self.tidy && !value.is_clean() { self.mask(value, 1.0) } else { self.settle(value) });
+        let (table, pairs) = joint(&x, &y);
+        let product = |(a, b): (usize, usize)| {
+            let (a, b) = (&x.blocks[a], &y.blocks[b]);
+            Block {
+                node: self.emit(Op::Mul, &[a.node.min(b.node), a.node.max(b.node)]),
+                zero: zip(&a.zero, &b.zero, |a, b| a || b).into(),
             }
-            let (table, gaps) = (value.table.clone(), value.table.gaps());
-            let map =
-                (0..table.period).filter(|&slot| !gaps[slot]).map(|slot| (slot, 0)).collect::<cer_bundle::IndexMap>();
-            let mask = Recipe { source: None, map: map.into(), period: table.period, factor: value.factor };
-            self.mul_plain(&value, table, mask, &gaps)
-        });
+        };
         Packed {
-            node: self.emit(Op::Mul, &[x.node.min(y.node), x.node.max(y.node)]),
-            table: Self::joint(&x, &y),
-            zero: Rc::new(zip(&x.zero, &y.zero, |a, b| a || b)),
+            blocks: pairs.into_iter().map(product).collect(),
+            table,
             factor: x.factor * y.factor,
             depth: x.depth.max(y.depth) + 1,
         }
@@ -113,35 +142,45 @@ impl Packer<'_> {
             Some(count) => self.mul_integer(y, count),
             None => self.mul_scalar(y, ratio.abs()),
         };
-        Packed {
-            node: self.emit(if ratio < 0.0 { Op::Sub } else { Op::Add }, &[x.node, y.node]),
-            table: Self::joint(&x, &y),
-            zero: Rc::new(zip(&x.zero, &y.zero, |a, b| a && b)),
-            factor: x.factor,
-            depth: x.depth.max(y.depth),
+        let ((table, pairs), op) = (joint(&x, &y), if ratio < 0.0 { Op::Sub } else { Op::Add });
+        let blocks = pairs.into_iter().map(|(a, b)| self.sum_blocks(op.clone(), &x.blocks[a], &y.blocks[b])).collect();
+        Packed { blocks, table, factor: x.factor, depth: x.depth.max(y.depth) }
+    }
+
+    pub(super) fn sum_blocks(&mut self, op: Op, a: &Block, b: &Block) -> Block {
+        match (a.is_zero(), b.is_zero()) {
+            (_, true) => a.clone(),
+            (true, _) if op == Op::Add => b.clone(),
+            _ => Block { node: self.emit(op, &[a.node, b.node]), zero: zip(&a.zero, &b.zero, |a, b| a && b).into() },
         }
     }
 
-    /// Adds `sign` times these elements of a clear value at the table's slots, which become the result's.
-    pub(super) fn add_clear(
-        &mut self,
-        x: Packed,
-        clear: ValueId,
-        table: &Table,
-        elements: Vec<usize>,
-        sign: f64,
-    ) -> Packed {
+    /// Adds `sign` times these elements of a clear value at these slots of each block.
+    pub(super) fn add_clear(&mut self, x: Packed, clear: ValueId, places: Vec<Vec<(u32, u32)>>, sign: f64) -> Packed {
         let x = self.settle(x);
-        let (recipe, zero) = self.clear_recipe(clear, table, elements, sign / x.factor);
-        let (plain, zero) = (self.plaintext(recipe), zip(&x.zero, &zero, |a, b| a && b));
-        let table = Table { slots: table.slots.clone(), period: zero.len() };
-        Packed { node: self.emit(Op::AddPlain(plain), &[x.node]), table, zero: Rc::new(zero), ..x }
+        let plaintexts = self.plaintexts(Some(clear), places, x.table.period, sign / x.factor);
+        let sum = |(block, (plain, zero)): (&Block, (_, std::rc::Rc<[bool]>))| match zero.iter().all(|&zero| zero) {
+            true => block.clone(),
+            false => Block {
+                node: self.emit(Op::AddPlain(plain), &[block.node]),
+                zero: zip(&block.zero, &zero, |a, b| a && b).into(),
+            },
+        };
+        Packed { blocks: x.blocks.iter().zip(plaintexts).map(sum).collect(), ..x }
     }
 
-    /// The recipe has taken the tensor's factor.
-    fn mul_plain(&mut self, x: &Packed, table: Table, recipe: Recipe, zero: &[bool]) -> Packed {
-        let (plain, zero) = (self.plaintext(recipe), Rc::new(zip(&x.zero, zero, |a, b| a || b)));
-        Packed { node: self.emit(Op::MulPlain(plain), &[x.node]), table, zero, factor: 1.0, depth: x.depth + 1 }
+    fn mul_clear(&mut self, x: Packed, clear: Option<ValueId>, places: Vec<Vec<(u32, u32)>>, scalar: f64) -> Packed {
+        let plaintexts = self.plaintexts(clear, places, x.table.period, x.factor * scalar);
+        let product = |(block, (plain, zero)): (&Block, (_, std::rc::Rc<[bool]>))| Block {
+            node: self.emit(Op::MulPlain(plain), &[block.node]),
+            zero: zip(&block.zero, &zero, |a, b| a || b).into(),
+        };
+        Packed {
+            blocks: x.blocks.iter().zip(plaintexts).map(product).collect(),
+            table: x.table,
+            factor: 1.0,
+            depth: x.depth + 1,
+        }
     }
 
     /// The tensor times a scalar, at no level: a whole number is applied now, and what is left waits.
@@ -168,12 +207,17 @@ impl Packer<'_> {
             return x;
         }
         let plain = self.plaintext(Recipe::constant(count));
-        Packed { node: self.emit(Op::MulInteger(plain), &[x.node]), ..x }
+        self.each_block(x, &Op::MulInteger(plain))
     }
 
     /// Multiplies the slots, and leaves the factor to the caller.
     fn mul_scalar(&mut self, x: Packed, scalar: f64) -> Packed {
         let plain = self.plaintext(Recipe::constant(scalar));
-        Packed { node: self.emit(Op::MulPlain(plain), &[x.node]), depth: x.depth + 1, ..x }
+        Packed { depth: x.depth + 1, ..self.each_block(x, &Op::MulPlain(plain)) }
+    }
+
+    fn each_block(&mut self, mut x: Packed, op: &Op) -> Packed {
+        x.blocks.iter_mut().for_each(|block| block.node = self.emit(op.clone(), &[block.node]));
+        x
     }
 }

@@ -4,12 +4,13 @@ use std::collections::HashMap;
 
 use cer_bundle::clear::{Move, Op};
 
-use crate::tensor::{Def, Kind, Node, Program, ScopeId, ValueId};
+use crate::tensor::{Def, Hint, Kind, Node, Program, ScopeId, ValueId};
 
 pub(super) struct Hints {
     meets_secret: Vec<bool>,
     varies: Vec<bool>,
-    prescales: HashMap<ValueId, f64>,
+    /// For an input or the start of a region, the constant that it is first multiplied by: its value, if it has but one.
+    first_factors: HashMap<ValueId, Option<f64>>,
 }
 
 /// The constant factor of a product with a secret.
@@ -35,19 +36,28 @@ impl Hints {
         }
         program.outputs.iter().for_each(|output| users[output.value.index()].push(None));
 
-        let prescale = |(id, node): (ValueId, &Node)| {
-            let mut at = matches!(node.def, Def::Input(_)).then_some(id)?;
+        let first_factor = |(id, node): (ValueId, &Node)| {
+            let (input, mut at) = (matches!(node.def, Def::Input(_)), id);
+            (input || matches!(node.def, Def::Hint(Hint::Enter, _))).then_some(())?;
             loop {
-                let &[Some(user)] = &users[at.index()][..] else { return None };
-                at = user;
-                if !matches!(program[at].def, Def::Op(Op::Move(Move::Reshape { .. }), _)) {
-                    let factor = constant_factor(program, &program[at])?.uniform()?;
-                    return (program[at].origin.scope == ScopeId::ROOT && (1e-12..1.0).contains(&factor.abs()))
-                        .then_some((id, factor));
+                let mut next =
+                    users[at.index()].iter().filter(|user| user.is_none_or(|user| !is_leave(&program[user])));
+                let user = (*next.next_back()?).filter(|_| !input || next.next().is_none())?;
+                match &program[user].def {
+                    Def::Op(Op::Move(Move::Reshape { .. }), _) | Def::Hint(..) => at = user,
+                    Def::Op(Op::Add | Op::Sub, both) if both.iter().any(|&one| program[one].constant().is_some()) => {
+                        at = user
+                    }
+                    _ if input && program[user].origin.scope != ScopeId::ROOT => return None,
+                    _ => return Some((id, constant_factor(program, &program[user])?.uniform())),
                 }
             }
         };
-        Self { meets_secret, varies: varying(program), prescales: program.values().filter_map(prescale).collect() }
+        Self {
+            meets_secret,
+            varies: varying(program),
+            first_factors: program.values().filter_map(first_factor).collect(),
+        }
     }
 
     /// Whether it will be combined, element by element, with an unrelated secret: then the usual layout is worth more.
@@ -61,18 +71,27 @@ impl Hints {
         self.varies[value.index()]
     }
 
-    /// The scalar that an input is multiplied by before all else, which the client can apply for nothing; or 1.
-    pub fn prescale(&self, input: ValueId) -> f64 {
-        self.prescales.get(&input).copied().unwrap_or(1.0)
+    /// The scalar that it will be shrunk by. A client, or a mask, can apply that for nothing.
+    pub fn prescale(&self, value: ValueId) -> Option<f64> {
+        self.first_factors.get(&value).copied().flatten().filter(|factor| (1e-12..1.0).contains(&factor.abs()))
     }
+
+    /// Whether it will be multiplied by a plaintext, which clears what lies between its elements.
+    pub fn will_be_masked(&self, value: ValueId) -> bool {
+        self.first_factors.get(&value) == Some(&None)
+    }
+}
+
+fn is_leave(node: &Node) -> bool {
+    matches!(node.def, Def::Hint(Hint::Leave, _))
 }
 
 /// Whether both are element-wise functions of one tensor, as the terms of a polynomial are.
 fn related(program: &Program, a: ValueId, b: ValueId) -> bool {
     /// Bounds the walk, so that a long chain costs linear time.
-    const STEPS: usize = 32;
+    const STEPS: usize = 256;
     let parent = |id: &ValueId| match &program[*id].def {
-        Def::Op(Op::Add | Op::Sub | Op::Mul | Op::Neg, arguments) => {
+        Def::Op(Op::Add | Op::Sub | Op::Mul | Op::Neg, arguments) | Def::Hint(_, arguments) => {
             arguments.iter().copied().find(|&argument| program[argument].kind == Kind::Secret)
         }
         _ => None,

@@ -1,19 +1,14 @@
-//! Linear maps, each as a list of terms: matrix products, convolutions, sums, and moves between layouts.
+//! Linear maps, each as a list of terms: products with clear tensors, sums, and moves between layouts.
 
 use std::collections::HashSet;
-use std::rc::Rc;
 
-use cer_bundle::clear::{Op as Tensor, shape};
+use cer_bundle::clear::shape;
 
 use super::arrange::{self, Arrangement, Problem};
-use super::value::{Packed, Table};
+use super::table::{MAX_BLOCKS, Table};
+use super::value::Packed;
 use super::{Packer, Result};
-use crate::ckks::Op;
-use crate::ckks::interpret::{rotate, zip};
 use crate::tensor::ValueId;
-
-/// The most products in one linear map. Each is listed while the map is compiled.
-pub(super) const MAX_TERMS: usize = 1 << 26;
 
 /// Result `out` takes element `input` of the secret, times element `weight` of the weights.
 #[derive(Clone, Copy)]
@@ -23,7 +18,7 @@ pub(super) struct Term {
     pub weight: u32,
 }
 
-fn term(out: usize, input: usize, weight: usize) -> Term {
+pub(super) fn term(out: usize, input: usize, weight: usize) -> Term {
     Term { out: out as u32, input: input as u32, weight: weight as u32 }
 }
 
@@ -33,45 +28,6 @@ pub(super) fn sum_terms(dims: &[usize], axes: &[usize]) -> Vec<Term> {
 }
 
 impl Packer<'_> {
-    pub(super) fn contraction(&mut self, op: &Tensor, a: ValueId, b: ValueId) -> Result<Packed> {
-        let (left, right, dims) = (self.shape(a).to_vec(), self.shape(b).to_vec(), self.shape(self.at).to_vec());
-        let depth = if *op == Tensor::MatMul { left[left.len() - 1] } else { right[1..].iter().product() };
-        let outputs: usize = dims.iter().product();
-        if outputs > self.slots {
-            return Err(self.too_large(outputs));
-        }
-        if outputs.saturating_mul(depth) > MAX_TERMS {
-            let message = format!("this has {} products, and the limit is {MAX_TERMS}", outputs.saturating_mul(depth));
-            let error =
-                self.program.error(self.program[self.at].origin, message).help("split it into several products");
-            return Err(super::Refusal::Unsupported(error));
-        }
-        let (x, y, mut terms) = (self.secret(a), self.secret(b), Vec::new());
-        op.for_each_term(&left, &right, |out, i, j| {
-            terms.push(if x.is_some() { term(out, i, j) } else { term(out, j, i) })
-        });
-        match (x, y) {
-            (Some(x), Some(y)) => {
-                let products =
-                    if terms.len() == outputs * depth { [&dims[..], &[depth]].concat() } else { vec![terms.len()] };
-                let (x, y) =
-                    (x.view(terms.iter().map(|t| t.input as usize)), y.view(terms.iter().map(|t| t.weight as usize)));
-                let (x, y) = self.align(x, y, &products)?;
-                let product = self.mul(x, y);
-                let terms: Vec<_> = terms.iter().enumerate().map(|(input, t)| term(t.out as usize, input, 0)).collect();
-                self.reduce(&product, &terms, None)
-            }
-            (Some(x), None) => match *op {
-                Tensor::Conv2d { stride, groups, .. } => {
-                    let anchors = window_corners(&left, &dims, stride, groups);
-                    self.apply(&x, &terms, Some(b), anchors)
-                }
-                _ => self.reduce(&x, &terms, Some(b)),
-            },
-            (None, y) => self.reduce(&y.expect("the result is secret"), &terms, Some(a)),
-        }
-    }
-
     /// A map whose results may each stay where its first term is.
     pub(super) fn reduce(&mut self, x: &Packed, terms: &[Term], weights: Option<ValueId>) -> Result<Packed> {
         let mut anchors = vec![0; self.shape(self.at).iter().product()];
@@ -80,102 +36,99 @@ impl Packer<'_> {
     }
 
     /// Applies a map to the layout that costs least. `anchors` has, for each result, the element that it could replace.
-    fn apply(&mut self, x: &Packed, terms: &[Term], weights: Option<ValueId>, anchors: Vec<usize>) -> Result<Packed> {
-        let (program, dims) = (self.program, self.shape(self.at));
-        let canonical = self.canonical(dims)?;
-        let mut tables = vec![canonical.clone()];
-        tables.extend(Table::contiguous(anchors.len(), self.slots));
+    pub(super) fn apply(
+        &mut self,
+        x: &Packed,
+        terms: &[Term],
+        weights: Option<ValueId>,
+        anchors: Vec<usize>,
+    ) -> Result<Packed> {
+        let canonical = self.canonical(self.shape(self.at))?;
+        let mut tables = vec![canonical.clone(), Table::cut(0..anchors.len(), self.slots)];
         if !terms.is_empty() {
             tables.extend(arrange::anchored(&x.view(anchors).table, self.slots));
         }
         // Weights that are all equal are a sum and a scalar.
         let scalar = weights.and_then(|id| self.uniform(id)).filter(|&scalar| scalar != 0.0);
         let weights = weights.filter(|_| scalar.is_none());
-        let values = weights.and_then(|id| program[id].constant()).map(|tensor| tensor.data());
+        let values = weights.and_then(|id| self.program[id].constant()).map(|tensor| tensor.data());
         let problem = Problem { x, terms, values, weighted: weights.is_some(), room: self.slots, clean: false };
-        let detour = if self.hints.meets_secret(self.at) { 2.0 * arrange::LEVEL } else { 0.5 };
+        let detour =
+            if self.hints.meets_secret(self.at) { 2.0 * arrange::LEVEL } else { 0.5 } * canonical.blocks as f64;
         let cost =
             |arrangement: &Arrangement| arrangement.cost + if arrangement.table == canonical { 0.0 } else { detour };
-        let fresh = tables.iter().enumerate().filter(|&(at, table)| !tables[..at].contains(table));
-        let best = fresh.map(|(_, table)| problem.best(table)).min_by(|a, b| cost(a).total_cmp(&cost(b)));
+        let fresh = tables
+            .iter()
+            .enumerate()
+            .filter(|&(at, table)| table.blocks <= MAX_BLOCKS && !tables[..at].contains(table));
+        let best = fresh
+            .map(|(_, table)| problem.best(table))
+            .min_by(|a, b| cost(a).total_cmp(&cost(b)))
+            .expect("there is a table");
+        if best.diagonals.len() > super::MAX_NODES {
+            return Err(self.too_large());
+        }
         let weights = weights.map(|id| self.export(id));
-        let result = self.diagonals(x, terms, weights, &best.expect("there is a table"));
+        let result = self.diagonals(x, terms, weights, &best);
         Ok(self.scale(result, scalar.unwrap_or(1.0)))
     }
 
-    /// Puts these elements of `x` in the table's slots, and zero for each `None`; with `clean`, zero in all others too.
-    pub(super) fn gather(
-        &mut self,
-        x: &Packed,
-        elements: impl Iterator<Item = Option<usize>>,
-        table: &Table,
-        clean: bool,
-    ) -> Packed {
-        let terms: Vec<_> = elements.enumerate().filter_map(|(out, input)| Some(term(out, input?, 0))).collect();
-        let arrangement = self.unweighted(x, &terms, clean).best(table);
-        self.diagonals(x, &terms, None, &arrangement)
+    /// Puts each term's element of `x` in its result's cell, and zero in the cells of results with no term; with
+    /// `clean`, zero in all other slots too.
+    pub(super) fn gather(&mut self, x: &Packed, terms: &[Term], table: &Table, clean: bool) -> Packed {
+        let arrangement = self.unweighted(x, terms, clean).best(table);
+        self.diagonals(x, terms, None, &arrangement)
     }
 
     fn unweighted<'a>(&self, x: &'a Packed, terms: &'a [Term], clean: bool) -> Problem<'a> {
         Problem { x, terms, values: None, weighted: false, room: self.slots, clean }
     }
 
-    /// The tensor with each element in its slot of an injective table.
+    /// The tensor with each element in its slot of an injective table, and in one block for each of the table's.
     pub(super) fn move_to(&mut self, x: Packed, table: &Table) -> Packed {
-        if x.table.serves(table) {
+        if is_in_place(&x.table, table) {
             return x;
         }
-        let (copies, firsts, elements) = replication(&x.table, table);
-        let mut moved = self.gather(&x, elements.into_iter().map(Some), &firsts, copies != 0);
+        let (copies, firsts, terms) = replication(&x.table, table);
+        let mut moved = self.gather(&x, &terms, &firsts, copies != 0);
         // Copies a period or more apart are there already.
         let period = moved.table.period;
         for distance in (0..period.ilog2()).map(|bit| 1 << bit).filter(|distance| copies & distance != 0) {
-            let copy = self.emit(Op::Rotate(period - distance), &[moved.node]);
-            moved.node = self.emit(Op::Add, &[moved.node, copy]);
-            moved.zero = Rc::new(zip(&moved.zero, &rotate(&moved.zero, period - distance), |a, b| a && b));
+            moved.blocks.iter_mut().for_each(|block| *block = self.fold(block, period - distance));
         }
-        Packed { table: Table { slots: table.slots.clone(), period }.reduced(), ..moved }
+        Packed { table: table.with_period(period), ..moved }
     }
 
     /// What [`Packer::move_to`] would cost, its level aside, and the depth that it would leave.
     pub(super) fn moving_cost(&self, x: &Packed, table: &Table) -> (f64, u32) {
-        if x.table.serves(table) {
+        if is_in_place(&x.table, table) {
             return (0.0, x.depth);
         }
-        let (copies, firsts, elements) = replication(&x.table, table);
-        let terms: Vec<_> = elements.into_iter().enumerate().map(|(out, input)| term(out, input, 0)).collect();
-        let Arrangement { cost, masked, .. } = self.unweighted(x, &terms, copies != 0).best(&firsts);
-        (cost - f64::from(masked) * arrange::LEVEL + f64::from(copies.count_ones()), x.depth + u32::from(masked))
+        let (copies, firsts, terms) = replication(&x.table, table);
+        let Arrangement { work, masked, .. } = self.unweighted(x, &terms, copies != 0).best(&firsts);
+        (work + f64::from(copies.count_ones()) * table.blocks as f64, x.depth + u32::from(masked))
     }
 }
 
-/// The bits of the wanted slots along which elements only repeat; the slots without those bits, each once; and an
-/// element for each.
-fn replication(own: &Table, wanted: &Table) -> (usize, Table, Vec<usize>) {
-    let used = wanted.slots.iter().fold(0, |used, &slot| used | slot as usize);
-    let mut copies = 0;
+fn is_in_place(own: &Table, wanted: &Table) -> bool {
+    let mut sources = vec![None; wanted.blocks];
+    let mut cells = own.cells.iter().zip(wanted.cells.iter());
+    own.serves(wanted) && cells.all(|(from, to)| *sources[to.block()].get_or_insert(from.block()) == from.block())
+}
+
+/// The bits of the wanted slots along which elements only repeat; the cells without those bits, each once; and a term
+/// for each.
+fn replication(own: &Table, wanted: &Table) -> (usize, Table, Vec<Term>) {
+    let (used, mut copies) = (if own.is_injective() { 0 } else { wanted.used_bits() }, 0);
     for bit in (0..wanted.period.ilog2()).map(|bit| 1 << bit).filter(|bit| used & bit != 0) {
-        let mut sources = vec![None; wanted.period];
-        let agrees = |(&slot, own): (&u32, &u32)| *sources[slot as usize & !(copies | bit)].get_or_insert(*own) == *own;
-        if wanted.slots.iter().zip(own.slots.iter()).all(agrees) {
+        let mut sources = vec![None; wanted.blocks * wanted.period];
+        let agrees = |(&cell, own)| *sources[wanted.index(cell) & !(copies | bit)].get_or_insert(own) == own;
+        if wanted.cells.iter().zip(own.cells.iter()).all(agrees) {
             copies |= bit;
         }
     }
     let mut seen = HashSet::new();
-    let firsts = wanted.slots.iter().map(|slot| slot & !copies as u32).enumerate();
-    let (elements, slots): (Vec<_>, Vec<_>) = firsts.filter(|&(_, slot)| seen.insert(slot)).unzip();
-    (copies, Table::new(slots), elements)
-}
-
-/// For each result of a convolution, the element of its group's first channel at its window's place.
-fn window_corners(input: &[usize], output: &[usize], stride: [usize; 2], groups: usize) -> Vec<usize> {
-    let last = |dims: &[usize]| <[usize; 3]>::try_from(&dims[dims.len() - 3..]).expect("an image has three axes");
-    let ([channels, height, width], [maps, rows, columns]) = (last(input), last(output));
-    let corner = |out: usize| {
-        let (image, map) = (out / (maps * rows * columns), out / (rows * columns) % maps);
-        let channel = image * channels + map / (maps / groups) * (channels / groups);
-        let (y, x) = (out / columns % rows * stride[0], out % columns * stride[1]);
-        (channel * height + y.min(height.saturating_sub(1))) * width + x.min(width.saturating_sub(1))
-    };
-    (0..output.iter().product()).map(corner).collect()
+    let firsts = wanted.cells.iter().map(|cell| (cell.block(), cell.slot() & !copies)).enumerate();
+    let (elements, places): (Vec<_>, Vec<_>) = firsts.filter(|&(_, place)| copies == 0 || seen.insert(place)).unzip();
+    (copies, Table::keyed(places).0, elements.into_iter().enumerate().map(|(out, input)| term(out, input, 0)).collect())
 }

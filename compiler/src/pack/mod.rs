@@ -1,7 +1,7 @@
-//! From the tensor IR to the ckks IR: gives each secret tensor a place among the slots of one ciphertext.
+//! From the tensor IR to the ckks IR: gives each secret tensor its place among the slots of some ciphertexts.
 //!
-//! A tensor is a ciphertext and a table of the slot of each element. Whatever only moves elements rewrites the table and
-//! costs nothing; slots move only when two operands must line up, or inside a linear map that moves them anyway.
+//! A tensor is a few ciphertexts and a table of the cell of each element. Whatever only moves elements rewrites the
+//! table and costs nothing; slots move only when two operands must line up, or inside a linear map that moves them anyway.
 
 mod arrange;
 mod clear;
@@ -9,10 +9,12 @@ mod diagonals;
 mod elementwise;
 mod hints;
 mod linear;
+mod notes;
+mod products;
+mod table;
 mod value;
 
 use std::collections::HashMap;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use cer_bundle::clear::{self as tensors, Move, shape};
@@ -21,17 +23,25 @@ use cer_bundle::{ClearId, IndexMap, Layout, Recipe};
 
 use crate::ckks::{Function, Module, Op, Type};
 use crate::graph::{Id, Site};
-use crate::tensor::{Def, Diagnostic, Hint, Kind, Program, ScopeId, ValueId};
-use value::{Packed, Table};
+use crate::tensor::{Def, Diagnostic, Kind, Program, ScopeId, ValueId};
+use table::{MAX_BLOCKS, Table, padded_strides};
+use value::{Block, Packed};
 
-/// A tensor at the program's edge: the ciphertext holds it, divided by `factor`, in this layout.
+/// The most operations on ciphertexts in a program.
+const MAX_NODES: usize = 1 << 21;
+/// Padding each axis to a power of two saves many rotations, and may cost this many times the ciphertexts.
+const MOST_PADDING: usize = 3;
+
+/// A tensor at the program's edge: its ciphertexts hold it, divided by `factor`, in this layout.
 #[derive(Clone, Debug)]
 pub struct Port {
     pub layout: Layout,
     pub factor: f64,
+    pub value: ValueId,
 }
 
-/// Its sites are numbered as the program's values are.
+/// Its sites are numbered as the program's values are. It takes and returns the ciphertexts of each port in turn.
+#[derive(Clone)]
 pub struct Packing {
     pub module: Module,
     /// For the secret inputs only.
@@ -49,36 +59,22 @@ pub enum Refusal {
 
 type Result<T> = std::result::Result<T, Refusal>;
 
-/// Packs into `slots` slots. With `tidy`, what lies between the elements is cleared before each product, for a level.
-pub fn pack(program: &Program, sites: Vec<String>, slots: usize, tidy: bool) -> Result<Packing> {
-    let secrets: Vec<_> = (0..program.inputs.len()).filter(|&input| program.inputs[input].secret).collect();
-    let mut packer = Packer {
-        program,
-        hints: hints::Hints::new(program),
-        module: Module::new(Function::new("main", secrets.len()), sites),
-        slots,
-        tidy,
-        at: ValueId::new(0),
-        values: vec![None; program.nodes.len()],
-        clear: clear::Exports::default(),
-        nodes: HashMap::new(),
-        recipes: HashMap::new(),
+/// Packs into ciphertexts of `slots` slots. With `tidy`, what lies between the elements is cleared before each product,
+/// for a level.
+///
+/// A tensor of several ciphertexts may have its last or its first axis innermost. Sums along the outer axis are mere
+/// additions of ciphertexts, so the program is packed both ways and the cheaper is kept.
+pub fn pack(program: &Program, sites: &[String], slots: usize, tidy: bool) -> Result<Packing> {
+    let by_rows = Packer::new(program, sites, slots, tidy, false).run()?;
+    let has_choice = |port: &Port| {
+        port.layout.ciphertexts > 1 && program[port.value].shape.iter().filter(|&&dim| dim > 1).count() > 1
     };
-    let definitions: HashMap<_, _> = program
-        .values()
-        .filter_map(|(id, node)| if let Def::Input(input) = node.def { Some((input, id)) } else { None })
-        .collect();
-    let inputs = secrets.iter().enumerate().map(|(index, input)| packer.input(index, definitions[input]));
-    let inputs = inputs.collect::<Result<_>>()?;
-    for (id, node) in
-        program.values().filter(|(_, node)| node.kind == Kind::Secret && !matches!(node.def, Def::Input(_)))
-    {
-        packer.at = id;
-        packer.values[id.index()] = Some(packer.operation(&node.def)?);
+    if !by_rows.inputs.iter().any(has_choice) {
+        return Ok(by_rows);
     }
-    let outputs = program.outputs.iter().map(|output| packer.output(output.value)).collect::<Result<_>>()?;
-    packer.module.main_mut().remove_dead_nodes();
-    Ok(Packing { module: packer.module, inputs, outputs, clear: packer.clear.values })
+    let cost = |packing: &Packing| packing.module.main().nodes.iter().map(|node| arrange::cost(&node.op)).sum::<f64>();
+    let by_columns = Packer::new(program, sites, slots, tidy, true).run();
+    Ok(by_columns.ok().filter(|by_columns| cost(by_columns) < cost(&by_rows)).unwrap_or(by_rows))
 }
 
 struct Packer<'a> {
@@ -87,6 +83,7 @@ struct Packer<'a> {
     module: Module,
     slots: usize,
     tidy: bool,
+    by_columns: bool,
     /// The value being packed.
     at: ValueId,
     values: Vec<Option<Packed>>,
@@ -96,7 +93,52 @@ struct Packer<'a> {
     recipes: HashMap<(Option<ClearId>, Arc<IndexMap>, usize, u64), PlainRef>,
 }
 
-impl Packer<'_> {
+impl<'a> Packer<'a> {
+    fn new(program: &'a Program, sites: &[String], slots: usize, tidy: bool, by_columns: bool) -> Self {
+        Self {
+            program,
+            hints: hints::Hints::new(program),
+            module: Module::new(Function::new("main", 0), sites.into()),
+            slots,
+            tidy,
+            by_columns,
+            at: ValueId::new(0),
+            values: vec![None; program.nodes.len()],
+            clear: clear::Exports::default(),
+            nodes: HashMap::new(),
+            recipes: HashMap::new(),
+        }
+    }
+
+    fn run(mut self) -> Result<Packing> {
+        let program = self.program;
+        let (mut inputs, mut others) = (Vec::new(), Vec::new());
+        for (id, node) in program.values().filter(|(_, node)| node.kind == Kind::Secret) {
+            match node.def {
+                Def::Input(input) => inputs.push((input, id)),
+                _ => others.push(id),
+            }
+        }
+        inputs.sort_unstable();
+        let inputs = inputs.into_iter().map(|(_, id)| self.input(id)).collect::<Result<_>>()?;
+        let mut uses = program.use_counts();
+        for id in others {
+            self.at = id;
+            let value = self.operation(&program[id].def)?;
+            if value.table.blocks > MAX_BLOCKS || self.module.main().nodes.len() > MAX_NODES {
+                return Err(self.too_large());
+            }
+            self.values[id.index()] = Some(value);
+            for argument in program[id].def.arguments() {
+                uses[argument.index()] -= 1;
+                self.values[argument.index()].take_if(|_| uses[argument.index()] == 0);
+            }
+        }
+        let outputs = program.outputs.iter().map(|output| self.output(output.value)).collect::<Result<_>>()?;
+        self.module.main_mut().remove_dead_nodes();
+        Ok(Packing { module: self.module, inputs, outputs, clear: self.clear.values })
+    }
+
     fn emit(&mut self, op: Op, args: &[Id]) -> Id {
         let (main, site) = (self.module.main_mut(), Site(self.at.index() as u32));
         let key = (op.clone(), args.to_vec(), self.program[self.at].origin.scope);
@@ -108,113 +150,137 @@ impl Packer<'_> {
         *self.recipes.entry(key).or_insert_with(|| self.module.add_plaintext(recipe))
     }
 
+    fn zero_block(&mut self) -> Block {
+        let zero = self.plaintext(Recipe::constant(0.0));
+        Block { node: self.emit(Op::Trivial(zero), &[]), zero: [true].into() }
+    }
+
     fn secret(&self, value: ValueId) -> Option<Packed> {
         self.values[value.index()].clone()
     }
 
-    fn shape(&self, value: ValueId) -> &[usize] {
+    fn shape(&self, value: ValueId) -> &'a [usize] {
         &self.program[value].shape
     }
 
-    fn too_large(&self, elements: usize) -> Refusal {
-        let message = format!("this needs {elements} slots, and a ciphertext has {}", self.slots);
-        let help = "each secret tensor must fit one ciphertext; split it into several tensors";
-        Refusal::TooLarge(self.program.error(self.program[self.at].origin, message).help(help))
+    fn too_large(&self) -> Refusal {
+        let message = "this is too large to compile";
+        let note = format!("a tensor may have {MAX_BLOCKS} ciphertexts, and a program {MAX_NODES} operations on them");
+        Refusal::TooLarge(
+            self.program.error(self.program[self.at].origin, message).note(note).help("use smaller tensors"),
+        )
     }
 
     /// The usual layout of a shape.
     fn canonical(&self, dims: &[usize]) -> Result<Table> {
-        let tables = [Table::padded(dims, self.slots), Table::contiguous(dims.iter().product(), self.slots)];
-        tables.into_iter().flatten().next().ok_or_else(|| self.too_large(dims.iter().product()))
+        let (elements, padded) =
+            (dims.iter().product::<usize>(), dims.iter().map(|dim| dim.next_power_of_two()).product::<usize>());
+        let table = Table::strided(dims, &padded_strides(dims, self.by_columns && padded > self.slots), self.slots);
+        let table = if table.blocks <= MOST_PADDING * elements.div_ceil(self.slots) {
+            table
+        } else {
+            Table::cut(0..elements, self.slots)
+        };
+        if table.blocks <= MAX_BLOCKS { Ok(table) } else { Err(self.too_large()) }
     }
 
-    fn input(&mut self, index: usize, id: ValueId) -> Result<Port> {
+    fn input(&mut self, id: ValueId) -> Result<Port> {
         self.at = id;
-        let (table, node) = (self.canonical(self.shape(id))?, self.emit(Op::Parameter(index), &[]));
-        let factor = 1.0 / self.hints.prescale(id);
-        let port = Port { layout: table.layout(), factor };
-        self.values[id.index()] = Some(Packed { node, zero: Rc::new(table.gaps()), table, factor, depth: 0 });
-        Ok(port)
+        let (table, factor) = (self.canonical(self.shape(id))?, 1.0 / self.hints.prescale(id).unwrap_or(1.0));
+        let block = |gaps: &[bool]| {
+            let index = self.module.main().parameters;
+            self.module.main_mut().parameters += 1;
+            Block { node: self.emit(Op::Parameter(index), &[]), zero: gaps.into() }
+        };
+        let (blocks, layout) = (table.gaps().chunks(table.period).map(block).collect(), table.layout());
+        self.values[id.index()] = Some(Packed { blocks, table, factor, depth: 0 });
+        Ok(Port { layout, factor, value: id })
+    }
+
+    /// The value, which is a ciphertext that hides nothing if it is clear.
+    fn encrypted(&mut self, id: ValueId) -> Result<Packed> {
+        if let Some(value) = self.secret(id) {
+            return Ok(value);
+        }
+        let table = self.canonical(self.shape(id))?;
+        let plaintexts = self.plaintexts(Some(id), table.by_block(0..), table.period, 1.0);
+        let blocks = plaintexts
+            .into_iter()
+            .map(|(plain, zero)| Block { node: self.emit(Op::Trivial(plain), &[]), zero })
+            .collect();
+        Ok(Packed { blocks, table, factor: 1.0, depth: 0 })
     }
 
     fn output(&mut self, id: ValueId) -> Result<Port> {
         self.at = id;
-        let value = match self.secret(id) {
-            Some(value) => value,
-            None => {
-                let table = self.canonical(self.shape(id))?;
-                let (recipe, zero) = self.clear_recipe(id, &table, 0..table.slots.len(), 1.0);
-                let plain = self.plaintext(recipe);
-                Packed { node: self.emit(Op::Trivial(plain), &[]), table, zero: Rc::new(zero), factor: 1.0, depth: 0 }
-            }
-        };
-        self.module.main_mut().results.push(value.node);
-        Ok(Port { layout: value.table.layout(), factor: value.factor })
+        let value = self.encrypted(id)?;
+        self.module.main_mut().results.extend(value.blocks.iter().map(|block| block.node));
+        Ok(Port { layout: value.table.layout(), factor: value.factor, value: id })
     }
 
     fn operation(&mut self, def: &Def) -> Result<Packed> {
-        let (node, first) = (&self.program[self.at], self.secret(def.arguments()[0]));
-        // A view may be far larger than what it is a view of; its table is not worth building.
-        if node.shape.iter().product::<usize>() > linear::MAX_TERMS {
-            return Err(self.too_large(node.shape.iter().product()));
-        }
-        match (def, def.arguments(), first) {
-            (Def::Hint(Hint::Assume | Hint::Approx, _), _, Some(x)) => Ok(x),
-            (Def::Op(tensors::Op::Neg, _), _, Some(x)) => Ok(Packed { factor: -x.factor, ..x }),
-            (Def::Op(op @ (tensors::Op::Add | tensors::Op::Sub | tensors::Op::Mul), _), &[a, b], _) => {
-                self.binary(op, a, b)
-            }
-            (Def::Op(op @ (tensors::Op::MatMul | tensors::Op::Conv2d { .. }), _), &[a, b], _) => {
-                self.contraction(op, a, b)
-            }
-            (Def::Op(tensors::Op::Sum { axes }, _), &[argument], Some(x)) => {
-                let terms = linear::sum_terms(self.shape(argument), axes);
-                self.reduce(&x, &terms, None)
+        use tensors::Op::{Add, Conv2d, MatMul, Mul, Neg, Sub, Sum};
+        match (def, def.arguments(), self.secret(def.arguments()[0])) {
+            (&Def::Hint(hint, _), arguments, _) => self.hint(hint, arguments),
+            (Def::Op(Neg, _), _, Some(x)) => Ok(Packed { factor: -x.factor, ..x }),
+            (Def::Op(op @ (Add | Sub | Mul), _), &[a, b], _) => self.binary(op, a, b),
+            (Def::Op(op @ (MatMul | Conv2d { .. }), _), &[a, b], _) => self.contraction(op, a, b),
+            (Def::Op(Sum { axes }, _), &[argument], Some(x)) => {
+                self.reduce(&x, &linear::sum_terms(self.shape(argument), axes), None)
             }
             (Def::Op(tensors::Op::Move(how), _), arguments, _) => self.rearrange(how, arguments),
-            _ => {
-                let message = format!("{} cannot be computed on a secret", node.describe());
-                let help =
-                    "on secrets, cer computes polynomials: `+ - * **`, `@`, `conv2d`, sums, `poly` and `chebyshev`";
-                Err(Refusal::Unsupported(self.program.error(node.origin, message).help(help)))
-            }
+            _ => Err(self.unsupported()),
         }
+    }
+
+    fn unsupported(&self) -> Refusal {
+        let node = &self.program[self.at];
+        Refusal::Unsupported(
+            self.program
+                .error(node.origin, format!("this version of cer cannot compute {} on a secret", node.describe())),
+        )
     }
 
     fn rearrange(&mut self, how: &Move, arguments: &[ValueId]) -> Result<Packed> {
         let sources = how.sources(&arguments.iter().map(|&argument| self.shape(argument)).collect::<Vec<_>>());
-        let elements: Option<Vec<_>> = sources.iter().map(|source| source.map(|(_, element)| element)).collect();
-        if let (&[argument], Some(elements)) = (arguments, elements) {
-            return Ok(self.secret(argument).expect("the result is secret").view(elements));
+        if let (&[argument], false) = (arguments, sources.contains(&None)) {
+            return Ok(self
+                .secret(argument)
+                .expect("the result is secret")
+                .view(sources.iter().flatten().map(|source| source.1)));
         }
         // Each part is moved to its place with zeros around it, and the parts are added.
-        let table = self.canonical(self.shape(self.at))?;
-        let part = |wanted| {
-            sources.iter().map(move |source| source.filter(|source| source.0 == wanted).map(|source| source.1))
-        };
+        let (table, mut parts) = (self.canonical(self.shape(self.at))?, vec![Vec::new(); arguments.len()]);
+        for (out, &(argument, element)) in
+            sources.iter().enumerate().filter_map(|(out, source)| Some((out, source.as_ref()?)))
+        {
+            parts[argument].push(linear::term(out, element, 0));
+        }
         let mut whole: Option<Packed> = None;
-        for (index, &argument) in arguments.iter().enumerate() {
+        for (&argument, part) in arguments.iter().zip(&parts) {
             let Some(x) = self.secret(argument) else { continue };
-            let placed = self.gather(&x, part(index), &table, false);
+            let placed = self.gather(&x, part, &table, false);
             whole = Some(match whole {
                 Some(whole) => self.add(whole, placed),
                 None => placed,
             });
         }
         let mut whole = whole.expect("the result is secret");
-        for (index, &argument) in arguments.iter().enumerate().filter(|(_, id)| self.program[**id].kind != Kind::Secret)
+        for (&argument, part) in arguments.iter().zip(&parts).filter(|(id, _)| self.program[**id].kind != Kind::Secret)
         {
-            let (slots, elements): (Vec<_>, Vec<_>) =
-                table.slots.iter().zip(part(index)).filter_map(|(&slot, element)| Some((slot, element?))).unzip();
-            whole =
-                self.add_clear(whole, argument, &Table { slots: slots.into(), period: table.period }, elements, 1.0);
-            whole.table = Table { slots: table.slots.clone(), period: whole.zero.len() }.reduced();
+            let mut places = vec![Vec::new(); table.blocks];
+            for term in part {
+                let cell = table.cells[term.out as usize];
+                places[cell.block()].push((cell.slot() as u32, term.input));
+            }
+            whole.table = table.with_period(table.period.max(whole.table.period));
+            whole = self.add_clear(whole, argument, places, 1.0);
         }
         Ok(whole)
     }
 
     /// The elements of `value` that broadcasting to the shape of the value being packed reads.
-    fn stretched(&self, value: ValueId) -> Vec<usize> {
-        shape::broadcast_indices(self.shape(value), self.shape(self.at)).collect()
+    fn stretched(&self, value: ValueId) -> shape::Walk {
+        shape::broadcast_indices(self.shape(value), self.shape(self.at))
     }
 }

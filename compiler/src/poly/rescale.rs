@@ -4,6 +4,7 @@ use cer_bundle::{Basis, Level};
 
 use super::lower::{Builder, Component};
 use super::{Constant, Op};
+use crate::ckks::chain::DropStep;
 use crate::graph::Id;
 
 impl Builder<'_> {
@@ -39,21 +40,10 @@ impl Builder<'_> {
         result.expect("a window has a prime")
     }
 
-    /// Goes down any number of levels in one rescale: forgets all limbs but about one level's worth above the target,
-    /// and multiplies by the whole number that makes the scale come out as the target's.
     pub fn drop_level(&mut self, x: Id, from: Level, to: Level) -> Id {
-        let parameters = self.parameters;
-        let (mut source, target) = (parameters.window(from), parameters.window(to));
-        let least = parameters.bits(target) + parameters.scale(to).bits() - 1.0;
-        for prime in (source - target).iter().collect::<Vec<_>>().into_iter().rev() {
-            let without = source - Basis::range(prime..prime + 1);
-            if parameters.bits(without) >= least {
-                source = without;
-            }
-        }
-        let factor = parameters.scale(to).0 / parameters.scale(from).0 * parameters.ratio(target, source);
-        let x = self.restrict(x, source);
-        let x = self.scaled(x, Constant::new(factor.round(), Basis::EMPTY, Basis::EMPTY));
-        self.rescale(x.into(), target)
+        let step = DropStep::new(self.parameters, from, to);
+        let x = self.restrict(x, step.kept);
+        let x = self.scaled(x, Constant::new(step.factor.round(), Basis::EMPTY, Basis::EMPTY));
+        self.rescale(x.into(), self.parameters.window(to))
     }
 }

@@ -88,7 +88,7 @@ impl Def {
         }
     }
 
-    pub(super) fn arguments_mut(&mut self) -> &mut [ValueId] {
+    pub(crate) fn arguments_mut(&mut self) -> &mut [ValueId] {
         match self {
             Self::Input(_) | Self::Const(_) => &mut [],
             Self::Op(_, arguments) | Self::Hint(_, arguments) => arguments,
@@ -173,6 +173,12 @@ impl Program {
     /// Every node with its id, in order.
     pub fn values(&self) -> impl DoubleEndedIterator<Item = (ValueId, &Node)> {
         self.nodes.iter().enumerate().map(|(index, node)| (ValueId::new(index), node))
+    }
+
+    /// The secret or the public ones among the values of all the inputs.
+    pub fn inputs_of<'a>(&self, secret: bool, values: impl IntoIterator<Item = &'a Tensor>) -> Vec<Tensor> {
+        let chosen = self.inputs.iter().zip(values).filter(|(input, _)| input.secret == secret);
+        chosen.map(|(_, value)| value.clone()).collect()
     }
 
     /// `file:line:column`.

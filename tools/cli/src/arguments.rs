@@ -11,7 +11,7 @@ use cer_compiler::{Options, Pass, front};
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser};
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 
-use crate::commands;
+use crate::{commands, inputs};
 
 /// Passes that no plan has yet. Switching one off is allowed, and changes nothing.
 const ABSENT_PASSES: [&str; 3] = ["cache-batching", "co-scheduling", "collectives"];
@@ -91,7 +91,8 @@ pub struct CompileFlags {
     /// Give this very client.json, so that its keys and ciphertexts still serve, or refuse
     #[arg(long, value_name = "CLIENT")]
     compatible: Option<PathBuf>,
-    #[arg(long, value_name = "NAME=DATA", value_parser = named, hide = true)]
+    /// Sample inputs, from which ranges and errors are taken; once for each input
+    #[arg(long, value_name = "NAME=DATA", value_parser = named)]
     calibrate: Vec<Named>,
     /// The machine that the cost model tunes for: cpu, a100, h100, h200, rtx5090, or a .json file
     #[arg(long, default_value = "cpu")]
@@ -150,13 +151,18 @@ impl SecurityFlag {
 }
 
 impl CompileFlags {
-    pub fn program(&self, path: &Path) -> Result<Program> {
-        Ok(front::elaborate(path, &self.set)?)
+    /// The program, with the ranges that calibration gives it, and the options to compile it with.
+    pub fn load(&self, path: &Path) -> Result<(Program, Options)> {
+        let (options, program) = (self.options()?, front::elaborate(path, &self.set)?);
+        if self.calibrate.is_empty() {
+            return Ok((program, options));
+        }
+        let calibration = inputs::calibration(&self.calibrate, &program)?;
+        Ok((cer_compiler::calibrate(&program, &calibration)?, Options { calibration, ..options }))
     }
 
-    pub fn options(&self) -> Result<Options> {
+    fn options(&self) -> Result<Options> {
         let absent = [
-            (!self.calibrate.is_empty(), "`--calibrate`: every promise comes from analysis of the declared ranges"),
             (self.gpus > 1, "`--gpus` above 1: a plan runs on one device"),
             (self.key_switch == KeySwitch::Klss, "`--key-switch klss`: every key switch is hybrid"),
         ];
@@ -166,6 +172,7 @@ impl CompileFlags {
         Ok(Options {
             machine: Machine::find(&self.machine).map_err(|cause| anyhow!(cause))?,
             log_n: self.log_n,
+            calibration: Vec::new(),
             disabled: self.disabled.passes(),
             compatible: self.compatible.as_deref().map(|path| self.security.client(path)).transpose()?,
             insecure_test_ring: self.security.insecure_test_ring,

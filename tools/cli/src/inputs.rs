@@ -8,7 +8,7 @@ use cer_bundle::data::{self, Samples};
 use cer_bundle::{Domain, PublicSpec};
 use cer_compiler::tensor::Program;
 
-use crate::arguments::InputFlags;
+use crate::arguments::{InputFlags, Named};
 
 /// The declared inputs of a program, in its order.
 pub fn declared(program: &Program) -> Vec<PublicSpec> {
@@ -74,6 +74,17 @@ pub fn spare(output: &Path, files: impl IntoIterator<Item = impl AsRef<Path>>) -
         bail!("{}: this command reads it, so its result cannot replace it", output.display());
     }
     Ok(())
+}
+
+/// The inputs of each sample of `--calibrate`.
+pub fn calibration(given: &[Named], program: &Program) -> Result<Vec<Vec<Tensor>>> {
+    let declared = declared(program);
+    if let Some(input) = declared.iter().find(|input| !given.iter().any(|(name, _)| *name == input.name)) {
+        bail!("calibration needs samples of every input\nhelp: add `--calibrate {}=DATA`", input.name);
+    }
+    let all = read_all(&InputFlags { input: given.into(), limit: None }, &declared, "inputs").context("--calibrate")?;
+    let samples = common_count(declared.iter().map(|input| &input.name).zip(all.iter().map(count)))?.unwrap_or(1);
+    Ok((0..samples).map(|index| all.iter().map(|samples| sample(samples, index).clone()).collect()).collect())
 }
 
 /// The number of samples, where there is a sample axis.

@@ -159,12 +159,13 @@ impl Report {
 
     pub fn bundle(&mut self, bundle: &Bundle) -> Result<()> {
         let (schedule, report) = (Schedule::new(&bundle.plan)?, &bundle.report);
+        let ground = if report.calibrated { "calibrated" } else { "analysed" };
         for (output, &error) in bundle.spec.outputs.iter().zip(&report.predicted_errors) {
             let name = &output.tensor.name;
             self.member("predicted_error", name, error);
-            self.fact(&format!("`{name}`"), format!("analysed bound {error:.1e}, promised within {:e}", output.within));
+            self.fact(&format!("`{name}`"), format!("{ground} bound {error:.1e}, promised within {:e}", output.within));
         }
-        self.field("promise", "analysed");
+        self.field("promise", ground);
         self.client(&bundle.spec);
         let (switches, launches) = (report.key_switches, schedule.launches().len());
         self.field("counts", json!({"bootstraps": 0, "key_switches": switches, "klss_switches": 0, "launches": launches, "collectives": 0}));

@@ -44,12 +44,12 @@ pub fn make_keys(
 }
 
 pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
-    let (options, mut machine) = (arguments.flags.options()?, Machine::new(&arguments.run)?);
+    let mut machine = Machine::new(&arguments.run)?;
     let [mut compiling, mut keygen, mut encrypting, mut decrypting] = [0.0; 4];
-    let program = timed(&mut compiling, || arguments.flags.program(&arguments.program))?;
+    let (program, options) = timed(&mut compiling, || arguments.flags.load(&arguments.program))?;
     // A fault of the program is worth more to the user than one of the data, so it is found first.
     let bundle = timed(&mut compiling, || compile(program.clone(), &options))?.bundle;
-    let mut meaning = Meaning::new(program, &arguments.inputs)?;
+    let mut meaning = Meaning::new(program, &options, &arguments.inputs)?;
     meaning.evaluate()?;
 
     let (spec, generator) = (&bundle.spec, &mut Generator::from_system()?);

@@ -35,9 +35,9 @@ pub fn compile(program: Program, options: &Options) -> Result<Compiled> {
 }
 
 pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
-    let (options, mut seconds) = (arguments.flags.options()?, 0.0);
+    let mut seconds = 0.0;
     arguments.output.iter().try_for_each(|place| Bundle::require_place(place))?;
-    let program = timed(&mut seconds, || arguments.flags.program(&arguments.program))?;
+    let (program, options) = timed(&mut seconds, || arguments.flags.load(&arguments.program))?;
     if let Some(ir) = &arguments.emit {
         return emit(arguments, program, &options, ir, json);
     }

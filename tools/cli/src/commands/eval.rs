@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use cer_bundle::clear::Tensor;
 use cer_bundle::data::Samples;
+use cer_compiler::Options;
 use cer_compiler::tensor::{self, Program};
 
 use super::compile::compile;
@@ -31,17 +32,18 @@ pub struct Meaning {
     pub program: Program,
     inputs: Vec<Samples>,
     count: Option<usize>,
+    calibrated: bool,
     /// For each sample, each output.
     expected: Vec<Vec<Tensor>>,
 }
 
 impl Meaning {
-    pub fn new(program: Program, flags: &InputFlags) -> Result<Self> {
+    pub fn new(program: Program, options: &Options, flags: &InputFlags) -> Result<Self> {
         let declared = inputs::declared(&program);
         let given = inputs::read_all(flags, &declared, "inputs")?;
         let count =
             inputs::common_count(declared.iter().map(|input| &input.name).zip(given.iter().map(inputs::count)))?;
-        Ok(Self { program, inputs: given, count, expected: Vec::new() })
+        Ok(Self { program, inputs: given, count, calibrated: !options.calibration.is_empty(), expected: Vec::new() })
     }
 
     pub fn samples(&self) -> usize {
@@ -50,8 +52,7 @@ impl Meaning {
 
     /// The secret or the public inputs of one sample.
     pub fn inputs(&self, secret: bool, sample: usize) -> Vec<Tensor> {
-        let chosen = self.program.inputs.iter().zip(&self.inputs).filter(|(input, _)| input.secret == secret);
-        chosen.map(|(_, samples)| inputs::sample(samples, sample).clone()).collect()
+        self.program.inputs_of(secret, self.inputs.iter().map(|samples| inputs::sample(samples, sample)))
     }
 
     /// Computes every sample, and refuses one that breaks an `assume`.
@@ -62,7 +63,8 @@ impl Meaning {
             let evaluation = tensor::interpret(&self.program, &values);
             let which = self.count.map_or(String::new(), |_| format!("\nnote: in sample {sample}"));
             if let Some(broken) = evaluation.broken_assumes.first() {
-                return Err(Broken(format!("{broken}{which}")).into());
+                let help = "\nhelp: `--calibrate` assumes the ranges that its samples show; add samples like this one";
+                return Err(Broken(format!("{broken}{which}{}", if self.calibrated { help } else { "" })).into());
             }
             evaluation.broken_gaps.into_iter().for_each(|gap| note(format_args!("{}{which}", gap.into_warning())));
             self.expected.push(evaluation.outputs);
@@ -98,8 +100,8 @@ impl Meaning {
 }
 
 pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
-    let (options, mut report) = (arguments.flags.options()?, Report::default());
-    let mut meaning = Meaning::new(arguments.flags.program(&arguments.program)?, &arguments.inputs)?;
+    let ((program, options), mut report) = (arguments.flags.load(&arguments.program)?, Report::default());
+    let mut meaning = Meaning::new(program, &options, &arguments.inputs)?;
     if !arguments.simulate {
         meaning.evaluate()?;
         report.outputs(&meaning.outputs(&meaning.expected), !json);

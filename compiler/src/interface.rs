@@ -1,0 +1,67 @@
+//! What a client is told of a program, and whether an existing client can serve it.
+
+use cer_bundle::clear::Tensor;
+use cer_bundle::{ClientSpec, Domain, Encoding, KeySpec, Level, OutputSpec, PublicSpec, Scale, TensorSpec};
+
+use crate::ckks;
+use crate::pack::Port;
+use crate::select::Choice;
+use crate::tensor::{self, Program};
+
+pub fn client_spec(program: &Program, choice: &Choice) -> ClientSpec {
+    let Choice { packing, chain, verdict, .. } = choice;
+    let (main, parameters) = (packing.module.main(), &chain.parameters);
+    let encoding = |port: &Port, level| Encoding {
+        layout: port.layout.clone(),
+        level,
+        scale: Scale(parameters.scale(level).0 / port.factor),
+    };
+    let mut levels = main.nodes.iter().map(|node| node.ty.level);
+    let declared = |secret| {
+        let inputs = program.inputs.iter().filter(move |input| input.secret == secret);
+        inputs.map(|input| {
+            (input.name.clone(), input.shape.clone(), Domain { lo: input.lo.clone(), hi: input.hi.clone() })
+        })
+    };
+    let input = |((name, shape, range), port): (_, &Port)| {
+        let level = levels.by_ref().take(port.layout.ciphertexts).last().unwrap_or_default();
+        TensorSpec { name, shape, range, encoding: encoding(port, level) }
+    };
+    let inputs: Vec<_> = declared(true).zip(&packing.inputs).map(input).collect();
+    let output = |(index, output): (usize, &tensor::Output)| {
+        let bound = libm::exp2(libm::log2(verdict.bounds[index].magnitude.max(output.within)).ceil());
+        let range = Domain { lo: Tensor::scalar(-bound), hi: Tensor::scalar(bound) };
+        let (shape, encoding) = (program[output.value].shape.clone(), encoding(&packing.outputs[index], Level(0)));
+        OutputSpec { tensor: TensorSpec { name: output.name.clone(), shape, range, encoding }, within: output.within }
+    };
+    ClientSpec {
+        parameters: parameters.clone(),
+        public_key: chain.public_key(&inputs.iter().map(|input| input.encoding.level).collect::<Vec<_>>()),
+        keys: ckks::bind::keys(&packing.module, chain),
+        inputs,
+        public_inputs: declared(false).map(|(name, shape, range)| PublicSpec { name, shape, range }).collect(),
+        outputs: program.outputs.iter().enumerate().map(output).collect(),
+    }
+}
+
+/// Whether an existing client can stand in for the one that the program would have.
+pub fn serves(client: &ClientSpec, wanted: &ClientSpec) -> Result<(), String> {
+    let has = |key: &KeySpec| client.keys.iter().any(|own| own.kind == key.kind && own.basis().covers(key.basis()));
+    let has_all = wanted.keys.iter().all(|key| !key.digits.is_empty() && has(key));
+    let holds = |(own, new): (&OutputSpec, &OutputSpec)| {
+        let relaxed = TensorSpec { range: own.tensor.range.clone(), ..new.tensor.clone() };
+        own.tensor == relaxed && own.within == new.within && own.tensor.range.hi.min() >= new.tensor.range.hi.max()
+    };
+    let faults = [
+        (
+            client.inputs != wanted.inputs || client.public_inputs != wanted.public_inputs,
+            "the inputs, or their encodings, differ",
+        ),
+        (!has_all, "the program needs a key that the client does not make"),
+        (
+            client.outputs.len() != wanted.outputs.len() || !client.outputs.iter().zip(&wanted.outputs).all(holds),
+            "the outputs or their encodings differ, or an output's bound has grown",
+        ),
+    ];
+    faults.into_iter().find(|fault| fault.0).map_or(Ok(()), |(_, cause)| Err(cause.into()))
+}
