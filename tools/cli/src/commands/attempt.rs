@@ -18,6 +18,7 @@ use crate::terminal::{Bar, timed};
 #[derive(clap::Args)]
 #[command(after_help = "Example: cer try score.cer --input x=rows.csv")]
 pub struct Arguments {
+    /// A .cer file
     program: PathBuf,
     #[command(flatten)]
     inputs: InputFlags,

@@ -15,6 +15,7 @@ use crate::terminal::{Bar, note, print, timed};
 #[derive(clap::Args)]
 #[command(after_help = "Example: cer compile score.cer -o score.bundle")]
 pub struct Arguments {
+    /// A .cer file
     program: PathBuf,
     /// The bundle's folder. An older bundle there is replaced
     #[arg(short, long, value_name = "BUNDLE", required_unless_present = "emit")]

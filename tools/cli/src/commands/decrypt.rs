@@ -18,6 +18,7 @@ use crate::{Broken, inputs};
 pub struct Arguments {
     /// A bundle, or its client.json
     client: PathBuf,
+    /// The file that `cer run` wrote
     #[arg(value_name = "RESULT.ct")]
     result: PathBuf,
     /// secret.key

@@ -23,6 +23,7 @@ pub struct Arguments {
     key: PathBuf,
     #[command(flatten)]
     inputs: InputFlags,
+    /// The file for the ciphertexts
     #[arg(short, long, value_name = "FILE.ct")]
     output: PathBuf,
     #[command(flatten)]

@@ -17,6 +17,7 @@ use crate::{Broken, inputs};
 #[derive(clap::Args)]
 #[command(after_help = "Example: cer eval score.cer --input x=rows.csv")]
 pub struct Arguments {
+    /// A .cer file
     program: PathBuf,
     #[command(flatten)]
     inputs: InputFlags,

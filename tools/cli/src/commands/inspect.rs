@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use cer_bundle::files::{Bundle, CiphertextHeader, Kind, Owner, Reader, VERSION, read_client};
+use cer_bundle::files::{Bundle, CiphertextHeader, Kind, Owner, Reader, VERSION, read_client, refuse};
 use cer_bundle::host::size;
 use cer_bundle::{ClientSpec, TensorSpec};
 use serde_json::{Value, from_value, json};
@@ -32,6 +32,11 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
         report.bundle(&bundle)?;
     } else if let Some(kind) = Kind::of(path)? {
         container(&mut report, path, kind)?;
+    } else if path.extension().is_some_and(|extension| extension == "cer") {
+        bail!(refuse(
+            path,
+            "it is a program\nhelp: inspect the bundle that `cer compile PROGRAM -o BUNDLE` makes of it"
+        ));
     } else {
         let spec = read_client(path)?;
         interface(&mut report, "client", &spec);

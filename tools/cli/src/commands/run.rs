@@ -15,6 +15,7 @@ use crate::terminal::{Bar, counted};
 #[derive(clap::Args)]
 #[command(after_help = "Example: cer run score.bundle --keys keys/eval.keys query.ct -o result.ct")]
 pub struct Arguments {
+    /// The folder that `cer compile` wrote
     bundle: PathBuf,
     /// Together they hold each secret input once
     #[arg(value_name = "FILE.ct")]
@@ -24,6 +25,7 @@ pub struct Arguments {
     keys: PathBuf,
     #[command(flatten)]
     inputs: InputFlags,
+    /// The file for the encrypted outputs
     #[arg(short, long, value_name = "RESULT.ct")]
     output: PathBuf,
     #[command(flatten)]

@@ -51,6 +51,7 @@ fn a_file_in_the_wrong_role_is_named_for_what_it_is() {
     desk.refuses(&DECRYPT.replace("secret.key", "public.key"), &["keys/public.key", "not a secret key"]);
     desk.refuses(&DECRYPT.replace("result.ct", "query.ct"), &["query.ct", "`price`"]);
     desk.refuses("keygen program.cer -o other", &["program.cer", "client.json"]);
+    desk.refuses("inspect program.cer", &["program.cer", "cer compile"]);
     desk.refuses("inspect absent.ct", &["absent.ct"]);
 }
 
