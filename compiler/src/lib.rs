@@ -5,6 +5,7 @@ mod calibrate;
 pub mod ckks;
 pub mod cost;
 pub mod cuda;
+pub mod fit;
 pub mod front;
 pub mod graph;
 mod interface;

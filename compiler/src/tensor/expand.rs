@@ -1,47 +1,104 @@
 //! Spells out whole powers, `poly` and `chebyshev` of secrets as products and sums.
 //!
-//! A polynomial of degree d takes ceil(log2(d + 1)) levels, even if each product by a coefficient costs one, and about
-//! 2 sqrt(d) + log2(d) products of secrets: it is split at powers of two until a part is a short sum that fits its depth.
+//! Where the terms of a polynomial cancel, interval arithmetic would overrate its range and its slope. Such a
+//! polynomial becomes a region that states both.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
 use cer_bundle::clear::{Move, Op, Tensor};
 
 use super::builder::{Builder, Operand};
+use super::chebyshev::{Series, growth};
+use super::interval::Interval;
+use super::polynomial::{Family, Terms, evaluate};
 use super::rewrite::{copy, rewrite};
-use super::{Def, Kind, Origin, Program};
+use super::{Def, Hint, Kind, Node, Origin, Program, Range, ranges};
 
-/// The coefficients that are not zero, by degree.
-type Terms = BTreeMap<u64, Operand>;
+/// A region may cost a level, so it must lower the slope by this factor.
+const WORTH_A_REGION: f64 = 4.0;
 
 pub fn run(program: &mut Program) {
+    let is_series = |node: &Node| node.kind == Kind::Secret && matches!(node.def, Def::Op(Op::Poly | Op::Chebyshev, _));
+    // A program without ranges is refused later, whatever is made of it here.
+    let ranges = program.nodes.iter().any(is_series).then(|| ranges(program).ok()).flatten();
     rewrite(program, |builder, _, node, replacements| {
         let (Def::Op(op @ (Op::Pow | Op::Poly | Op::Chebyshev), arguments), Kind::Secret) = (&node.def, node.kind)
         else {
             return copy(builder, node, replacements);
         };
-        let [x, parameter] = [0, 1].map(|at| &replacements[arguments[at].index()]);
-        let terms = match op {
-            Op::Pow => parameter.constant().and_then(|exponents| power_terms(exponents)),
-            _ => Some(listed_terms(builder, parameter, node.origin)),
+        let ([x, parameter], origin) = ([0, 1].map(|at| &replacements[arguments[at].index()]), node.origin);
+        let result = if *op == Op::Pow {
+            let Some(terms) = parameter.constant().and_then(|exponents| power_terms(exponents)) else {
+                return copy(builder, node, replacements);
+            };
+            evaluate(builder, origin, x, Family::Powers, terms)
+        } else {
+            let Some(ranges) = &ranges else { return copy(builder, node, replacements) };
+            series(
+                builder,
+                origin,
+                op,
+                [x, parameter],
+                ranges[arguments[0].index()].hull(),
+                &ranges[arguments[1].index()],
+            )
         };
-        let Some(terms) = terms else { return copy(builder, node, replacements) };
-        let depth = bits(terms.last_key_value().map_or(0, |(&degree, _)| degree));
-        let mut evaluator = Evaluator {
-            builder,
-            origin: node.origin,
-            chebyshev: *op == Op::Chebyshev,
-            basis: HashMap::from([(0, Operand::scalar(1.0)), (1, x.clone())]),
-            baby_steps: 1 << depth.div_ceil(2),
-        };
-        let result = evaluator.polynomial(terms, depth);
-        builder.op(Op::Move(Move::Broadcast { shape: node.shape.clone() }), &[&result], node.origin)
+        builder.op(Op::Move(Move::Broadcast { shape: node.shape.clone() }), &[&result], origin)
     });
 }
 
-/// ceil(log2(n + 1))
-fn bits(n: u64) -> u32 {
-    u64::BITS - n.leading_zeros()
+/// How a `poly` or `chebyshev` answers to an error in its argument.
+pub struct Response {
+    pub slope: f64,
+    /// The largest error that the slope holds for.
+    pub margin: f64,
+    /// The range of the result, where a region is worth its cost.
+    region: Option<Interval>,
+}
+
+impl Response {
+    pub fn of(op: &Op, x: Interval, coeffs: &Range) -> Self {
+        let (sizes, degree) = (coeffs.magnitudes(), coeffs.lo.len() - 1);
+        // Within this margin no term grows by more than a third.
+        let margin = match op {
+            Op::Poly => x.magnitude() / (4 * degree.max(1)) as f64,
+            _ => x.magnitude().max(1.0) / (4 * degree.max(1).pow(2)) as f64,
+        };
+        let reach = x.magnitude() + margin;
+        let term_slope = |k: usize| match op {
+            Op::Poly => k as f64 * libm::pow(reach, k as f64 - 1.0),
+            _ => (k * k) as f64 * growth(k, reach),
+        };
+        let termwise: f64 = (1..=degree).map(|k| sizes.data()[k] * term_slope(k)).sum();
+        if coeffs.lo == coeffs.hi && margin > 0.0 {
+            let domain = x.widened(margin);
+            let slope = Series::on(op, &coeffs.lo, domain).slope() / domain.radius();
+            if WORTH_A_REGION * slope < termwise {
+                return Self { slope, margin, region: Some(Series::on(op, &coeffs.lo, x).range()) };
+            }
+        }
+        Self { slope: termwise, margin, region: None }
+    }
+}
+
+fn series(
+    builder: &mut Builder,
+    origin: Origin,
+    op: &Op,
+    [x, coeffs]: [&Operand; 2],
+    range: Interval,
+    coeff_range: &Range,
+) -> Operand {
+    let (terms, response) = (listed_terms(builder, coeffs, origin), Response::of(op, range, coeff_range));
+    let family = |reach| if *op == Op::Poly { Family::Powers } else { Family::Chebyshev { reach } };
+    let Some(result) = response.region.filter(|_| coeffs.constant().is_some()) else {
+        return evaluate(builder, origin, x, family(range.magnitude()), terms);
+    };
+    let [lo, hi, margin] = [range.lo, range.hi, response.margin].map(Operand::scalar);
+    let entered = builder.hint(Hint::Enter, &[x, &lo, &hi, &margin], origin);
+    let y = evaluate(builder, origin, &entered, family(range.magnitude() + response.margin), terms);
+    let [lo, hi, slope, error] = [result.lo, result.hi, response.slope, 0.0].map(Operand::scalar);
+    builder.hint(Hint::Leave, &[&y, &entered, &lo, &hi, &slope, &error], origin)
 }
 
 /// `x ** e` is the sum over each distinct exponent k of `(e == k) * x ** k`. `None` unless all are whole.
@@ -60,64 +117,4 @@ fn listed_terms(builder: &mut Builder, coeffs: &Operand, origin: Origin) -> Term
     let element = |start| Op::Move(Move::View { start, shape: Vec::new(), strides: Vec::new() });
     let terms = (0..len).map(|degree| (degree as u64, builder.op(element(degree), &[coeffs], origin)));
     terms.filter(|(_, coeff)| !coeff.is_all(0.0)).collect()
-}
-
-struct Evaluator<'a> {
-    builder: &'a mut Builder,
-    origin: Origin,
-    chebyshev: bool,
-    /// x^n or T_n(x), each at depth ceil(log2(n)).
-    basis: HashMap<u64, Operand>,
-    /// Sums of terms use only the basis below this degree.
-    baby_steps: u64,
-}
-
-impl Evaluator<'_> {
-    fn op(&mut self, op: Op, a: &Operand, b: &Operand) -> Operand {
-        self.builder.op(op, &[a, b], self.origin)
-    }
-
-    fn basis(&mut self, n: u64) -> Operand {
-        if let Some(known) = self.basis.get(&n) {
-            return known.clone();
-        }
-        // An even T_n is a square, whose interval is exact. A power takes the binary split, whose squares are shared.
-        let high = if self.chebyshev && n.is_multiple_of(2) { n / 2 } else { 1 << (n - 1).ilog2() };
-        let (a, b) = (self.basis(high), self.basis(n - high));
-        let mut result = self.op(Op::Mul, &a, &b);
-        if self.chebyshev {
-            // T_(a+b) = 2 T_a T_b - T_(a-b)
-            let (twice, difference) = (self.op(Op::Add, &result, &result), self.basis(2 * high - n));
-            result = self.op(Op::Sub, &twice, &difference);
-        }
-        self.basis.insert(n, result.clone());
-        result
-    }
-
-    /// `depth` is at least `bits(degree)`.
-    fn polynomial(&mut self, mut terms: Terms, depth: u32) -> Operand {
-        let degree = terms.last_key_value().map_or(0, |(&degree, _)| degree);
-        if degree <= 1 || (degree < self.baby_steps && bits(degree - 1) < depth) {
-            return terms.iter().rev().fold(Operand::scalar(0.0), |sum, (&degree, coeff)| {
-                let basis = self.basis(degree);
-                let term = self.op(Op::Mul, &basis, coeff);
-                self.op(Op::Add, &sum, &term)
-            });
-        }
-        let split = 1 << degree.ilog2();
-        let mut quotient = Terms::new();
-        for (degree, mut coeff) in terms.split_off(&split) {
-            if self.chebyshev && degree > split {
-                // c T_(s+j) = 2c T_j T_s - c T_(s-j)
-                let mirror = terms.remove(&(2 * split - degree)).unwrap_or_else(|| Operand::scalar(0.0));
-                let rest = self.op(Op::Sub, &mirror, &coeff);
-                terms.extend((!rest.is_all(0.0)).then_some((2 * split - degree, rest)));
-                coeff = self.op(Op::Add, &coeff, &coeff);
-            }
-            quotient.insert(degree - split, coeff);
-        }
-        let (giant, quotient) = (self.basis(split), self.polynomial(quotient, depth - 1));
-        let (high, low) = (self.op(Op::Mul, &giant, &quotient), self.polynomial(terms, depth));
-        self.op(Op::Add, &high, &low)
-    }
 }

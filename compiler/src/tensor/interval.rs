@@ -24,6 +24,33 @@ impl Interval {
         if a <= b { Self { lo: a, hi: b } } else { Self { lo: b, hi: a } }
     }
 
+    /// From `-radius` to `radius`.
+    pub fn around(radius: f64) -> Self {
+        Self { lo: -radius, hi: radius }
+    }
+
+    pub fn middle(self) -> f64 {
+        self.lo / 2.0 + self.hi / 2.0
+    }
+
+    pub fn radius(self) -> f64 {
+        self.hi / 2.0 - self.lo / 2.0
+    }
+
+    pub fn widened(self, by: f64) -> Self {
+        Self { lo: self.lo - by, hi: self.hi + by }
+    }
+
+    /// The point that `t` stands for when -1 .. 1 is mapped to this interval. The ends are exact.
+    pub fn at(self, t: f64) -> f64 {
+        self.lo * ((1.0 - t) / 2.0) + self.hi * ((1.0 + t) / 2.0)
+    }
+
+    /// The inverse of [`Interval::at`].
+    pub fn locate(self, x: f64) -> f64 {
+        (x - self.middle()) / self.radius()
+    }
+
     pub fn with_slack(self) -> Self {
         Self { lo: self.lo - RANGE_SLACK * self.lo.abs(), hi: self.hi + RANGE_SLACK * self.hi.abs() }
     }
@@ -41,7 +68,7 @@ impl Interval {
         Self { lo: self.lo.max(bounds.lo).min(bounds.hi), hi: self.hi.max(bounds.lo).min(bounds.hi) }
     }
 
-    fn hull(self, other: Self) -> Self {
+    pub fn hull(self, other: Self) -> Self {
         Self { lo: self.lo.min(other.lo), hi: self.hi.max(other.hi) }
     }
 

@@ -5,13 +5,15 @@
 
 mod balance;
 pub(crate) mod builder;
-mod expand;
+pub(crate) mod chebyshev;
+pub(crate) mod expand;
 mod interpret;
-mod interval;
+pub(crate) mod interval;
 mod ir;
+pub(crate) mod polynomial;
 mod print;
 mod ranges;
-mod rewrite;
+pub(crate) mod rewrite;
 mod simplify;
 mod verify;
 

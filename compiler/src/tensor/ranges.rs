@@ -5,6 +5,7 @@ use std::sync::Arc;
 use cer_bundle::clear::shape::broadcast_indices;
 use cer_bundle::clear::{Binary, Op, Tensor, Unary};
 
+use super::chebyshev::{Series, growth};
 use super::interval::Interval;
 use super::{Def, Diagnostic, Hint, Node, Program, RANGE_SLACK};
 
@@ -21,16 +22,40 @@ impl Range {
         self.lo.data().iter().chain(self.hi.data()).fold(0.0, |largest, end| end.abs().max(largest))
     }
 
-    fn collect(shape: &[usize], intervals: impl Iterator<Item = Interval>) -> Self {
+    pub(crate) fn collect(shape: &[usize], intervals: impl Iterator<Item = Interval>) -> Self {
         let (lo, hi) = intervals.map(|x| (x.lo, x.hi)).unzip();
         Self { lo: Arc::new(Tensor::new(shape.to_vec(), lo)), hi: Arc::new(Tensor::new(shape.to_vec(), hi)) }
     }
 
-    fn at(&self, index: usize) -> Interval {
+    pub(crate) fn full(shape: &[usize], x: Interval) -> Self {
+        Self { lo: Arc::new(Tensor::full(shape, x.lo)), hi: Arc::new(Tensor::full(shape, x.hi)) }
+    }
+
+    pub(crate) fn at(&self, index: usize) -> Interval {
         Interval { lo: self.lo.data()[index], hi: self.hi.data()[index] }
     }
 
-    fn stretched(&self, shape: &[usize]) -> impl Iterator<Item = Interval> + use<'_> {
+    /// The least interval that holds every element's.
+    pub(crate) fn hull(&self) -> Interval {
+        Interval { lo: self.lo.min(), hi: self.hi.max() }
+    }
+
+    /// The largest absolute value of each element.
+    pub(crate) fn magnitudes(&self) -> Tensor {
+        self.lo.zip(&self.hi, |lo, hi| lo.abs().max(hi.abs()))
+    }
+
+    /// A number from each element's interval.
+    pub(crate) fn measure(&self, f: impl Fn(Interval) -> f64) -> Tensor {
+        self.lo.zip(&self.hi, |lo, hi| f(Interval { lo, hi }))
+    }
+
+    /// The range of a result that never falls as this value rises.
+    pub(crate) fn monotone(&self, f: impl Fn(&Tensor) -> Tensor) -> Self {
+        Self { lo: Arc::new(f(&self.lo)), hi: Arc::new(f(&self.hi)) }
+    }
+
+    pub(crate) fn stretched(&self, shape: &[usize]) -> impl Iterator<Item = Interval> + use<'_> {
         broadcast_indices(self.lo.shape(), shape).map(|index| self.at(index))
     }
 }
@@ -173,13 +198,17 @@ fn transfer(op: &Op, arguments: &[&Range], twice: bool, shape: &[usize]) -> Rang
             });
             Range::collect(shape, sums.into_iter())
         }
-        Op::Poly => map(&|x| (1..b.lo.len()).fold(b.at(0), |sum, k| sum + b.at(k) * x.pow(k as f64))),
-        Op::Chebyshev => map(&|x| {
-            // |T_k(x)| <= T_k(m) = cosh(k acosh(m)) for |x| <= m and m >= 1.
-            let growth = libm::acosh(x.magnitude().max(1.0));
-            let bound = |k: usize| libm::cosh(k as f64 * growth);
-            (1..b.lo.len()).fold(b.at(0), |sum, k| sum + b.at(k) * Interval { lo: -bound(k), hi: bound(k) })
-        }),
+        Op::Poly | Op::Chebyshev => {
+            let basis = |x: Interval, k: usize| match op {
+                Op::Poly => x.pow(k as f64),
+                _ => Interval::around(growth(k, x.magnitude())),
+            };
+            let known = (b.lo == b.hi).then(|| Series::on(op, &b.lo, a.hull()).range());
+            map(&|x| {
+                let terms = (1..b.lo.len()).fold(b.at(0), |sum, k| sum + b.at(k) * basis(x, k));
+                known.filter(|known| known.magnitude().is_finite()).map_or(terms, |known| terms.clamp(known))
+            })
+        }
         Op::Softmax { .. } | Op::Argmax { .. } => map(&|_| Interval { lo: 0.0, hi: 1.0 }),
         Op::Normalize { .. } => {
             // x_i^2 <= n mean(x^2) <= n v

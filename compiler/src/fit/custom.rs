@@ -1,0 +1,99 @@
+//! `approx(f, x)`: a user's function as one polynomial.
+
+use std::collections::{BTreeSet, HashMap};
+
+use cer_bundle::clear::{Op, Tensor};
+
+use super::circuit::Circuit;
+use super::elementwise::Applied;
+use super::emit::{Claim, Emitter};
+use super::series::Samples;
+use super::{Argument, Demand};
+use crate::front::limits::MAX_DEGREE;
+use crate::tensor::chebyshev::Series;
+use crate::tensor::interval::Interval;
+use crate::tensor::{Def, Hint, Program, ValueId};
+
+/// Sampling a longer function would take minutes.
+const MOST_NODES: usize = 10_000;
+
+/// The nodes that make one value from another.
+pub struct Function<'a> {
+    program: &'a Program,
+    argument: ValueId,
+    /// In order; the last is the result.
+    nodes: BTreeSet<ValueId>,
+}
+
+impl<'a> Function<'a> {
+    /// `None` unless every element goes through the same function of one number. Its parts are then fitted one by one.
+    pub fn between(program: &'a Program, argument: ValueId, result: ValueId) -> Option<Self> {
+        let (mut nodes, mut pending) = (BTreeSet::new(), vec![result]);
+        while let Some(id) = pending.pop() {
+            if id == argument || !nodes.insert(id) {
+                continue;
+            }
+            match &program[id].def {
+                _ if nodes.len() > MOST_NODES => return None,
+                Def::Const(tensor) => drop(tensor.uniform()?),
+                Def::Hint(Hint::Assume | Hint::Approx, arguments) => pending.push(arguments[0]),
+                Def::Op(Op::Poly | Op::Chebyshev, arguments) => {
+                    program[arguments[1]].constant()?;
+                    pending.push(arguments[0]);
+                }
+                Def::Op(
+                    Op::Add | Op::Sub | Op::Mul | Op::Neg | Op::Div | Op::Pow | Op::Unary(_) | Op::Binary(_),
+                    arguments,
+                ) => {
+                    pending.extend(arguments);
+                }
+                _ => return None,
+            }
+        }
+        (result != argument).then_some(Self { program, argument, nodes })
+    }
+
+    fn eval(&self, points: Vec<f64>) -> Vec<f64> {
+        let len = points.len();
+        let (mut values, mut last) = (HashMap::from([(self.argument, Tensor::vector(points))]), self.argument);
+        for &id in &self.nodes {
+            let value = match &self.program[id].def {
+                Def::Op(op @ (Op::Poly | Op::Chebyshev), arguments) => {
+                    let coeffs = self.program[arguments[1]].constant().expect("the coefficients are constant");
+                    op.eval(&[&values[&arguments[0]], coeffs])
+                }
+                Def::Op(op, arguments) => op.eval(&arguments.iter().map(|at| &values[at]).collect::<Vec<_>>()),
+                Def::Const(tensor) => Tensor::scalar(tensor.data()[0]),
+                hint => values[&hint.arguments()[0]].clone(),
+            };
+            values.insert(id, value);
+            last = id;
+        }
+        values[&last].stretched(&[len]).collect()
+    }
+}
+
+impl Emitter<'_> {
+    /// The function may not exist beyond the range, so the margin is only as wide as the polynomial stays tame.
+    pub fn custom(&mut self, f: &Function, x: Argument, tolerance: f64) -> Applied {
+        let domain = x.range.hull();
+        let sample = |most| Samples::new(most, |points| f.eval(points.into_iter().map(|t| domain.at(t)).collect()));
+        // The finest grid measures the error, so that a narrow feature is seen whatever the degree.
+        let samples = sample(MAX_DEGREE - 1);
+        if samples.range().radius() == 0.0 {
+            let constant = Tensor::full(x.range.lo.shape(), samples.range().lo);
+            return Some((constant.into(), Demand::slope(Tensor::scalar(0.0))));
+        }
+        let fit = samples.fit(tolerance)?;
+        let degree = fit.series.degree().max(2);
+        let margin = 1.0 / (4 * degree * degree) as f64;
+        let widened = Series::on(&Op::Chebyshev, &Tensor::vector(fit.series.0.clone()), Interval::around(1.0 + margin));
+        let claim = Claim { margin, range: fit.range, slope: widened.slope(), error: fit.error };
+        let demand = Demand {
+            slope: Tensor::scalar(claim.slope / domain.radius()),
+            margin: Tensor::scalar(margin * domain.radius()),
+        };
+        let t = self.locate(x.value, domain);
+        Some((self.region_on(&t, Interval::around(1.0), &Circuit::from(fit), &claim), demand))
+    }
+}

@@ -1,0 +1,249 @@
+//! Applies a function to each element of a tensor: maps the ranges to a circuit's, and the result back.
+
+use std::rc::Rc;
+
+use cer_bundle::clear::{Tensor, Unary};
+
+use super::circuit::Circuit;
+use super::emit::{Claim, Emitter, constant};
+use super::library::Goal;
+use super::power::Law;
+use super::{Argument, Demand};
+use crate::tensor::Range;
+use crate::tensor::builder::Operand;
+use crate::tensor::interval::Interval;
+
+/// The error that an argument may carry, as a share of its range, where the function allows any.
+const MARGIN: f64 = 1.0 / 64.0;
+/// A function that varies by less than this share of its tolerance is taken for a constant.
+const NEGLIGIBLE: f64 = 1e-9;
+
+/// A result, with what it asks of its argument.
+pub type Applied = Option<(Operand, Demand)>;
+
+/// What a result may miss by.
+#[derive(Clone, Copy)]
+pub enum Accuracy<'a> {
+    /// For each element; it broadcasts to the argument.
+    Absolute(&'a Tensor),
+    /// A share of the result. The result must then be multiplied by values such that no product exceeds `reach` times
+    /// their largest size, since its error is declared for a result of size `reach`.
+    Relative { share: f64, reach: f64 },
+}
+
+/// Of one scale for all elements and a scale for each, the one with the cheaper circuit. A scale for each costs a
+/// level to undo.
+fn cheaper<T>(shared: Option<(Rc<Circuit>, T)>, each: Option<(Rc<Circuit>, T)>) -> Option<(Rc<Circuit>, T)> {
+    match (shared, each) {
+        (Some(shared), Some(each)) if each.0.cost() + 1.0 < shared.0.cost() => Some(each),
+        (shared, each) => shared.or(each),
+    }
+}
+
+/// The least of `tolerance / size` over the elements whose size is not zero.
+fn tightest(tolerance: &Tensor, size: &Tensor) -> f64 {
+    tolerance.zip(size, |tolerance, size| if size == 0.0 { f64::INFINITY } else { tolerance / size.abs() }).min()
+}
+
+fn inverse(size: f64) -> f64 {
+    if size == 0.0 { 0.0 } else { 1.0 / size }
+}
+
+impl Emitter<'_> {
+    /// `|x|`. The region declares the share `declared` of its error.
+    pub fn abs(&mut self, x: Argument, tolerance: &Tensor, declared: f64) -> Applied {
+        let signs = x.range.measure(|x| if x.lo >= 0.0 { 1.0 } else { -f64::from(x.hi <= 0.0) });
+        let own = x.range.magnitudes().zip(&signs, |size, sign| if sign == 0.0 { size * (1.0 + MARGIN) } else { 0.0 });
+        let plain = self.mul(x.value, &constant(&signs));
+        if own.max() == 0.0 {
+            return Some((plain, Demand::slope(Tensor::scalar(1.0))));
+        }
+        let mut candidate = |sizes: Tensor| Some((self.library.find(Goal::Abs, tightest(tolerance, &sizes))?, sizes));
+        let shared = candidate(Tensor::scalar(x.range.magnitude() * (1.0 + MARGIN)));
+        let (circuit, sizes) = cheaper(shared, candidate(own))?;
+        let t = self.mul(x.value, &constant(&sizes.map(inverse)));
+        let margin = MARGIN / (1.0 + MARGIN);
+        let error = declared * circuit.error;
+        let y = self.region(&t, &circuit, &Claim { margin, range: Interval { lo: 0.0, hi: 1.0 }, slope: 1.0, error });
+        let mut result = self.mul(&y, &constant(&sizes));
+        if sizes.min() == 0.0 {
+            result = self.add(&result, &plain);
+        }
+        let margin = sizes.map(|size| if size == 0.0 { f64::INFINITY } else { size * margin });
+        Some((result, Demand { slope: Tensor::scalar(1.0), margin }))
+    }
+
+    /// -1 or 1 beyond the gap. `x` has the shape of the result.
+    pub fn sign(&mut self, x: Argument, gap: &Tensor, tolerance: f64) -> Applied {
+        let known = Tensor::new(
+            x.range.lo.shape().to_vec(),
+            (x.range.stretched(x.range.lo.shape()).zip(gap.stretched(x.range.lo.shape())))
+                .map(|(x, gap)| f64::from(x.lo >= gap) - f64::from(x.hi <= -gap))
+                .collect(),
+        );
+        if !known.data().contains(&0.0) {
+            return Some((known.into(), Demand::slope(Tensor::scalar(0.0))));
+        }
+        // Each element is scaled by its own size, which costs nothing to undo.
+        let margins = gap.map(|gap| gap / 4.0);
+        let sizes = x.range.magnitudes().zip(gap, f64::max).zip(&margins, |size, margin| size + margin);
+        let gains = sizes.zip(&known, |size, known| if known == 0.0 { 1.0 / size } else { 0.0 });
+        let margin = tightest(&margins, &gains.map(inverse));
+        let circuit = self.library.find(Goal::Sign { gap: 3.0 * margin }, tolerance)?;
+        let t = self.affine(x.value, &gains, &known.map(|known| known * (1.0 - margin)));
+        let claim = Claim { margin, range: Interval::around(1.0), slope: 0.0, error: circuit.error };
+        let margin = gains.map(|gain| margin / gain);
+        Some((self.region(&t, &circuit, &claim), Demand { slope: Tensor::scalar(0.0), margin }))
+    }
+
+    /// `exp(x - top)` for each element's `top`, with the results' range and `x` at most `top`.
+    pub fn exp_below(&mut self, x: &Operand, top: &Tensor, width: f64, tolerance: f64) -> Applied {
+        let domain = Interval { lo: -width - 2.0 * MARGIN, hi: 0.0 };
+        let lift = libm::exp(MARGIN);
+        let circuit = self.library.find(Goal::Smooth(Unary::Exp, domain), tolerance / lift)?;
+        let radius = domain.radius();
+        let t = self.affine(x, &Tensor::scalar(1.0 / radius), &top.map(|top| domain.locate(-top - MARGIN)));
+        let range = Interval { lo: libm::exp(domain.lo), hi: 1.0 / lift };
+        let y =
+            self.region(&t, &circuit, &Claim { margin: MARGIN / radius, range, slope: radius, error: circuit.error });
+        Some((self.scale(&y, lift), Demand { slope: Tensor::scalar(lift), margin: Tensor::scalar(MARGIN) }))
+    }
+
+    pub fn exp(&mut self, x: Argument, tolerance: &Tensor) -> Applied {
+        let hull = x.range.hull();
+        if libm::exp(hull.hi) <= NEGLIGIBLE * tolerance.min() {
+            return Some((Tensor::full(x.range.lo.shape(), 0.0).into(), Demand::slope(Tensor::scalar(0.0))));
+        }
+        let mut candidate = |top: Tensor| {
+            let width = top.zip(&x.range.lo, |top, lo| top - lo).max();
+            let tolerance = tightest(tolerance, &top.map(libm::exp));
+            let goal = Goal::Smooth(Unary::Exp, Interval { lo: -width - 2.0 * MARGIN, hi: 0.0 });
+            Some((self.library.find(goal, tolerance / libm::exp(MARGIN))?, (top, width, tolerance)))
+        };
+        let (_, (top, width, tolerance)) =
+            cheaper(candidate(Tensor::scalar(hull.hi)), candidate((*x.range.hi).clone()))?;
+        let (y, demand) = self.exp_below(x.value, &top, width, tolerance)?;
+        let sizes = top.map(libm::exp);
+        Some((self.mul(&y, &constant(&sizes)), Demand { slope: sizes.zip(&demand.slope, |a, b| a * b), ..demand }))
+    }
+
+    /// `sin`, `cos`, `sigmoid`, `tanh`, `erf`, `gelu` or `silu`.
+    pub fn smooth(&mut self, f: Unary, x: Argument, tolerance: f64) -> Applied {
+        let (hull, shape) = (x.range.hull(), x.range.lo.shape());
+        let range = hull.apply(f);
+        if range.radius() <= NEGLIGIBLE * tolerance {
+            return Some((Tensor::full(shape, range.middle()).into(), Demand::slope(Tensor::scalar(0.0))));
+        }
+        let margin = MARGIN * hull.radius().max(1.0);
+        let (near, wide) = (hull.widened(margin), Interval::around(hull.magnitude() + margin));
+        let mut candidates = vec![(Goal::Smooth(f, near), near)];
+        if wide.hi > 16.0 && !matches!(f, Unary::Sin | Unary::Cos) {
+            candidates.push((Goal::Squeezed(f, wide.hi), wide));
+        }
+        let found =
+            candidates.into_iter().filter_map(|(goal, domain)| Some((self.library.find(goal, tolerance)?, domain)));
+        let (circuit, domain) = found.min_by(|a, b| a.0.cost().total_cmp(&b.0.cost()))?;
+        let (slope, t) = (steepest(f, near), self.locate(x.value, domain));
+        let claim =
+            Claim { margin: margin / domain.radius(), range, slope: slope * domain.radius(), error: circuit.error };
+        let demand = Demand { slope: Tensor::scalar(slope), margin: Tensor::scalar(margin) };
+        Some((self.region(&t, &circuit, &claim), demand))
+    }
+
+    /// `x^p` or `log x` where `active` is 1, and zero elsewhere. Only whole powers take a negative `x`.
+    pub fn law(&mut self, law: Law, x: Argument, active: &Tensor, accuracy: Accuracy) -> Applied {
+        let shape = x.range.lo.shape();
+        let rising = matches!(law, Law::Power(p) if p > 0.0);
+        let signs = x.range.hi.zip(active, |hi, active| if hi < 0.0 && !rising { -active } else { active });
+        let sizes = x.range.stretched(shape).zip(signs.data()).map(|(x, &sign)| match sign {
+            0.0 => Interval::point(0.0),
+            _ => (x * Interval::point(sign)).clamp(Interval { lo: 0.0, hi: f64::INFINITY }),
+        });
+        let sizes = Range::collect(shape, sizes);
+        if sizes.magnitude() == 0.0 {
+            return Some((Tensor::full(shape, 0.0).into(), Demand::slope(Tensor::scalar(0.0))));
+        }
+        let shared = signs.map(|sign| sign * sizes.magnitude());
+        let own = signs.zip(&sizes.hi, |sign, size| sign * size);
+        let [shared, own] = [shared, own].map(|units| self.law_in_units(law, &sizes, units, accuracy));
+        let (circuit, Scaled { units, gains, shift, domain, claim }) = cheaper(shared, own)?;
+
+        let offsets = units.map(|unit| if unit == 0.0 { 0.0 } else { domain.locate(shift) });
+        let t = self.affine(x.value, &units.map(|unit| inverse(unit) / domain.radius()), &offsets);
+        let y = self.region(&t, &circuit, &claim);
+        let logs = units.map(|unit| if law == Law::Log && unit != 0.0 { libm::log(unit) } else { 0.0 });
+        let slope = gains.zip(&units, |gain, unit| (gain * inverse(unit)).abs() * claim.slope / domain.radius());
+        let margin = units.map(|unit| claim.margin * domain.radius() / inverse(unit).abs());
+        Some((self.affine(&y, &gains, &logs), Demand { slope, margin }))
+    }
+
+    fn law_in_units(
+        &mut self,
+        law: Law,
+        sizes: &Range,
+        units: Tensor,
+        accuracy: Accuracy,
+    ) -> Option<(Rc<Circuit>, Scaled)> {
+        let least = sizes.lo.zip(&units, |lo, unit| if unit == 0.0 { 1.0 } else { lo / unit.abs() }).min();
+        let gain = |unit: f64| match law {
+            _ if unit == 0.0 => 0.0,
+            Law::Power(p) => libm::pow(unit, p),
+            Law::Log => 1.0,
+        };
+        let (mut tolerance, relative) = match accuracy {
+            Accuracy::Absolute(tolerance) => (tightest(tolerance, &units.map(gain)), false),
+            Accuracy::Relative { share, .. } => (share, true),
+        };
+        // A positive power has no margin at zero, so its argument is moved up by as much as the tolerance allows.
+        let (mut shift, mut moved) = (0.0, 0.0);
+        if let (Law::Power(p @ 0.0..), false) = (law, relative) {
+            let allowed = tolerance.min(1.0 / 16.0) / 2.0;
+            let distance = if p < 1.0 { libm::pow(allowed, 1.0 / p) } else { allowed / (2.0 * p) };
+            if least < distance {
+                (shift, moved, tolerance) = (distance, allowed, allowed);
+            }
+        }
+        let steep = if let Law::Power(p) = law { p.abs().max(1.0) } else { 1.0 };
+        let margin = if shift > 0.0 { (least + shift) / 2.0 } else { least / (16.0 * steep) };
+        let domain = Interval { lo: least + shift - margin, hi: 1.0 + shift + margin };
+        // The circuit takes `u / domain.hi`, which ends at 1.
+        let (top, gains) = (domain.hi, units.map(|unit| gain(unit * domain.hi)));
+        let (domain, margin, shift) = (Interval { lo: domain.lo / top, hi: 1.0 }, margin / top, shift / top);
+        let lift = if relative { 1.0 } else { gain(top) };
+        let circuit = self.library.find(Goal::Law { law, least: domain.lo, relative }, tolerance / lift)?;
+        let (slope, error) = match accuracy {
+            Accuracy::Absolute(_) => (law.slope(domain), circuit.error + moved / lift),
+            Accuracy::Relative { reach, .. } => {
+                let smallest = gains.map(|gain| if gain == 0.0 { f64::INFINITY } else { gain.abs() }).min();
+                let size = (reach / smallest).min(law.eval(domain.lo).max(1.0)) * 1.1;
+                (size * law.elasticity(1.0) / domain.lo, size * circuit.error)
+            }
+        };
+        let range = Interval { lo: least / top, hi: 1.0 / top }.image(|u| law.eval(u), &[]);
+        let claim = Claim { margin: margin / domain.radius(), range, slope: slope * domain.radius(), error };
+        let finite = gains.data().iter().chain([&claim.slope, &error]).all(|number| number.is_finite());
+        finite.then(|| (circuit, Scaled { units: units.map(|unit| unit * top), gains, shift, domain, claim }))
+    }
+}
+
+/// A power or logarithm as `gains` times a circuit of `x / units + shift`, which lies in `domain`.
+struct Scaled {
+    units: Tensor,
+    gains: Tensor,
+    shift: f64,
+    domain: Interval,
+    claim: Claim,
+}
+
+/// The largest slope of `f` on `range`.
+fn steepest(f: Unary, range: Interval) -> f64 {
+    let nearest = 0f64.clamp(range.lo, range.hi);
+    match f {
+        Unary::Sigmoid => f.eval(nearest) * f.eval(-nearest),
+        Unary::Tanh => 1.0 / libm::pow(libm::cosh(nearest), 2.0),
+        Unary::Erf => std::f64::consts::FRAC_2_SQRT_PI * libm::exp(-nearest * nearest),
+        Unary::Gelu => 1.13,
+        Unary::Silu => 1.1,
+        _ => 1.0,
+    }
+}

@@ -1,0 +1,133 @@
+//! Writes arithmetic, hints and circuits into the program.
+
+use cer_bundle::clear::{Move, Op, Tensor};
+
+use super::circuit::{Circuit, Join, Step};
+use super::library::Library;
+use crate::tensor::builder::{Builder, Operand};
+use crate::tensor::chebyshev::Series;
+use crate::tensor::interval::Interval;
+use crate::tensor::polynomial::{Family, evaluate};
+use crate::tensor::{Hint, Origin, Range};
+
+/// All that it writes has the origin of the node that is being replaced.
+pub struct Emitter<'a> {
+    pub builder: &'a mut Builder,
+    pub library: &'a mut Library,
+    pub origin: Origin,
+}
+
+/// What a region tells the error analysis, in the units of its circuit.
+pub struct Claim {
+    /// The true argument lies this far inside -1 .. 1.
+    pub margin: f64,
+    /// Of the true result.
+    pub range: Interval,
+    pub slope: f64,
+    pub error: f64,
+}
+
+/// A tensor whose elements are equal becomes a scalar, which is cheaper to keep and to multiply by.
+pub fn constant(tensor: &Tensor) -> Operand {
+    tensor.uniform().map_or_else(|| tensor.clone().into(), Operand::scalar)
+}
+
+impl Emitter<'_> {
+    pub fn op(&mut self, op: Op, arguments: &[&Operand]) -> Operand {
+        self.builder.op(op, arguments, self.origin)
+    }
+
+    pub fn add(&mut self, a: &Operand, b: &Operand) -> Operand {
+        self.op(Op::Add, &[a, b])
+    }
+
+    pub fn sub(&mut self, a: &Operand, b: &Operand) -> Operand {
+        self.op(Op::Sub, &[a, b])
+    }
+
+    pub fn mul(&mut self, a: &Operand, b: &Operand) -> Operand {
+        self.op(Op::Mul, &[a, b])
+    }
+
+    /// `gain * x + shift`, where both broadcast to `x`.
+    pub fn affine(&mut self, x: &Operand, gain: &Tensor, shift: &Tensor) -> Operand {
+        let scaled = self.mul(x, &constant(gain));
+        self.add(&scaled, &constant(shift))
+    }
+
+    pub fn scale(&mut self, x: &Operand, gain: f64) -> Operand {
+        self.mul(x, &Operand::scalar(gain))
+    }
+
+    /// `x` with `domain` mapped to -1 .. 1.
+    pub fn locate(&mut self, x: &Operand, domain: Interval) -> Operand {
+        self.affine(x, &Tensor::scalar(1.0 / domain.radius()), &Tensor::scalar(domain.locate(0.0)))
+    }
+
+    pub fn reshape(&mut self, x: &Operand, shape: &[usize]) -> Operand {
+        self.op(Op::Move(Move::Reshape { shape: shape.to_vec() }), &[x])
+    }
+
+    pub fn broadcast(&mut self, x: &Operand, shape: &[usize]) -> Operand {
+        self.op(Op::Move(Move::Broadcast { shape: shape.to_vec() }), &[x])
+    }
+
+    pub fn bound(&mut self, x: &Operand, range: &Range) -> Operand {
+        self.builder.hint(Hint::Bound, &[x, &constant(&range.lo), &constant(&range.hi)], self.origin)
+    }
+
+    fn enter(&mut self, x: &Operand, range: Interval, margin: f64) -> Operand {
+        let [lo, hi, margin] = [range.lo, range.hi, margin].map(Operand::scalar);
+        self.builder.hint(Hint::Enter, &[x, &lo, &hi, &margin], self.origin)
+    }
+
+    fn leave(&mut self, y: &Operand, entered: &Operand, range: Interval, slope: f64, error: f64) -> Operand {
+        let [lo, hi, slope, error] = [range.lo, range.hi, slope, error].map(Operand::scalar);
+        self.builder.hint(Hint::Leave, &[y, entered, &lo, &hi, &slope, &error], self.origin)
+    }
+
+    fn series(&mut self, t: &Operand, reach: f64, series: &Series) -> Operand {
+        let terms = (0..).zip(&series.0).filter(|&(_, &c)| c != 0.0).map(|(k, &c)| (k, Operand::scalar(c)));
+        let y = evaluate(self.builder, self.origin, t, Family::Chebyshev { reach }, terms.collect());
+        self.broadcast(&y, self.builder.shape(t).to_vec().as_slice())
+    }
+
+    /// A region that applies the circuit to `t`, whose true value lies in `argument`.
+    pub fn region_on(&mut self, t: &Operand, argument: Interval, circuit: &Circuit, claim: &Claim) -> Operand {
+        let entered = self.enter(t, argument, claim.margin);
+        let (mut value, mut range, mut joined) = (entered.clone(), argument.widened(claim.margin), None);
+        for (index, stage) in circuit.stages.iter().enumerate() {
+            // The first stage's argument is exact, so it needs no region of its own.
+            let inner = (index > 0).then(|| self.enter(&value, range, stage.margin));
+            let (t, reach) = (inner.as_ref().unwrap_or(&entered), range.magnitude() + stage.margin);
+            if let Some((series, range)) = &stage.companion {
+                // Noise in `t` moves this part and the later ones in opposite ways; the stage's slope covers the rest.
+                let mut part = self.series(t, reach, series);
+                if series.degree() > 1 || index > 0 {
+                    part = self.leave(&part, t, *range, 0.0, 0.0);
+                }
+                joined = Some(self.join(circuit.join, joined, part));
+            }
+            value = match &stage.step {
+                Step::Series(series) => self.series(t, reach, series),
+                Step::Square => self.mul(t, t),
+            };
+            if let Some(inner) = &inner {
+                value = self.leave(&value, inner, stage.range, stage.slope, 0.0);
+            }
+            range = stage.range;
+        }
+        let y = self.join(circuit.join, joined, value);
+        self.leave(&y, &entered, claim.range, claim.slope, claim.error)
+    }
+
+    /// A region for a `t` that lies its margin inside -1 .. 1.
+    pub fn region(&mut self, t: &Operand, circuit: &Circuit, claim: &Claim) -> Operand {
+        self.region_on(t, Interval::around((1.0 - claim.margin).max(0.0)), circuit, claim)
+    }
+
+    fn join(&mut self, join: Join, earlier: Option<Operand>, part: Operand) -> Operand {
+        let op = if join == Join::Sum { Op::Add } else { Op::Mul };
+        earlier.map_or(part.clone(), |earlier| self.op(op, &[&earlier, &part]))
+    }
+}

@@ -1,0 +1,144 @@
+//! `maximum`, `max` and `argmax`, and their opposites.
+
+use cer_bundle::clear::{Move, Op, Tensor, shape};
+
+use super::elementwise::Applied;
+use super::emit::Emitter;
+use super::{Argument, Demand};
+use crate::tensor::Range;
+use crate::tensor::builder::Operand;
+use crate::tensor::interval::Interval;
+
+/// `argmax` compares all pairs at once, at the least depth, while there are at most this many.
+const MOST_PAIRS: usize = 1 << 17;
+
+/// 1 for the greatest, and -1 for the least.
+pub type Direction = f64;
+
+/// The first and the last power-of-two block along `axis`, which together cover it.
+fn halves(from: &[usize], axis: usize) -> [Op; 2] {
+    let (mut shape, strides) = (from.to_vec(), shape::strides(from));
+    shape[axis] = from[axis].next_power_of_two() / 2;
+    let last = (from[axis] - shape[axis]) * strides[axis] as usize;
+    [0, last].map(|start| Op::Move(Move::View { start, shape: shape.clone(), strides: strides.clone() }))
+}
+
+fn rounds(len: usize) -> u32 {
+    len.next_power_of_two().ilog2()
+}
+
+fn paired(a: &Range, b: &Range, shape: &[usize], f: impl Fn(Interval, Interval) -> Interval) -> Range {
+    Range::collect(shape, a.stretched(shape).zip(b.stretched(shape)).map(|(a, b)| f(a, b)))
+}
+
+impl Emitter<'_> {
+    /// The greater or the lesser of each pair.
+    pub fn extreme_of(&mut self, direction: Direction, [a, b]: [Argument; 2], tolerance: &Tensor) -> Applied {
+        let range = paired(a.range, b.range, tolerance.shape(), |a, b| a - b);
+        if range.hull().lo >= 0.0 || range.hull().hi <= 0.0 {
+            let winner = if (range.hull().lo >= 0.0) == (direction > 0.0) { a } else { b };
+            return Some((winner.value.clone(), Demand::slope(Tensor::scalar(1.0))));
+        }
+        self.contest(direction, [a.value, b.value], &range, tolerance, 1.0)
+    }
+
+    /// `(a + b ± |a - b|) / 2`, where `a - b` lies in `range`. `declared` is as for [`Emitter::abs`].
+    fn contest(
+        &mut self,
+        direction: Direction,
+        [a, b]: [&Operand; 2],
+        range: &Range,
+        tolerance: &Tensor,
+        declared: f64,
+    ) -> Applied {
+        let (sum, difference) = (self.add(a, b), self.sub(a, b));
+        let (distance, demand) =
+            self.abs(Argument { value: &difference, range }, &tolerance.map(|t| 2.0 * t), declared)?;
+        let twice = self.op(if direction > 0.0 { Op::Add } else { Op::Sub }, &[&sum, &distance]);
+        Some((self.scale(&twice, 0.5), demand))
+    }
+
+    /// A tournament over `axes`, which the result keeps with length 1. Unless `declare`, the analysis takes the result
+    /// for exact, and the caller must allow for its being off by `tolerance`.
+    pub fn extreme_over(
+        &mut self,
+        direction: Direction,
+        x: Argument,
+        axes: &[usize],
+        tolerance: f64,
+        declare: bool,
+    ) -> Applied {
+        let total: u32 = axes.iter().map(|&axis| rounds(x.range.lo.shape()[axis])).sum();
+        let each = tolerance.min(x.range.hull().radius() / 8.0) / f64::from(total.max(1));
+        let (mut value, mut range) = (x.value.clone(), x.range.clone());
+        let (mut slope, mut margin) = (1.0, f64::INFINITY);
+        for &axis in axes {
+            while range.lo.shape()[axis] > 1 {
+                let views = halves(range.lo.shape(), axis);
+                let values = views.clone().map(|view| self.op(view, &[&value]));
+                let ranges = views.map(|view| range.monotone(|end| view.eval(&[end])));
+                // Errors of one round do not add up in the next, but the analysis would add them. So each round
+                // declares only what grows to its true error by the end.
+                let declared = if declare { 2.0 * slope / libm::exp2(total.into()) } else { 0.0 };
+                let half = ranges[0].lo.shape();
+                let differences = Range::full(half, paired(&ranges[0], &ranges[1], half, |a, b| a - b).hull());
+                let (winners, demand) =
+                    self.contest(direction, [&values[0], &values[1]], &differences, &Tensor::scalar(each), declared)?;
+                let pick = |a: f64, b: f64| if direction > 0.0 { a.max(b) } else { a.min(b) };
+                range = paired(&ranges[0], &ranges[1], half, |a, b| {
+                    Interval { lo: pick(a.lo, b.lo), hi: pick(a.hi, b.hi) }.widened(each)
+                });
+                value = winners;
+                slope *= 2.0;
+                margin = margin.min(demand.margin.min() / slope);
+            }
+        }
+        Some((self.bound(&value, &range), Demand { slope: Tensor::scalar(slope), margin: Tensor::scalar(margin) }))
+    }
+
+    /// 0 or 1 beyond the gap. `x` has the shape of the result.
+    pub fn step(&mut self, x: Argument, gap: &Tensor, tolerance: f64) -> Applied {
+        let (sign, demand) = self.sign(x, gap, 2.0 * tolerance)?;
+        Some((self.affine(&sign, &Tensor::scalar(0.5), &Tensor::scalar(0.5)), demand))
+    }
+
+    pub fn argmax(&mut self, x: Argument, axis: usize, gap: f64, tolerance: f64) -> Applied {
+        let (shape, width) = (x.range.lo.shape(), 2.0 * x.range.hull().radius());
+        let len = shape[axis];
+        if len == 1 {
+            return Some((Tensor::full(shape, 1.0).into(), Demand::slope(Tensor::scalar(0.0))));
+        }
+        let demand = |margin: f64| Demand { slope: Tensor::scalar(0.0), margin: Tensor::scalar(margin) };
+        if x.range.lo.len().saturating_mul(len) > MOST_PAIRS || shape.len() == shape::MAX_RANK {
+            // The leader lies within an eighth of the gap of this, and all others at least seven eighths below.
+            let (top, first) = self.extreme_over(1.0, x, &[axis], gap / 8.0, false)?;
+            let below = self.sub(x.value, &top);
+            let lead = self.add(&below, &Operand::scalar(gap / 2.0));
+            let range = Range::full(shape, Interval { lo: -width, hi: gap });
+            let lead = Argument { value: &lead, range: &range };
+            let (result, second) = self.step(lead, &Tensor::scalar(0.375 * gap), tolerance)?;
+            return Some((result, demand(first.margin.min().min(second.margin.min() / (1.0 + first.slope.max())))));
+        }
+        // A new first axis holds each element's rivals. It beats itself by the gap.
+        let (mut rivals, mut strides) = ([&[len], shape].concat(), shape::strides(shape));
+        strides.insert(0, strides[axis]);
+        strides[axis + 1] = 0;
+        let others = self.op(Op::Move(Move::View { start: 0, shape: rivals.clone(), strides }), &[x.value]);
+        let mut square = vec![1; rivals.len()];
+        (square[0], square[axis + 1]) = (len, len);
+        let diagonal =
+            Tensor::new(square, (0..len * len).map(|at| if at % (len + 1) == 0 { gap } else { 0.0 }).collect());
+        let difference = self.sub(x.value, &others);
+        let lead = self.add(&difference, &diagonal.into());
+        let range = Range::full(&rivals, Interval::around(width.max(gap)));
+        let each = tolerance.min(1.0 / 16.0) / (1.1 * len.next_power_of_two() as f64);
+        let (mut wins, asked) = self.step(Argument { value: &lead, range: &range }, &Tensor::scalar(gap), each)?;
+        // A pair that is closer than the gap gives some value in 0 .. 1, but both lose to the leader.
+        while rivals[0] > 1 {
+            let [a, b] = halves(&rivals, 0).map(|view| self.op(view, &[&wins]));
+            wins = self.mul(&a, &b);
+            rivals = self.builder.shape(&wins).to_vec();
+        }
+        Some((self.reshape(&wins, shape), demand(asked.margin.min() / 2.0)))
+    }
+}

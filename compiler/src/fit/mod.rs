@@ -1,0 +1,233 @@
+//! Replaces every function of a secret that is not a polynomial by one that is close enough.
+//!
+//! [`budget`] says how close each must be. The function's ranges are then mapped to -1 .. 1, where a circuit of
+//! Chebyshev series stands in for it, between hints that tell the error analysis its range, slope and error.
+
+mod budget;
+mod circuit;
+mod custom;
+mod elementwise;
+mod emit;
+mod extremes;
+mod library;
+mod power;
+mod quotients;
+mod remez;
+mod series;
+mod sign;
+mod smooth;
+
+use std::sync::Arc;
+
+use cer_bundle::clear::{Binary, Op, Tensor, Unary};
+
+use crate::tensor::builder::{Builder, Operand};
+use crate::tensor::interval::Number;
+use crate::tensor::rewrite::{copy, rewrite};
+use crate::tensor::{self, Def, Diagnostic, Hint, Kind, Node, Program, Range, ValueId};
+use custom::Function;
+use elementwise::Accuracy;
+use emit::Emitter;
+use library::Library;
+use power::Law;
+
+/// Whether [`approximate`] has anything to replace.
+pub fn is_needed(program: &Program) -> bool {
+    program.nodes.iter().any(|node| is_function(program, node) || matches!(node.def, Def::Hint(Hint::Approx, _)))
+}
+
+/// The program with polynomials alone on secrets. In exact arithmetic each output is within `share` of its `within`.
+pub fn approximate(program: &Program, share: f64) -> Result<Program, Diagnostic> {
+    // What no output needs must not be refused.
+    let mut result = program.clone();
+    rewrite(&mut result, |builder, _, node, replacements| copy(builder, node, replacements));
+    let program = result.clone();
+    let function = |node: &Node| match &node.def {
+        Def::Hint(Hint::Approx, arguments) => Function::between(&program, arguments[1], arguments[0]),
+        _ => None,
+    };
+    let (ranges, functions) = (tensor::ranges(&program)?, program.nodes.iter().map(function).collect());
+    let mut fitter = Fitter { program: &program, ranges, functions, library: Library::default() };
+    let tolerances = budget::tolerances(&mut fitter, share)?;
+    let mut refusal = None;
+    rewrite(&mut result, |builder, id, node, replacements| {
+        let Some(tolerance) = &tolerances[id.index()] else {
+            return match node.def {
+                Def::Hint(Hint::Approx, ref arguments) => replacements[arguments[0].index()].clone(),
+                _ => copy(builder, node, replacements),
+            };
+        };
+        let values: Vec<_> = fitter.arguments(id).iter().map(|at| replacements[at.index()].clone()).collect();
+        fitter.lower(builder, id, &values, tolerance).map(|lowered| lowered.value).unwrap_or_else(|error| {
+            refusal.get_or_insert(error);
+            copy(builder, node, replacements)
+        })
+    });
+    refusal.map_or(Ok(result), Err)
+}
+
+/// Whether the node applies to a secret something that is not a polynomial.
+fn is_function(program: &Program, node: &Node) -> bool {
+    let (Def::Op(op, arguments), Kind::Secret) = (&node.def, node.kind) else { return false };
+    match op {
+        Op::Pow => {
+            program[arguments[1]].constant().is_some_and(|p| p.data().iter().any(|&p| p < 0.0 || p.fract() != 0.0))
+        }
+        Op::Div | Op::Unary(_) | Op::Binary(_) | Op::Max { .. } | Op::Min { .. } => true,
+        Op::Softmax { .. } | Op::Argmax { .. } | Op::Normalize { .. } => true,
+        _ => false,
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Argument<'a> {
+    value: &'a Operand,
+    range: &'a Range,
+}
+
+/// What a replacement asks of an argument. Both broadcast to the result, if the function works element by element.
+#[derive(Clone)]
+struct Demand {
+    /// What the argument's error is multiplied by.
+    slope: Tensor,
+    /// The most that the error may be.
+    margin: Tensor,
+}
+
+impl Demand {
+    fn slope(slope: Tensor) -> Self {
+        Self { slope, margin: Tensor::scalar(f64::INFINITY) }
+    }
+}
+
+struct Lowered {
+    value: Operand,
+    /// One for each argument that can be secret.
+    demands: Vec<Demand>,
+}
+
+struct Fitter<'a> {
+    program: &'a Program,
+    ranges: Vec<Range>,
+    /// For each `approx` that can be one polynomial.
+    functions: Vec<Option<Function<'a>>>,
+    library: Library,
+}
+
+impl<'a> Fitter<'a> {
+    fn is_approximated(&self, id: ValueId) -> bool {
+        self.functions[id.index()].is_some() || is_function(self.program, &self.program[id])
+    }
+
+    /// The values that the node's replacement is made from.
+    fn arguments(&self, id: ValueId) -> &'a [ValueId] {
+        match &self.program[id].def {
+            Def::Hint(Hint::Approx, arguments) if self.functions[id.index()].is_some() => &arguments[1..],
+            Def::Hint(_, arguments) => &arguments[..1],
+            def => def.arguments(),
+        }
+    }
+
+    /// Found by writing the replacement into a program of its own.
+    fn demands(&mut self, id: ValueId, tolerance: &Tensor) -> Result<Vec<Demand>, Diagnostic> {
+        let mut scratch = Builder::default();
+        let mut stand_in = |&argument: &ValueId| match &self.program[argument] {
+            Node { def: Def::Const(tensor), .. } => Operand::Const(tensor.clone()),
+            node => {
+                scratch.program.nodes.push(Node { def: Def::Input(0), ..node.clone() });
+                Operand::Value(ValueId::new(scratch.program.nodes.len() - 1))
+            }
+        };
+        let values: Vec<_> = self.arguments(id).iter().map(&mut stand_in).collect();
+        Ok(self.lower(&mut scratch, id, &values, tolerance)?.demands)
+    }
+
+    fn lower(
+        &mut self,
+        builder: &mut Builder,
+        id: ValueId,
+        values: &[Operand],
+        tolerance: &Tensor,
+    ) -> Result<Lowered, Diagnostic> {
+        let (node, ids) = (&self.program[id], self.arguments(id));
+        let arguments: Vec<_> =
+            values.iter().zip(ids).map(|(value, at)| Argument { value, range: &self.ranges[at.index()] }).collect();
+        let (emitter, result) =
+            (&mut Emitter { builder, library: &mut self.library, origin: node.origin }, &self.ranges[id.index()]);
+        let lowered = match (&node.def, &self.functions[id.index()]) {
+            (Def::Op(op, _), _) => emitter.operation(op, &arguments, result, tolerance),
+            (_, function) => (function.as_ref())
+                .and_then(|function| emitter.custom(function, arguments[0], tolerance.min()))
+                .map(|(value, demand)| Lowered { value, demands: vec![demand] }),
+        };
+        let Some(Lowered { value, demands }) = lowered else {
+            let subject = usize::from(matches!(node.def, Def::Op(Op::Div | Op::Normalize { .. }, _)));
+            return Err(refusal(self.program, node, arguments[subject].range, tolerance.min()));
+        };
+        let value = emitter.broadcast(&value, &node.shape);
+        Ok(Lowered { value: emitter.bound(&value, result), demands })
+    }
+}
+
+fn refusal(program: &Program, node: &Node, range: &Range, tolerance: f64) -> Diagnostic {
+    let (what, range, tolerance) = (node.describe(), range.hull(), Number(tolerance));
+    let message = format!("{what} cannot be approximated within {tolerance} for values in {range}");
+    let help = match node.def {
+        Def::Op(Op::Binary(Binary::Sign | Binary::Step) | Op::Argmax { .. }, _) => {
+            "give a larger `gap` or `within`, or narrow the argument with `assume`"
+        }
+        Def::Op(Op::Normalize { .. }, _) => {
+            "give a larger `within` or `eps`, or `variance=[lo, hi]` to `assume` a range"
+        }
+        Def::Hint(..) => {
+            "give a larger `within`, narrow the argument with `assume`, or call the function without `approx`"
+        }
+        _ => "give a larger `within`, or narrow the argument with `assume`",
+    };
+    program.error(node.origin, message).note("that tolerance is its share of what the outputs allow").help(help)
+}
+
+impl Emitter<'_> {
+    /// `result` is the range of the true value.
+    fn operation(&mut self, op: &Op, arguments: &[Argument], result: &Range, tolerance: &Tensor) -> Option<Lowered> {
+        let (x, last, shape) = (arguments[0], arguments[arguments.len() - 1], result.lo.shape());
+        let (all, absolute) = (Tensor::scalar(1.0), Accuracy::Absolute(tolerance));
+        let stretched =
+            |emitter: &mut Self| (emitter.broadcast(x.value, shape), x.range.monotone(|end| end.broadcast_to(shape)));
+        let (value, demand) = match op {
+            Op::Div => return self.divide([x, last], tolerance),
+            Op::Normalize { .. } => return self.normalize([x, last], result, tolerance),
+            Op::Softmax { axis } => return self.softmax(x, arguments.get(1).copied(), *axis, tolerance.min()),
+            Op::Pow => {
+                let (value, range) = &stretched(self);
+                self.power(Argument { value, range }, &last.range.lo, tolerance)
+            }
+            Op::Binary(f @ (Binary::Sign | Binary::Step)) => {
+                let (value, range) = &stretched(self);
+                let compare = if *f == Binary::Sign { Self::sign } else { Self::step };
+                compare(self, Argument { value, range }, &last.range.lo, tolerance.min())
+            }
+            Op::Binary(f) => self.extreme_of(if *f == Binary::Maximum { 1.0 } else { -1.0 }, [x, last], tolerance),
+            Op::Unary(Unary::Relu) => {
+                let zero = Arc::new(Tensor::scalar(0.0));
+                let zero =
+                    Argument { value: &Operand::Const(zero.clone()), range: &Range { lo: zero.clone(), hi: zero } };
+                self.extreme_of(1.0, [x, zero], tolerance)
+            }
+            Op::Unary(Unary::Abs) => self.abs(x, tolerance, 1.0),
+            Op::Unary(Unary::Exp) => self.exp(x, tolerance),
+            Op::Unary(Unary::Log) => self.law(Law::Log, x, &all, absolute),
+            Op::Unary(Unary::Sqrt) => self.law(Law::Power(0.5), x, &all, absolute),
+            Op::Unary(Unary::Rsqrt) => self.law(Law::Power(-0.5), x, &all, absolute),
+            Op::Unary(f) => self.smooth(*f, x, tolerance.min()),
+            Op::Argmax { axis } => self.argmax(x, *axis, last.range.lo.min(), tolerance.min()),
+            Op::Max { axes } | Op::Min { axes } => {
+                let direction = if matches!(op, Op::Max { .. }) { 1.0 } else { -1.0 };
+                let (value, demand) = self.extreme_over(direction, x, axes, tolerance.min(), true)?;
+                Some((self.reshape(&value, shape), demand))
+            }
+            _ => unreachable!("`{}` is a polynomial", op.name()),
+        }?;
+        Some(Lowered { value, demands: vec![demand; 2] })
+    }
+}

@@ -1,0 +1,145 @@
+//! Circuits for `u^p` and `log u` on `least .. 1`.
+//!
+//! One series needs a degree of about `1 / sqrt(least)`. For a wide range, stages `v = u H(u)` first raise the least
+//! value, by about 35 times in three levels. Then `u^p = H(u)^-p v^p` and `log u = log v - log H(u)`, where the part in
+//! `H` is easy to fit and is computed beside the later stages. This is Goldschmidt's iteration with a Chebyshev step.
+
+use super::circuit::{Circuit, Join, Stage, cheapest};
+use super::series::{Fit, fit};
+use crate::tensor::chebyshev::Series;
+use crate::tensor::interval::Interval;
+
+const DEGREE: usize = 7;
+/// A stage ripples between `tanh(RIPPLE / 2)^2` and 1. Deeper ripples gain little, and make `H` harder to fit.
+const RIPPLE: f64 = 2.0;
+/// The noise that a stage may take, as a share of its least value.
+const MARGIN: f64 = 1.0 / 16.0;
+/// Enough for any least value that float64 can tell from zero.
+const MOST_STAGES: usize = 10;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Law {
+    Power(f64),
+    Log,
+}
+
+impl Law {
+    pub fn eval(self, u: f64) -> f64 {
+        match self {
+            Self::Power(p) => libm::pow(u, p),
+            Self::Log => libm::log(u),
+        }
+    }
+
+    /// The change in the result for a relative change in `u`.
+    pub fn elasticity(self, u: f64) -> f64 {
+        match self {
+            Self::Power(p) => p.abs() * libm::pow(u, p),
+            Self::Log => 1.0,
+        }
+    }
+
+    /// The largest slope on `range`, which is positive.
+    pub fn slope(self, range: Interval) -> f64 {
+        (self.elasticity(range.lo) / range.lo).max(self.elasticity(range.hi) / range.hi)
+    }
+}
+
+/// With `relative`, the tolerance and the circuit's error are shares of the result.
+pub fn circuit(law: Law, least: f64, tolerance: f64, relative: bool) -> Option<Circuit> {
+    let (factor, floor) = step();
+    let mut ladder = vec![Rung { domain: Interval { lo: least, hi: 1.0 }, margin: 0.0, gain: 1.0 }];
+    let mut circuits = Vec::new();
+    loop {
+        let least = ladder[ladder.len() - 1].domain.lo;
+        // The last series would need a degree far above the usual.
+        if least > 1e-5 || (ladder.len() == 1 && matches!(law, Law::Power(p) if p > 0.0) && !relative) {
+            circuits.extend(climb(law, &factor, &ladder, tolerance, relative));
+        }
+        if least > 1.0 / 16.0 || ladder.len() > MOST_STAGES {
+            return cheapest(circuits);
+        }
+        let next = (least * factor.eval(2.0 * least - 1.0)).min(floor);
+        let (margin, gain) = (MARGIN * next, 1.0 - MARGIN * next);
+        ladder.push(Rung { domain: Interval { lo: gain * next - margin, hi: 1.0 }, margin, gain });
+    }
+}
+
+/// An argument that is `gain u H(u)` of the one before, and lies in `domain` with its noise.
+struct Rung {
+    domain: Interval,
+    margin: f64,
+    gain: f64,
+}
+
+/// `H` as a series in `2 u - 1`, and the least that `u H(u)` falls back to once it has reached 1.
+fn step() -> (Series, f64) {
+    let mut chebyshev = Series(vec![0.0; DEGREE + 1]);
+    chebyshev.0[DEGREE] = 1.0;
+    let (start, top) = (libm::cosh(RIPPLE / DEGREE as f64), libm::cosh(RIPPLE) + 1.0);
+    let raised = |u: f64| 1.0 - (chebyshev.eval(start - (start + 1.0) * u) + 1.0) / top;
+    (Series::of_polynomial(DEGREE - 1, |t| raised((t + 1.0) / 2.0) * 2.0 / (t + 1.0)), 1.0 - 2.0 / top)
+}
+
+fn climb(law: Law, factor: &Series, ladder: &[Rung], tolerance: f64, relative: bool) -> Option<Circuit> {
+    let count = ladder.len() - 1;
+    let ratio = |index: usize, u: f64| ladder[index + 1].gain * factor.eval(2.0 * u - 1.0);
+    // The result joins one part for each stage, and the function of the last argument.
+    let part = |index: usize, t: f64| {
+        let u = ladder[index].domain.at(t);
+        law.eval(if index < count { 1.0 / ratio(index, u) } else { u })
+    };
+    let ranges: Vec<_> = (0..=count).map(|index| sampled(|t| part(index, t))).collect();
+    let whole: f64 = ranges.iter().map(|range| range.hi).product();
+    // What an error in each part does to the result, to first order.
+    let weight = |index: usize| match law {
+        Law::Log => 1.0,
+        Law::Power(_) if relative => 1.0 / ranges[index].lo,
+        Law::Power(_) => whole / ranges[index].hi,
+    };
+    let cross_terms = if count == 0 { 1.0 } else { 1.1 };
+    let mut left = if law == Law::Log || relative { tolerance } else { tolerance.min(whole / 16.0) } / cross_terms;
+    let (mut fits, mut error) = (Vec::<Fit>::new(), 0.0);
+    for index in 0..=count {
+        // The last part alone lies on the longest path, so it gets most.
+        let allowed = if index < count { left / (4 * count) as f64 } else { left };
+        fits.push(fit(|t| part(index, t), allowed / weight(index))?);
+        let spent = fits[index].error * weight(index);
+        (left, error) = (left - spent, error + cross_terms * spent);
+    }
+
+    // Noise in an argument changes it by a share, and the result as if the first argument had changed by that share.
+    let mut effects = vec![0.0f64; count + 1];
+    for sample in 0..=1024 {
+        let first = libm::pow(ladder[0].domain.lo, f64::from(sample) / 1024.0);
+        let mut u = first;
+        for (index, effect) in effects.iter_mut().enumerate() {
+            *effect = effect.max(1.5 * law.elasticity(first) / u * ladder[index].domain.radius());
+            u *= if index < count { ratio(index, u) } else { 1.0 };
+        }
+    }
+    let last = fits.pop()?;
+    let stage = |(index, companion): (usize, Fit)| {
+        let (from, to) = (&ladder[index], &ladder[index + 1]);
+        let next = |t: f64| to.domain.locate(from.domain.at(t) * ratio(index, from.domain.at(t)));
+        let range = companion.series.range();
+        Stage {
+            range: Interval::around(1.0 - to.margin / to.domain.radius()),
+            companion: Some((companion.series, range)),
+            ..Stage::new(
+                Series::of_polynomial(DEGREE, next),
+                from.margin / from.domain.radius(),
+                effects[index] / effects[index + 1],
+            )
+        }
+    };
+    let mut stages: Vec<_> = fits.into_iter().enumerate().map(stage).collect();
+    let (join, others) = if law == Law::Log { (Join::Sum, 1.0) } else { (Join::Product, whole / ranges[count].hi) };
+    stages.push(Stage::new(last.series, ladder[count].margin / ladder[count].domain.radius(), effects[count] / others));
+    Some(Circuit { stages, join, error })
+}
+
+/// The values of a function with a few gentle ripples on -1 .. 1.
+fn sampled(f: impl Fn(f64) -> f64) -> Interval {
+    (0..=512).fold(Interval::point(f(1.0)), |all, j| all.hull(Interval::point(f(f64::from(j) / 256.0 - 1.0))))
+}

@@ -1,0 +1,134 @@
+//! The sign as a chain of odd minimax polynomials, each of which widens the gap around zero; and `|t|` from it.
+
+use std::collections::HashMap;
+use std::f64::consts::PI;
+use std::rc::Rc;
+
+use super::circuit::{Circuit, Stage, cheapest};
+use super::remez::minimax;
+use super::series::fit;
+use crate::tensor::chebyshev::{Series, envelope};
+use crate::tensor::interval::Interval;
+
+/// The noise that a stage may take, as a share of its gap.
+pub const MARGIN: f64 = 1.0 / 32.0;
+/// Noise grows with the square of the degree, so only the last stage, whose high terms are small, may be deeper.
+const INNER_LEVELS: usize = 4;
+const LAST_LEVELS: usize = 6;
+/// Enough for any gap that float64 can tell from zero.
+const MOST_LEVELS: usize = 72;
+
+/// An odd polynomial that rises from 0 to its gap, and stays in `values` from there to 1.
+pub struct Plateau {
+    pub series: Series,
+    pub values: Interval,
+}
+
+impl Plateau {
+    fn error(&self) -> f64 {
+        self.values.radius() / self.values.middle()
+    }
+
+    /// The least value from `gap` to 1.
+    fn floor(&self, gap: f64) -> f64 {
+        self.series.eval(gap).min(self.values.lo)
+    }
+
+    /// The factor that leaves `margin` between the values and 1.
+    pub fn gain(&self, margin: f64) -> f64 {
+        (1.0 - margin) / self.values.hi
+    }
+}
+
+/// The polynomials found so far, by levels and by rounded gap.
+#[derive(Default)]
+pub struct Plateaus(HashMap<(usize, i64), Option<Rc<Plateau>>>);
+
+/// The stages so far, and the gap that they leave after their noise.
+#[derive(Clone)]
+struct Prefix {
+    stages: Vec<Stage>,
+    gap: f64,
+    margin: f64,
+}
+
+impl Plateaus {
+    /// Of degree `2^levels - 1`. It is made for a gap of at least half the inverse degree: a smaller one would gain
+    /// little slope, and would fold large arguments back to near zero, where noise harms them.
+    pub fn get(&mut self, levels: usize, gap: f64) -> Option<Rc<Plateau>> {
+        let degree = (1 << levels) - 1;
+        let gap = gap.clamp(0.5 / degree as f64, 0.99);
+        let rung = (32.0 * libm::log(gap / (1.0 - gap))).floor();
+        let entry = self.0.entry((levels, rung as i64));
+        entry.or_insert_with(|| plateau(degree, 1.0 / (1.0 + libm::exp(-rung / 32.0))).map(Rc::new)).clone()
+    }
+
+    /// Within `tolerance` of the sign where `|t| >= gap`, and no larger than 1 plus its error anywhere.
+    pub fn sign(&mut self, gap: f64, tolerance: f64) -> Option<Circuit> {
+        // By depth, the chain that leaves the widest gap.
+        let mut prefixes = vec![Some(Prefix { stages: Vec::new(), gap, margin: 0.0 })];
+        for depth in 1..=MOST_LEVELS {
+            let (mut widest, mut finished) = (None::<Prefix>, Vec::new());
+            for levels in 1..=depth.min(LAST_LEVELS) {
+                let Some(prefix) = &prefixes[depth - levels] else { continue };
+                let Some(plateau) = self.get(levels, prefix.gap) else { continue };
+                let extended = |gain: f64| {
+                    let mut stages = prefix.stages.clone();
+                    stages.push(Stage::new(plateau.series.affine(gain, 0.0), prefix.margin, 0.0));
+                    stages
+                };
+                let reached = Plateau {
+                    series: plateau.series.clone(),
+                    values: Interval { lo: plateau.floor(prefix.gap), hi: plateau.values.hi },
+                };
+                if reached.error() <= tolerance {
+                    finished.push(Circuit::chain(extended(1.0 / reached.values.middle()), reached.error()));
+                }
+                let margin = MARGIN * reached.values.lo / reached.values.hi;
+                let gap = reached.values.lo * reached.gain(margin) - margin;
+                if (2..=INNER_LEVELS).contains(&levels) && widest.as_ref().is_none_or(|widest| gap > widest.gap) {
+                    widest = Some(Prefix { stages: extended(reached.gain(margin)), gap, margin });
+                }
+            }
+            if !finished.is_empty() {
+                return cheapest(finished);
+            }
+            prefixes.push(widest);
+        }
+        None
+    }
+
+    /// Within `tolerance` of `|t|`.
+    pub fn abs(&mut self, tolerance: f64) -> Option<Circuit> {
+        if let Some(single) = fit(f64::abs, tolerance) {
+            return Some(single.into());
+        }
+        // Inside the gap the sign is poor but `t` is small, so the gap can be many times the tolerance.
+        (0..16).map(|attempt| 16.0 * tolerance * libm::pow(0.8, attempt.into())).find_map(|gap| {
+            let mut circuit = self.sign(gap, tolerance)?;
+            circuit.error = circuit.error.max(error_in_gap(&circuit, gap));
+            circuit.stages[0].companion = Some((Series(vec![0.0, 1.0]), Interval::around(1.0)));
+            (circuit.error <= tolerance).then_some(circuit)
+        })
+    }
+}
+
+/// The largest `t (1 - sign(t))` below `gap`, when every stage's noise pulls the wrong way. All stages rise there.
+fn error_in_gap(circuit: &Circuit, gap: f64) -> f64 {
+    const STEPS: u32 = 256;
+    let least = |t: f64| circuit.stages.iter().fold(t, |s, stage| stage.step.eval(s - stage.margin));
+    let at = |step: u32| gap * f64::from(step) / f64::from(STEPS);
+    (0..STEPS).map(|step| at(step + 1) * (1.0 - least(at(step)))).fold(0.0, f64::max)
+}
+
+/// `None` where rounding spoils the polynomial, which happens only when a lower degree is already exact.
+fn plateau(degree: usize, gap: f64) -> Option<Plateau> {
+    // An odd polynomial is `t` times one in `t^2`, so its ripples are spaced like Chebyshev's points in `t^2`.
+    let (count, squares) = (32 * (degree + 1), Interval { lo: gap * gap, hi: 1.0 });
+    let point = |j: usize| libm::sqrt(squares.at(libm::cos(PI * j as f64 / count as f64))).min(1.0);
+    let points: Vec<_> = (0..=count).map(point).collect();
+    let series = minimax(&points, &vec![1.0; points.len()], &(1..=degree).step_by(2).collect::<Vec<_>>())?;
+    let values = envelope(&points.iter().map(|&t| series.eval(t)).collect::<Vec<_>>());
+    let rise: Vec<_> = (0..=64).map(|j| series.eval(gap * f64::from(j) / 64.0)).collect();
+    (values.lo > 0.0 && rise.is_sorted()).then_some(Plateau { series, values })
+}
