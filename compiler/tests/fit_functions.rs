@@ -53,7 +53,7 @@ fn inputs(program: &Program, seed: u64) -> Vec<Tensor> {
             let tiny = (hi - lo) * libm::exp2(rng.random_range(-44.0..0.0));
             let choices = [lo, hi, lo + tiny, tiny, -tiny, 0.0, hi - tiny, rng.random_range(lo..=hi)];
             let pick = if seed < 2 { seed as usize } else { rng.random_range(0..12).min(7) };
-            if input.name == "mask" { choices[pick].round() } else { choices[pick].clamp(lo, hi) }
+            if input.name == "mask" { choices[pick].clamp(lo, hi).round() } else { choices[pick].clamp(lo, hi) }
         };
         Tensor::new(input.shape.clone(), ends.map(value).collect())
     };

@@ -69,7 +69,7 @@ impl Emitter<'_> {
         declare: bool,
     ) -> Applied {
         let total: u32 = axes.iter().map(|&axis| rounds(x.range.lo.shape()[axis])).sum();
-        let each = tolerance.min(x.range.hull().radius() / 8.0) / f64::from(total.max(1));
+        let each = tolerance / f64::from(total.max(1));
         let (mut value, mut range) = (x.value.clone(), x.range.clone());
         let (mut slope, mut margin) = (1.0, f64::INFINITY);
         for &axis in axes {
@@ -86,7 +86,7 @@ impl Emitter<'_> {
                     self.contest(direction, [&values[0], &values[1]], &differences, &Tensor::scalar(each), declared)?;
                 let pick = |a: f64, b: f64| if direction > 0.0 { a.max(b) } else { a.min(b) };
                 range = paired(&ranges[0], &ranges[1], half, |a, b| {
-                    Interval { lo: pick(a.lo, b.lo), hi: pick(a.hi, b.hi) }.widened(each)
+                    Interval { lo: pick(a.lo, b.lo), hi: pick(a.hi, b.hi) }.widened(each.min(differences.magnitude()))
                 });
                 value = winners;
                 slope *= 2.0;

@@ -7,6 +7,7 @@ use super::emit::{Emitter, constant};
 use super::power::Law;
 use super::{Argument, Demand, Lowered};
 use crate::tensor::Range;
+use crate::tensor::builder::Operand;
 use crate::tensor::interval::Interval;
 
 /// Each distinct exponent that is not a whole number needs a circuit of its own.
@@ -83,6 +84,10 @@ impl Emitter<'_> {
         let width = tops.zip(&x.range.lo, |top, lo| top - lo).max();
         let kept = mask.map_or(Tensor::scalar(1.0), |mask| mask.range.lo.map(|lo| f64::from(lo > 0.5)));
         let len = shape[axis] as f64;
+        if len == 1.0 {
+            let demands = vec![Demand::slope(Tensor::scalar(0.0)); 2];
+            return Some(Lowered { value: Operand::scalar(1.0), demands });
+        }
 
         // Each way gives a `shifted` whose exponentials, less `tops`, are at most 1 and sum to at least `least`.
         let surely = reduce(

@@ -4,7 +4,7 @@ use super::remez::minimax;
 use crate::tensor::chebyshev::{Grid, OVERSAMPLING, Series, envelope};
 use crate::tensor::interval::Interval;
 
-/// Above this degree a chain of small polynomials is cheaper than one large one.
+/// Above this many terms a chain of small polynomials is cheaper than one large one.
 pub const USUAL_DEGREE: usize = 255;
 /// A minimax polynomial seldom beats the truncated series by more than this.
 const MINIMAX_GAIN: f64 = 2.6;
@@ -26,7 +26,11 @@ pub struct Samples {
 
 /// The series of least depth, and then of low degree, within `tolerance` of `f`.
 pub fn fit(f: impl Fn(f64) -> f64, tolerance: f64) -> Option<Fit> {
-    Samples::new(USUAL_DEGREE, |points| points.into_iter().map(f).collect()).fit(tolerance)
+    fit_up_to(USUAL_DEGREE, f, tolerance)
+}
+
+pub fn fit_up_to(degree: usize, f: impl Fn(f64) -> f64, tolerance: f64) -> Option<Fit> {
+    Samples::new(degree, |points| points.into_iter().map(f).collect()).fit(tolerance)
 }
 
 impl Samples {
@@ -80,7 +84,7 @@ impl Samples {
     /// Improves a truncated series that narrowly misses the tolerance.
     fn minimax(&self, start: &Series, tolerance: f64) -> Option<Series> {
         let top = start.0.len() - 1;
-        if !(1..=USUAL_DEGREE).contains(&top) || self.error(start) > MINIMAX_GAIN * tolerance {
+        if top == 0 || self.error(start) > MINIMAX_GAIN * tolerance {
             return None;
         }
         let lacks = |parity: usize| (1..=top).all(|k| k % 2 != parity || start.0[k] == 0.0);
@@ -91,6 +95,9 @@ impl Samples {
             (false, true) => (0, 2, 0.0, self.values.len() / 2 + 1),
             (false, false) => (0, 1, 0.0, self.values.len()),
         };
+        if top / step > USUAL_DEGREE {
+            return None;
+        }
         let stride = ((self.values.len() - 1) / (2 * OVERSAMPLING * (top + 1))).max(1);
         let samples = self.grid.points().zip(self.values.iter().map(|value| value - constant));
         let (points, targets): (Vec<_>, Vec<_>) = samples.take(len).step_by(stride).unzip();

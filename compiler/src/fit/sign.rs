@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::circuit::{Circuit, Stage, cheapest};
 use super::remez::minimax;
-use super::series::fit;
+use super::series::{USUAL_DEGREE, fit_up_to};
 use crate::tensor::chebyshev::{Series, envelope};
 use crate::tensor::interval::Interval;
 
@@ -100,7 +100,11 @@ impl Plateaus {
 
     /// Within `tolerance` of `|t|`.
     pub fn abs(&mut self, tolerance: f64) -> Option<Circuit> {
-        if let Some(single) = fit(f64::abs, tolerance) {
+        // Only even terms count, and by Bernstein no polynomial of degree d is nearer than 0.28 / d.
+        let degree = 2 * USUAL_DEGREE + 1;
+        if let Some(single) =
+            (tolerance * degree as f64 > 0.28).then(|| fit_up_to(degree, f64::abs, tolerance)).flatten()
+        {
             return Some(single.into());
         }
         // Inside the gap the sign is poor but `t` is small, so the gap can be many times the tolerance.

@@ -3,7 +3,7 @@
 use cer_bundle::clear::Unary;
 
 use super::circuit::{Circuit, Stage, Step, cheapest};
-use super::series::fit;
+use super::series::{USUAL_DEGREE, fit, fit_up_to};
 use super::sign::{MARGIN, Plateaus};
 use crate::tensor::chebyshev::Series;
 use crate::tensor::interval::Interval;
@@ -79,29 +79,47 @@ pub fn squeezed(plateaus: &mut Plateaus, f: Unary, radius: f64, tolerance: f64) 
     };
     let weight = if gated { radius } else { 1.0 };
     let tolerance = (tolerance / weight).min(1.0 / 16.0);
-    let plateau = plateaus.get(SQUEEZE_LEVELS, 0.0)?;
-    let series = plateau.series.affine(plateau.gain(MARGIN), 0.0);
-    let (derivative, knee) = (series.derivative(), plateau.values.lo * plateau.gain(MARGIN) - MARGIN);
-    // The series is concave from zero to the knee, so Newton's steps from zero never overshoot.
-    let invert = |s: f64| (0..6).fold(0.0, |t, _| t + (s - series.eval(t)) / derivative.eval(t));
+    let mut stretches = Vec::new();
+    for levels in 2..=SQUEEZE_LEVELS {
+        let plateau = plateaus.get(levels, 0.0)?;
+        let series = plateau.series.affine(plateau.gain(MARGIN), 0.0);
+        let knee = plateau.values.lo * plateau.gain(MARGIN) - MARGIN;
+        stretches.push(Stretch { derivative: series.derivative(), series, knee });
+    }
+    let knee = stretches.iter().map(|stretch| stretch.knee).fold(1.0, f64::min);
+    let argument = |chain: &[&Stretch], s: f64| {
+        radius * chain.iter().rev().fold(s.clamp(-knee, knee), |s, stretch| stretch.invert(s))
+    };
+    let tail = |chain: &[&Stretch]| (gate(radius) - gate(argument(chain, knee))).abs();
 
-    let mut circuits = Vec::new();
-    for count in 1..=MOST_STAGES {
-        let argument = |s: f64| radius * (0..count).fold(s.clamp(-knee, knee), |s, _| invert(s));
-        let edge = argument(knee);
-        let tail = (gate(radius) - gate(edge)).abs();
-        if tail > tolerance / 2.0 {
-            break;
-        }
-        let Some(last) = (edge < 1024.0).then(|| fit(|s| gate(argument(s)), tolerance - tail)).flatten() else {
-            continue;
-        };
-        let stage = |index| Stage::new(series.clone(), if index == 0 { 0.0 } else { MARGIN }, derivative.eval(0.0));
-        let mut stages: Vec<_> = (0..count).map(stage).collect();
+    // By rising depth, up to the last that leaves the function flat beyond the knee. Only the last two are of use.
+    let deepest = stretches.last()?;
+    let chain = |count: usize, first| [vec![first], vec![deepest; count]].concat();
+    let chains = (0..MOST_STAGES as usize).flat_map(|count| stretches.iter().map(move |first| chain(count, first)));
+    let chains: Vec<_> = chains.take_while(|chain| tail(chain) <= tolerance / 2.0).collect();
+    cheapest(chains.iter().rev().take(2).filter_map(|chain| {
+        let edge = Some(argument(chain, knee)).filter(|&edge| edge < 1024.0)?;
+        let last = fit_up_to(2 * USUAL_DEGREE + 1, |s| gate(argument(chain, s)), tolerance - tail(chain))?;
+        let stage = |stretch: &&Stretch| Stage::new(stretch.series.clone(), MARGIN, stretch.derivative.eval(0.0));
+        let mut stages: Vec<_> = chain.iter().map(stage).collect();
         // A gate changes only where `x` is within the edge, not where it is as large as the radius.
         stages.push(Stage::new(last.series, MARGIN, last.slope * if gated { edge / radius } else { 1.0 }));
+        stages[0].margin = 0.0;
         stages[0].companion = gated.then(|| (Series(vec![0.0, radius]), Interval::around(radius)));
-        circuits.push(Circuit::chain(stages, weight * (last.error + tail)));
+        Some(Circuit::chain(stages, weight * (last.error + tail(chain))))
+    }))
+}
+
+/// An odd polynomial that rises, concave, from zero to its knee, and never falls below the knee again.
+struct Stretch {
+    series: Series,
+    derivative: Series,
+    knee: f64,
+}
+
+impl Stretch {
+    /// Newton's steps from zero never overshoot.
+    fn invert(&self, s: f64) -> f64 {
+        (0..5).fold(0.0, |t, _| t + (s - self.series.eval(t)) / self.derivative.eval(t))
     }
-    cheapest(circuits)
 }
