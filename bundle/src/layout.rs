@@ -81,6 +81,13 @@ impl Layout {
         self.map.pairs().map(|(position, _)| slots[position]).collect()
     }
 
+    /// The positions that hold no element.
+    pub fn gaps(&self) -> impl Iterator<Item = usize> + use<> {
+        let mut free = vec![true; self.ciphertexts * self.period];
+        self.map.pairs().for_each(|(position, _)| free[position] = false);
+        (0..free.len()).filter(move |&position| free[position])
+    }
+
     pub(crate) fn is_valid(&self, slots: usize, elements: usize) -> bool {
         (self.period.is_power_of_two() && self.period <= slots && self.ciphertexts <= elements)
             && (self.map.count() == elements as u64 && self.map.fits(self.ciphertexts * self.period, elements))

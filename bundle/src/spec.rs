@@ -109,6 +109,8 @@ pub struct OutputSpec {
     /// Its range is plus or minus one power of two, which says little of the weights.
     pub tensor: TensorSpec,
     pub within: f64,
+    /// Whether every slot that holds no element is zero, within as much.
+    pub zero_padded: bool,
 }
 
 impl ClientSpec {

@@ -14,7 +14,8 @@ use crate::SecretKey;
 pub struct Garbled(String);
 
 impl SecretKey {
-    /// Refuses a result that is beyond the output's bound, or whose imaginary part, which is all noise, is too large.
+    /// Refuses a result that is beyond the output's bound, or that is not zero where it is known to be: in its imaginary
+    /// part, and in its padding.
     pub fn decrypt(&self, output: &OutputSpec, ciphertexts: &[u32]) -> Result<Tensor, Garbled> {
         let (tensor, within) = (&output.tensor, output.within);
         let (encoding, parameters) = (&tensor.encoding, self.ring().parameters());
@@ -33,6 +34,13 @@ impl SecretKey {
             let index = if index.is_empty() { String::new() } else { format!("{index:?}") };
             return Err(Garbled(format!(
                 "output `{}{index}` {fault}, so the result is not to be trusted",
+                tensor.name
+            )));
+        }
+        let is_zero = |at: usize| slots[at].re.abs().max(slots[at].im.abs()) <= within;
+        if output.zero_padded && !encoding.layout.gaps().all(is_zero) {
+            return Err(Garbled(format!(
+                "the padding of output `{}` is not zero, so the result is not to be trusted",
                 tensor.name
             )));
         }

@@ -3,25 +3,13 @@
 //! The approximations get half, by sensitivities that are carried back from the outputs. Where the forward analysis then
 //! finds more error than that, they get less. Under calibration they get as much as the samples allow.
 
-use crate::Options;
 use crate::calibrate::Calibration;
 use crate::ckks::outline::Call;
 use crate::graph::Site;
 use crate::promise::{Judge, largest};
 use crate::select::{Choice, Failure, Selector};
 use crate::tensor::{self, Diagnostic, Kind, Program};
-
-mod fit {
-    use super::{Diagnostic, Program};
-
-    pub fn is_needed(_: &Program) -> bool {
-        false
-    }
-
-    pub fn approximate(program: &Program, _: f64) -> Result<Program, Diagnostic> {
-        Ok(program.clone())
-    }
-}
+use crate::{Options, fit};
 
 const SHARES: [f64; 4] = [0.5, 0.125, 1.0 / 64.0, 1.0 / 4096.0];
 /// Worst-case sensitivities can be too large by many powers of ten, so calibration searches up to this many doublings.

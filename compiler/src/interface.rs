@@ -32,7 +32,11 @@ pub fn client_spec(program: &Program, choice: &Choice) -> ClientSpec {
         let bound = libm::exp2(libm::log2(verdict.bounds[index].magnitude.max(output.within)).ceil());
         let range = Domain { lo: Tensor::scalar(-bound), hi: Tensor::scalar(bound) };
         let (shape, encoding) = (program[output.value].shape.clone(), encoding(&packing.outputs[index], Level(0)));
-        OutputSpec { tensor: TensorSpec { name: output.name.clone(), shape, range, encoding }, within: output.within }
+        OutputSpec {
+            tensor: TensorSpec { name: output.name.clone(), shape, range, encoding },
+            within: output.within,
+            zero_padded: verdict.bounds[index].padding <= output.within,
+        }
     };
     ClientSpec {
         parameters: parameters.clone(),
@@ -50,7 +54,10 @@ pub fn serves(client: &ClientSpec, wanted: &ClientSpec) -> Result<(), String> {
     let has_all = wanted.keys.iter().all(|key| !key.digits.is_empty() && has(key));
     let holds = |(own, new): (&OutputSpec, &OutputSpec)| {
         let relaxed = TensorSpec { range: own.tensor.range.clone(), ..new.tensor.clone() };
-        own.tensor == relaxed && own.within == new.within && own.tensor.range.hi.min() >= new.tensor.range.hi.max()
+        own.tensor == relaxed
+            && own.within == new.within
+            && own.zero_padded <= new.zero_padded
+            && own.tensor.range.hi.min() >= new.tensor.range.hi.max()
     };
     let faults = [
         (

@@ -23,6 +23,8 @@ pub struct Bound {
     pub error: f64,
     /// The largest size of anything in its ciphertexts' slots, between the elements too, before the output's factor.
     pub content: f64,
+    /// The largest size of anything between its elements.
+    pub padding: f64,
 }
 
 #[derive(Clone, Debug)]
@@ -55,6 +57,11 @@ fn by_port<'a, T>(ports: &'a [Port], mut all: &'a [T]) -> impl Iterator<Item = (
 /// For each element, `value` of its ciphertext's item and its slot.
 fn elements<T, V>(layout: &Layout, blocks: &[T], value: impl Fn(&T, usize) -> V) -> Vec<V> {
     layout.map.pairs().map(|(at, _)| value(&blocks[at / layout.period], at % layout.period)).collect()
+}
+
+/// The slots that hold no element.
+fn between<'a>(layout: &'a Layout, blocks: &'a [Vec<Slot>]) -> impl Iterator<Item = &'a Slot> {
+    layout.gaps().map(|at| &blocks[at / layout.period][at % layout.period % blocks[at / layout.period].len()])
 }
 
 /// Runs a packed program in the clear with modelled noise. Gives each output, and the content of its ciphertexts.
@@ -99,13 +106,13 @@ impl Judge<'_> {
         }
     }
 
-    /// The same verdict with the far smaller errors that can be shown where the program is linear.
-    pub fn tighten(&self, packing: &Packing, model: &Model, verdict: Verdict) -> Verdict {
+    /// The same verdict with the far smaller errors that can be shown, if the program is linear.
+    pub fn tighten(&self, packing: &Packing, model: &Model, verdict: &Verdict) -> Option<Verdict> {
         let periods =
             packing.outputs.iter().flat_map(|port| std::iter::repeat_n(port.layout.period, port.layout.ciphertexts));
         let periods: Vec<_> = periods.collect();
         let deviations = self.calibration.is_none().then(|| probe::deviations(&packing.module, model, &periods));
-        let Some(deviations) = deviations.flatten() else { return verdict };
+        let deviations = deviations.flatten()?;
         let (tail, (rounded, _)) = (model.tail(periods.len()), self.analyse(packing, model, 0.0));
         let noisy = |(slots, deviations): (&Vec<Slot>, &Vec<f64>)| {
             crate::ckks::interpret::zip(slots, deviations, |slot, deviation| Slot {
@@ -114,8 +121,12 @@ impl Judge<'_> {
             })
         };
         let tight = bounds(packing, &rounded.iter().zip(&deviations).map(noisy).collect::<Vec<_>>());
-        let least = |(tight, loose): (Bound, &Bound)| Bound { error: tight.error.min(loose.error), ..*loose };
-        self.verdict(tight.into_iter().zip(&verdict.bounds).map(least).collect(), 0.0)
+        let least = |(tight, loose): (Bound, &Bound)| Bound {
+            error: tight.error.min(loose.error),
+            padding: tight.padding.min(loose.padding),
+            ..*loose
+        };
+        Some(self.verdict(tight.into_iter().zip(&verdict.bounds).map(least).collect(), 0.0))
     }
 
     fn verdict(&self, bounds: Vec<Bound>, overrun: f64) -> Verdict {
@@ -159,7 +170,12 @@ impl Judge<'_> {
             let magnitude = self.ranges[port.value.index()].magnitude().min(UNSEEN_SIZE * seen);
             let content = (UNSEEN_SIZE * content[output]).max(2.0 * magnitude / port.factor.abs());
             let float = content * port.factor.abs() * 8.0 * f64::EPSILON;
-            Bound { magnitude, error: calibration.errors[output] + UNSEEN_NOISE * noise[output] + float, content }
+            Bound {
+                magnitude,
+                error: calibration.errors[output] + UNSEEN_NOISE * noise[output] + float,
+                content,
+                padding: f64::INFINITY,
+            }
         };
         packing.outputs.iter().enumerate().map(bound).collect()
     }
@@ -169,11 +185,13 @@ fn bounds(packing: &Packing, results: &[Vec<Slot>]) -> Vec<Bound> {
     let bound = |(port, blocks): (&Port, &[Vec<Slot>])| {
         let (own, factor) =
             (elements(&port.layout, blocks, |slots, slot| slots[slot % slots.len()]), port.factor.abs());
+        let size = |slot: &Slot| slot.magnitude() + slot.error;
         let decoding = largest(blocks.iter().map(|slots| noise::transform_error(slots)));
         Bound {
             magnitude: noise::largest(&own) * factor,
             error: (largest(own.iter().map(|slot| slot.error)) + decoding) * factor,
-            content: largest(blocks.iter().flatten().map(|slot| slot.magnitude() + slot.error)),
+            content: largest(blocks.iter().flatten().map(size)),
+            padding: (largest(between(&port.layout, blocks).map(size)) + decoding) * factor,
         }
     };
     by_port(&packing.outputs, results).map(bound).collect()

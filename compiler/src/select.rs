@@ -116,7 +116,6 @@ impl Selector<'_> {
             Some(client) => self.reuse(&packing, client).map_err(Failure::Precision)?,
             None => self.fit(&packing, log_n, scale_bits)?,
         };
-        let verdict = self.judge.tighten(&packing, &chain.model(), verdict);
         Ok(Choice { packing, earlier, chain, verdict })
     }
 
@@ -154,7 +153,9 @@ impl Selector<'_> {
             (demand.scale_bits, demand.base_bits) = (bits, verdict.base_bits(bits.into()) + 0.5);
             match primes.cheapest(&demand, &self.options.machine) {
                 Some(chain) => match self.judge.judge(packing, &chain.model()) {
-                    real if real.excess <= 1.0 && holds(&chain, &real) => return Ok((chain, real)),
+                    real if real.excess <= 1.0 && holds(&chain, &real) => {
+                        return Ok(self.trim(packing, &primes, demand, chain, real));
+                    }
                     real if real.excess <= 1.0 => verdict = real,
                     _ => {}
                 },
@@ -163,6 +164,29 @@ impl Selector<'_> {
             bits += SCALE_STEP;
         }
         Err(too_deep(*scale_bits))
+    }
+
+    /// A linear program's true noise may be so far below its worst case that a smaller scale will do.
+    fn trim(
+        &self,
+        packing: &Packing,
+        primes: &Primes,
+        demand: Demand,
+        chain: Chain,
+        loose: Verdict,
+    ) -> (Chain, Verdict) {
+        let Some(verdict) = self.judge.tighten(packing, &chain.model(), &loose) else { return (chain, loose) };
+        let spare = (-libm::log2(verdict.excess) - 1.0) as u32 / SCALE_STEP * SCALE_STEP;
+        let scale_bits = demand.scale_bits.saturating_sub(spare).max(MIN_SCALE_BITS);
+        let smaller = || {
+            let demand = Demand { scale_bits, base_bits: verdict.base_bits(scale_bits.into()) + 1.0, ..demand.clone() };
+            let smaller = primes.cheapest(&demand, &self.options.machine)?;
+            (smaller.parameters.primes.len() < chain.parameters.primes.len()).then_some(())?;
+            let verdict =
+                self.judge.tighten(packing, &smaller.model(), &self.judge.judge(packing, &smaller.model()))?;
+            (verdict.excess <= 1.0 && holds(&smaller, &verdict)).then_some((smaller, verdict))
+        };
+        (scale_bits < demand.scale_bits).then(smaller).flatten().unwrap_or((chain, verdict))
     }
 
     /// The chain of an existing client, if it keeps the promise.
@@ -177,6 +201,7 @@ impl Selector<'_> {
             return Err(incompatible("the program needs more levels than its keys have"));
         }
         let verdict = self.judge.judge(packing, &chain.model());
+        let verdict = self.judge.tighten(packing, &chain.model(), &verdict).unwrap_or(verdict);
         if verdict.excess > 1.0 || !holds(&chain, &verdict) {
             let name = &self.judge.program.outputs[verdict.worst].name;
             return Err(incompatible(&format!("its parameters cannot keep the promise of `{name}`")));

@@ -74,7 +74,7 @@ impl Workload {
             keys: ckks::bind::keys(&module, &chain),
             inputs: names.iter().map(|name| tensor(name, top)).collect(),
             public_inputs: Vec::new(),
-            outputs: vec![OutputSpec { tensor: tensor("result", last), within: TOLERANCE }],
+            outputs: vec![OutputSpec { tensor: tensor("result", last), within: TOLERANCE, zero_padded: true }],
         };
         assert!(spec.log_pq() <= secure_bits(self.log_n), "every workload has 128-bit security");
         ckks::bind::run(&mut module, spec.parameters.clone(), spec.keys.clone());

@@ -2,7 +2,7 @@
 
 use cer_bundle::clear::Tensor;
 use cer_bundle::files::{Bundle, SeededKey};
-use cer_client::{Encryptor, Generator, SecretKey};
+use cer_client::{Encryptor, Garbled, Generator, SecretKey};
 use cer_compiler::tensor::Program;
 use cer_compiler::{Compiled, Options, compile};
 use cer_kernels::simd::Simd;
@@ -60,14 +60,12 @@ impl Client {
         (0..bundle.spec.outputs.len()).map(|index| session.output(index).unwrap()).collect()
     }
 
+    pub fn try_decrypt(&self, bundle: &Bundle, results: &[Vec<u32>]) -> Result<Vec<Tensor>, Garbled> {
+        bundle.spec.outputs.iter().zip(results).map(|(output, words)| self.secret.decrypt(output, words)).collect()
+    }
+
     pub fn decrypt(&self, bundle: &Bundle, results: &[Vec<u32>]) -> Vec<Tensor> {
-        bundle
-            .spec
-            .outputs
-            .iter()
-            .zip(results)
-            .map(|(output, words)| self.secret.decrypt(output, words).unwrap())
-            .collect()
+        self.try_decrypt(bundle, results).unwrap()
     }
 }
 

@@ -5,6 +5,7 @@
 //! below a tenth of the variance with probability under `2^-64`.
 
 use std::array::from_fn;
+use std::collections::HashMap;
 
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
@@ -36,9 +37,21 @@ pub fn deviations(module: &Module, model: &Model, periods: &[usize]) -> Option<V
     });
     linear.then_some(())?;
 
-    let (unit, rng) = (model.fresh(super::Type::default()), &mut SmallRng::seed_from_u64(0));
+    // Equal operations on equal ciphertexts, as two calls may have, make the very same noise.
+    let (mut known, mut sources) = (HashMap::new(), Vec::new());
+    for node in &main.nodes {
+        let (args, fresh): (Vec<u64>, _) =
+            (node.args.iter().map(|arg| sources[arg.index()]).collect(), known.len() as u64);
+        sources.push(if matches!(node.op, Op::Note(_)) {
+            args[0]
+        } else {
+            *known.entry((&node.op, args, node.ty)).or_insert(fresh)
+        });
+    }
+    let unit = model.fresh(super::Type::default());
     let mut squares: Vec<_> = periods.iter().map(|&period| vec![0.0; period]).collect();
-    for _ in 0..ROUNDS {
+    for round in 0..ROUNDS as u64 {
+        let mut seeds = sources.iter().map(|source| source * ROUNDS as u64 + round);
         let results = main.evaluate(|node, args: &[&Probes]| {
             let mut probes = match node.op {
                 Op::Parameter(_) | Op::Trivial(_) => vec![[0.0; LANES]; model.slots()],
@@ -53,6 +66,7 @@ pub fn deviations(module: &Module, model: &Model, periods: &[usize]) -> Option<V
                 Op::Rotate(steps) => rotate(args[0], steps),
                 _ => args[0].clone(),
             };
+            let mut rng = SmallRng::seed_from_u64(seeds.next().expect("each node has a source"));
             // Uniform, with the source's deviation.
             let step = (model.added(main, node) / unit * 3f64.sqrt() / 32768.0) as f32;
             for slot in probes.iter_mut().filter(|_| step > 0.0) {

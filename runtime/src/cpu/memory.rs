@@ -2,9 +2,11 @@
 
 use cer_bundle::plan::{Block, Place, Region, Schedule};
 use memmap2::{MmapMut, MmapRaw};
+use rayon::prelude::*;
 
 use crate::DeviceError;
 
+const PAGE: usize = 4 << 10;
 const HUGE_PAGE: usize = 2 << 20;
 
 /// Zeroed words, aligned to a page.
@@ -40,7 +42,12 @@ impl Memory {
         cer_bundle::host::require_memory(Region::ALL.iter().map(|&region| 4 * schedule.words(region) as u64).sum())
             .map_err(DeviceError)?;
         let [pool, keys, plaintexts] = Region::ALL.map(|region| Words::new(schedule.words(region)));
-        Ok(Self([pool?, keys?, plaintexts?]))
+        // Keys and plaintexts are written before a run. The pool is touched now, so that no run waits for a page.
+        let mut pool = pool?;
+        pool.as_mut_slice()
+            .par_chunks_mut(HUGE_PAGE / 4)
+            .for_each(|page| page.iter_mut().step_by(PAGE / 4).for_each(|word| *word = 0));
+        Ok(Self([pool, keys?, plaintexts?]))
     }
 
     pub(super) fn address(&self, place: &Place) -> *mut u32 {

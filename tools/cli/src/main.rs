@@ -18,6 +18,10 @@ use tracing_subscriber::fmt::format::FmtSpan;
 
 use arguments::{Cli, Command};
 
+/// The system's allocator hands each large tensor back at once, and half of a compilation goes to faulting it in again.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 const REFUSED: u8 = 1;
 const BROKEN_PROMISE: u8 = 3;
 const INTERRUPTED: i32 = 130;

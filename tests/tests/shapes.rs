@@ -1,0 +1,61 @@
+//! Tensors of many ciphertexts, and the key switches that the well-known products may take.
+
+use cer_compiler::{Options, tensor};
+use cer_tests::encrypted::{Client, assert_promise, build, one_thread, parse, test_ring};
+use cer_tests::random_program::random_inputs;
+
+/// Weights that are neither sparse nor alike.
+const WEIGHTS: &str = "fn weights(dims, count) { return reshape(sin(arange(count) ** 2), dims) }\n";
+
+/// The test ring has 512 slots.
+const PROGRAMS: [(&str, &str); 16] = [
+    ("[1500]", "sum(x * rotate(x, 701))"),
+    ("[1500]", "x[::-1] * x + x[7]"),
+    ("[700]", "x @ weights([700, 600], 420000)"),
+    ("[30]", "weights([1100, 30], 33000) @ x"),
+    ("[200, 30]", "x @ weights([30], 30)"),
+    ("[200, 30]", "var(x, axis=0) + mean(x)"),
+    ("[200, 30]", "x - mean(x, axis=1, keepdims=true)"),
+    ("[40, 40]", "x * transpose(x)"),
+    ("[33, 20]", "x @ transpose(x)[:, :17]"),
+    ("[3, 12, 9]", "transpose(x, [0, 2, 1]) @ x[0]"),
+    ("[5, 7, 9, 3]", "sum(x * x, axis=[1, 3])"),
+    ("[600]", "concat([x[100:], [1, 2], pad(x, [[3, 500]])])"),
+    ("[60]", "x[:, none] * x"),
+    ("[4, 20, 20]", "conv2d(x, weights([6, 2, 3, 3], 108), stride=2, padding=1, groups=2)"),
+    ("[2, 3, 18, 18]", "avg_pool2d(conv2d(x, weights([4, 3, 3, 3], 108)) ** 2, 2)"),
+    ("[700]", "concat([x[:0] * x[:0], x]) + sum(x[:0])"),
+];
+
+#[test]
+fn tensors_larger_than_a_ciphertext_keep_their_promise() {
+    for (seed, (shape, expression)) in (0..).zip(PROGRAMS) {
+        eprintln!("{expression}");
+        let program = parse(&format!("{WEIGHTS}input x: secret{shape} in -1 .. 1\noutput y = {expression}"));
+        let (bundle, inputs) = (build(&program, &test_ring()).bundle, random_inputs(&program, seed));
+        assert_eq!(bundle.spec.parameters.slots(), 512);
+        let client = Client::new(&bundle, &program, &inputs, seed);
+        let results = client.decrypt(&bundle, &client.run(&bundle, one_thread()));
+        assert_promise(&bundle, &results, &tensor::interpret(&program, &inputs).outputs);
+    }
+}
+
+fn key_switches(source: &str) -> usize {
+    build(&parse(&format!("{WEIGHTS}{source}")), &Options::default()).bundle.report.key_switches
+}
+
+#[test]
+fn products_take_few_key_switches() {
+    assert!(key_switches("input x: secret[1024] in -1 .. 1\noutput y = weights([1024, 1024], 1024 * 1024) @ x") <= 64);
+    assert!(
+        key_switches("input a: secret[64, 64] in -1 .. 1\ninput b: secret[64, 64] in -1 .. 1\noutput y = a @ b") <= 300
+    );
+    assert!(key_switches("input x: secret[1000000] in -1 .. 1\noutput y = sum(x * x)") <= 16);
+}
+
+#[test]
+fn a_table_lies_the_way_that_its_sums_go() {
+    for axis in 0..2 {
+        assert!(key_switches(&format!("input x: secret[500, 500] in -1 .. 1\noutput y = sum(x, axis={axis})")) <= 4);
+    }
+}
