@@ -40,7 +40,7 @@ unsafe impl Send for Scratch {}
 /// The element-wise stages, compiled for one SIMD level, with the automorphisms that they gather by.
 enum Engine {
     Tiles(Vec<tiles::Program>, BTreeMap<u32, Automorphism>),
-    Jit(jit::Module, BTreeMap<u32, Vec<u32>>),
+    Jit(Box<jit::Module>, BTreeMap<u32, Vec<u32>>),
 }
 
 /// Every limb kernel of a schedule, ready to run.
@@ -67,7 +67,7 @@ impl Kernels {
         let engine = if simd == Simd::PORTABLE {
             let table =
                 |galois| (0..1 << log_n).map(|i| reference::automorphism_source(i, galois, log_n) as u32).collect();
-            Engine::Jit(jit::Module::compile(&stages)?, elements.map(|galois| (galois, table(galois))).collect())
+            Engine::Jit(jit::Module::compile(&stages)?.into(), elements.map(|galois| (galois, table(galois))).collect())
         } else {
             let gathers = elements.map(|galois| (galois, Automorphism::new(simd, galois, log_n))).collect();
             Engine::Tiles(stages.iter().map(tiles::Program::compile).collect(), gathers)
