@@ -95,6 +95,18 @@ fn ranges_know_squares_and_turning_points() {
         ("cos(2 * z)", -0.416_147, 1.0),
         ("gelu(z)", -0.169_971, 0.841_345),
         ("assume(z, 0.5, 9) ** -2", 1.0, 4.0),
+        ("x - mean(x)", -1.333_333, 1.333_333),
+        ("var(x + 5)", 0.0, 1.0),
+        ("sum((x - mean(x)) ** 2)", 0.0, 3.0),
+        ("relu(x - 0.5)", 0.0, 0.5),
+        ("softmax(x)", 0.063_379, 0.786_986),
+        ("softmax(x, mask=[1, 0, 0])", 0.0, 1.0),
+        ("softmax(1000 * x)", 0.0, 1.0),
+        ("sum(softmax(9 * x))", 1.0, 1.0),
+        ("softmax(9 * x) @ (p + 3)", 2.0, 4.0),
+        ("sum((p + 3) * softmax(9 * x))", 2.0, 4.0),
+        ("chebyshev(x, [0, 1, 0, 1], -1, 1)", -2.0, 2.0),
+        ("layer_norm(x, 1, 0)", -std::f64::consts::SQRT_2, std::f64::consts::SQRT_2),
         ("rms_norm(x, 1)", -1.732_051, 1.732_051),
     ] {
         let program = after("simplify", &format!("output y = {expr}"));

@@ -2,16 +2,16 @@
 
 use std::rc::Rc;
 
-use cer_bundle::clear::{Tensor, Unary};
+use cer_bundle::clear::{Op, Tensor, Unary};
 
 use super::circuit::Circuit;
 use super::emit::{Claim, Emitter, constant};
 use super::library::Goal;
 use super::power::Law;
 use super::{Argument, Demand};
-use crate::tensor::Range;
 use crate::tensor::builder::Operand;
 use crate::tensor::interval::Interval;
+use crate::tensor::{Kind, Range};
 
 /// The error that an argument may carry, as a share of its range, where the function allows any.
 const MARGIN: f64 = 1.0 / 64.0;
@@ -96,8 +96,12 @@ impl Emitter<'_> {
         Some((self.region(&t, &circuit, &claim), Demand { slope: Tensor::scalar(0.0), margin }))
     }
 
-    /// `exp(x - top)` for each element's `top`, with the results' range and `x` at most `top`.
+    /// `exp(x - top)` for an `x` that lies at most `width` below each element's `top`.
     pub fn exp_below(&mut self, x: &Operand, top: &Tensor, width: f64, tolerance: f64) -> Applied {
+        if self.builder.kind(x) != Kind::Secret {
+            let below = self.sub(x, &constant(top));
+            return Some((self.op(Op::Unary(Unary::Exp), &[&below]), Demand::slope(Tensor::scalar(1.0))));
+        }
         let domain = Interval { lo: -width - 2.0 * MARGIN, hi: 0.0 };
         let lift = libm::exp(MARGIN);
         let circuit = self.library.find(Goal::Smooth(Unary::Exp, domain), tolerance / lift)?;

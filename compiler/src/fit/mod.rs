@@ -51,13 +51,15 @@ pub fn approximate(program: &Program, share: f64) -> Result<Program, Diagnostic>
     let tolerances = budget::tolerances(&mut fitter, share)?;
     let mut refusal = None;
     rewrite(&mut result, |builder, id, node, replacements| {
-        let Some(tolerance) = &tolerances[id.index()] else {
+        let values: Vec<_> = fitter.arguments(id).iter().map(|at| replacements[at.index()].clone()).collect();
+        // An earlier replacement may have left no secret here, as `relu` of what is always negative does.
+        let secret = values.iter().any(|value| builder.kind(value) == Kind::Secret);
+        let Some(tolerance) = tolerances[id.index()].as_ref().filter(|_| secret) else {
             return match node.def {
                 Def::Hint(Hint::Approx, ref arguments) => replacements[arguments[0].index()].clone(),
                 _ => copy(builder, node, replacements),
             };
         };
-        let values: Vec<_> = fitter.arguments(id).iter().map(|at| replacements[at.index()].clone()).collect();
         fitter.lower(builder, id, &values, tolerance).map(|lowered| lowered.value).unwrap_or_else(|error| {
             refusal.get_or_insert(error);
             copy(builder, node, replacements)

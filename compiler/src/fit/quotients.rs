@@ -6,9 +6,9 @@ use super::elementwise::{Accuracy, Applied};
 use super::emit::{Emitter, constant};
 use super::power::Law;
 use super::{Argument, Demand, Lowered};
-use crate::tensor::Range;
 use crate::tensor::builder::Operand;
 use crate::tensor::interval::Interval;
+use crate::tensor::{Kind, Range};
 
 /// Each distinct exponent that is not a whole number needs a circuit of its own.
 const MOST_EXPONENTS: usize = 256;
@@ -32,9 +32,12 @@ fn product(a: &Tensor, b: &Tensor) -> Tensor {
 
 impl Emitter<'_> {
     pub fn divide(&mut self, [a, b]: [Argument; 2], tolerance: &Tensor) -> Option<Lowered> {
-        let sizes = a.range.magnitudes();
+        let (sizes, one) = (a.range.magnitudes(), Operand::scalar(1.0));
         let allowed = least_into(&tolerance.zip(&sizes, |t, size| t / size), tolerance.shape(), b.range.lo.shape());
-        let (inverse, demand) = self.law(Law::Power(-1.0), b, &Tensor::scalar(1.0), Accuracy::Absolute(&allowed))?;
+        let (inverse, demand) = match self.builder.kind(b.value) {
+            Kind::Secret => self.law(Law::Power(-1.0), b, &Tensor::scalar(1.0), Accuracy::Absolute(&allowed))?,
+            _ => (self.op(Op::Div, &[&one, b.value]), Demand::slope(Tensor::scalar(0.0))),
+        };
         let dividend = Demand::slope(b.range.measure(|b| 1.25 * b.reciprocal().magnitude()));
         let divisor = Demand { slope: product(&demand.slope, &sizes), ..demand };
         Some(Lowered { value: self.mul(a.value, &inverse), demands: vec![dividend, divisor] })

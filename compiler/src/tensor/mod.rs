@@ -13,6 +13,7 @@ mod ir;
 pub(crate) mod polynomial;
 mod print;
 mod ranges;
+mod relations;
 pub(crate) mod rewrite;
 mod simplify;
 mod verify;

@@ -7,6 +7,7 @@ use cer_bundle::clear::{Binary, Op, Tensor, Unary};
 
 use super::chebyshev::{Series, growth};
 use super::interval::Interval;
+use super::relations::{self, Relations};
 use super::{Def, Diagnostic, Hint, Node, Program, RANGE_SLACK};
 
 /// Bounds on each element. Both have the node's shape and are finite.
@@ -77,7 +78,9 @@ pub fn ranges(program: &Program) -> Result<Vec<Range>, Diagnostic> {
             Def::Hint(Hint::Leave, _) => clamped(arguments[0], arguments[2], arguments[3]),
             Def::Op(op, values) => {
                 check_domain(program, node, op, &arguments)?;
-                transfer(op, &arguments, values.first() == values.get(1), &node.shape)
+                let naive = transfer(op, &arguments, values.first() == values.get(1), &node.shape);
+                let related = Relations { program, ranges: &ranges }.range(node, &naive);
+                related.map(|related| clamped(&naive, &related, &related)).unwrap_or(naive)
             }
         };
         if !range.lo.data().iter().chain(range.hi.data()).all(|end| end.is_finite()) {
@@ -209,10 +212,11 @@ fn transfer(op: &Op, arguments: &[&Range], twice: bool, shape: &[usize]) -> Rang
                 known.filter(|known| known.magnitude().is_finite()).map_or(terms, |known| terms.clamp(known))
             })
         }
-        Op::Softmax { .. } | Op::Argmax { .. } => map(&|_| Interval { lo: 0.0, hi: 1.0 }),
-        Op::Normalize { .. } => {
-            // x_i^2 <= n mean(x^2) <= n v
-            let limit = shape.last().map_or(1.0, |&n| libm::sqrt(n as f64));
+        Op::Softmax { axis } => relations::softmax(a, arguments.get(1).copied(), *axis),
+        Op::Argmax { .. } => map(&|_| Interval { lo: 0.0, hi: 1.0 }),
+        Op::Normalize { centred } => {
+            // x_i^2 <= n mean(x^2) <= n v, and n - 1 will do if the others must balance x_i.
+            let limit = shape.last().map_or(1.0, |&n| libm::sqrt((n - usize::from(*centred)) as f64));
             zip(&|x, v| (x * v.apply(Unary::Rsqrt)).clamp(Interval { lo: -limit, hi: limit }))
         }
     }
