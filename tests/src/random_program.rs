@@ -1,4 +1,4 @@
-//! Seeded random programs in the polynomial part of the language, with inputs.
+//! Seeded random programs over the whole language, with inputs.
 
 use cer_bundle::clear::Tensor;
 use cer_compiler::front::elaborate_text;
@@ -9,19 +9,38 @@ use rand::{RngExt, SeedableRng};
 
 const MOST_ELEMENTS: usize = 400;
 const MOST_MAGNITUDE: f64 = 1e9;
-const PRELUDE: &str =
-    "fn affine(v, w, b) { return v * w + b }\nfn twice(v, w) { return affine(v, w, 1) * affine(v, 0.5, w) }\n";
+/// Comparisons of more elements than this would seldom keep their gaps.
+const MOST_COMPARED: usize = 30;
+const PRELUDE: &str = "fn affine(v, w, b) { return v * w + b }
+fn twice(v, w) { return affine(v, w, 1) * affine(v, 0.5, w) }
+fn softplus(v) { return log(1 + exp(v)) }
+";
+
+#[derive(Clone)]
+struct Value {
+    name: String,
+    shape: Vec<usize>,
+    /// Of all its elements.
+    lo: f64,
+    hi: f64,
+}
+
+impl Value {
+    fn magnitude(&self) -> f64 {
+        self.lo.abs().max(self.hi.abs())
+    }
+}
 
 struct Writer {
     rng: StdRng,
     text: String,
-    /// The name and shape of each tensor so far.
-    values: Vec<(String, Vec<usize>)>,
+    values: Vec<Value>,
     /// The largest that any value can be.
     magnitude: f64,
 }
 
-/// Its outputs are promised within `2^-20` of the largest intermediate value.
+/// Its outputs are promised within `2^-20` of the largest intermediate value. With an odd seed it also has functions
+/// that are not polynomials, and an output may also miss by a small share of its own size.
 pub fn random_program(seed: u64) -> String {
     let mut writer =
         Writer { rng: StdRng::seed_from_u64(seed), text: PRELUDE.into(), values: Vec::new(), magnitude: 0.0 };
@@ -29,39 +48,45 @@ pub fn random_program(seed: u64) -> String {
     for index in 0..writer.rng.random_range(1..=3) {
         let shape = if index == 0 { first.clone() } else { writer.broadcastable(&first) };
         let kind = if index > 0 && writer.rng.random_ratio(1, 3) { "public" } else { "secret" };
-        let size = *[1.0, 1.0, 1.0, 4.0, 1e-3, 300.0].choose(&mut writer.rng).unwrap();
+        let size = *[1.0, 1.0, 1.0, 4.0, 4.0, 1e-3, 300.0, 1e-6, 1e6].choose(&mut writer.rng).unwrap();
         let lo = *[-size, 0.0, size / 2.0].choose(&mut writer.rng).unwrap();
         let dims = if shape.is_empty() { String::new() } else { format!("{shape:?}") };
         writer.text += &format!("input x{index}: {kind}{dims} in {lo:?} .. {size:?}\n");
-        writer.values.push((format!("x{index}"), shape));
+        writer.values.push(Value { name: format!("x{index}"), shape, lo, hi: size });
     }
-    let length = writer.values.len() + writer.rng.random_range(1..=6);
+    let mut functions = if seed % 2 == 1 { *[1, 1, 2].choose(&mut writer.rng).unwrap() } else { 0 };
+    let length = writer.values.len() + functions + writer.rng.random_range(1..=if functions > 0 { 3 } else { 6 });
     while writer.values.len() < length {
-        writer.extend();
+        let is_function = writer.rng.random_range(0..length - writer.values.len()) < functions;
+        let expression = if is_function { writer.function() } else { writer.expression() };
+        functions -= usize::from(writer.extend(&expression) && is_function);
     }
-    let within = writer.magnitude / f64::from(1 << 20);
-    let other = writer.values.choose(&mut writer.rng).unwrap().0.clone();
-    format!(
-        "{}output y = {} within {within:e}\noutput z = {other} within {within:e}\n",
-        writer.text,
-        writer.values[length - 1].0
-    )
+    let share = if seed % 2 == 1 { *[3e-2, 1e-2, 1e-3, 1e-4].choose(&mut writer.rng).unwrap() } else { 0.0 };
+    let other = writer.values.choose(&mut writer.rng).unwrap();
+    let output = |name: &str, value: &Value| {
+        let within = (writer.magnitude / f64::from(1 << 20)).max(share * value.magnitude());
+        format!("output {name} = {} within {within:e}\n", value.name)
+    };
+    [writer.text.clone(), output("y", &writer.values[length - 1]), output("z", other)].concat()
 }
 
-/// Random values, the ends of the ranges, or one end throughout.
+/// Random values, the ends of the ranges, or one end throughout. They keep the program's gaps if a few draws can.
 pub fn random_inputs(program: &Program, seed: u64) -> Vec<Tensor> {
     let mut rng = StdRng::seed_from_u64(!seed);
-    let input = |input: &tensor::Input| {
-        let style = rng.random_range(0..4);
+    let mut input = |input: &tensor::Input| {
+        let style = rng.random_range(0..5);
         let ends = input.lo.stretched(&input.shape).zip(input.hi.stretched(&input.shape));
         let value = |(lo, hi): (f64, f64)| match style {
             0 => hi,
-            1 => *[lo, hi].choose(&mut rng).unwrap(),
+            1 => lo,
+            2 => *[lo, hi].choose(&mut rng).unwrap(),
             _ => rng.random_range(lo..=hi),
         };
         Tensor::new(input.shape.clone(), ends.map(value).collect())
     };
-    program.inputs.iter().map(input).collect()
+    let mut draws: Vec<Vec<_>> = (0..40).map(|_| program.inputs.iter().map(&mut input).collect()).collect();
+    let sound = draws.iter().position(|inputs| tensor::interpret(program, inputs).broken_gaps.is_empty());
+    draws.swap_remove(sound.unwrap_or(0))
 }
 
 impl Writer {
@@ -95,11 +120,89 @@ impl Writer {
         format!("reshape({:?}, {shape:?})", (0..shape.iter().product()).map(element).collect::<Vec<_>>())
     }
 
-    /// It may make no sense, or be too large; then it is dropped.
-    fn expression(&mut self) -> String {
+    /// Most often the latest value, and then the name of any.
+    fn operands(&mut self) -> (Value, String) {
         let recent = if self.rng.random_ratio(2, 3) { self.values.len() - 1 } else { 0 };
-        let (x, shape) = self.values[recent..].choose(&mut self.rng).unwrap().clone();
-        let y = self.values.choose(&mut self.rng).unwrap().0.clone();
+        let x = self.values[recent..].choose(&mut self.rng).unwrap().clone();
+        (x, self.values.choose(&mut self.rng).unwrap().name.clone())
+    }
+
+    /// A function that is not a polynomial, on an argument that is moved into its domain.
+    fn function(&mut self) -> String {
+        let (value, y) = self.operands();
+        let Value { name: x, shape, lo, hi } = &value;
+        let (size, width) = (value.magnitude().max(1e-9), (hi - lo).max(1e-3 * value.magnitude()).max(1e-9));
+        let reach = *[0.5, 3.0, 3.0, 8.0, 40.0].choose(&mut self.rng).unwrap();
+        let scaled =
+            if self.rng.random_ratio(1, 4) && size < 1e3 { x.clone() } else { format!("{x} * {:e}", reach / size) };
+        let floor = width * *[1.0, 0.1, 0.1, 1e-2, 1e-3].choose(&mut self.rng).unwrap();
+        let (positive, centred) = (format!("({x} + {:e})", floor - lo), format!("({x} - {:e})", lo + 0.37 * width));
+        let (axis, narrow) = (self.rng.random_range(0..shape.len().max(1)), self.broadcastable(shape));
+        let few = shape.iter().product::<usize>() <= MOST_COMPARED;
+        let gap = width * *[0.02, 0.004].choose(&mut self.rng).unwrap();
+        let mut pick = |names: &[&'static str]| *names.choose(&mut self.rng).unwrap();
+        match pick(&[
+            "kink",
+            "pair",
+            "extreme",
+            "pool",
+            "smooth",
+            "smooth",
+            "wave",
+            "law",
+            "law",
+            "root",
+            "quotient",
+            "power",
+            "approx",
+            "compare",
+            "argmax",
+            "softmax",
+            "norm",
+            "chebyshev",
+            "coefficients",
+        ]) {
+            "kink" => {
+                format!("{}({})", pick(&["relu", "abs"]), if pick(&["", "centred"]).is_empty() { x } else { &centred })
+            }
+            "pair" => format!("{}({x}, {y})", pick(&["maximum", "minimum"])),
+            "extreme" if shape.get(axis).is_some_and(|&len| len <= 8) => {
+                format!("{}({x}, axis={axis})", pick(&["max", "min"]))
+            }
+            "pool" => format!("max_pool2d({x}{}, {})", pick(&["", "[none]"]), pick(&["2", "[1, 3], stride=1"])),
+            "wave" => format!("{}({scaled})", pick(&["sin", "cos", "exp"])),
+            "law" => format!("{}{positive}", pick(&["log", "sqrt", "rsqrt"])),
+            "root" => format!("sqrt({x} * {x})"),
+            "quotient" => format!("{y} / {}{positive}", pick(&["", "-"])),
+            "power" => format!("{positive} ** {}", pick(&["-1", "-2", "0.3", "1.5", "-0.7", "[[0.5], [2], [-1]]"])),
+            "approx" => format!("approx(softplus, {x} * {:e})", reach / size),
+            "compare" if few => format!("{}({centred}, {gap:e})", pick(&["sign", "step"])),
+            "argmax" if few => format!("argmax({x}, {gap:e}, axis={axis})"),
+            "softmax" => {
+                let len = shape.get(axis).copied().unwrap_or(1);
+                let mask = format!(
+                    "reshape(arange({len}) % 2 == 0, {:?})",
+                    [&[len][..], &vec![1; shape.len().saturating_sub(axis + 1)]].concat()
+                );
+                let mask = if pick(&["", "masked"]).is_empty() { "none" } else { &mask };
+                format!("softmax({x} * {:e}, axis={axis}, mask={mask})", reach.min(8.0) / size)
+            }
+            "norm" => {
+                let (name, bias) =
+                    if pick(&["", "centred"]).is_empty() { ("rms_norm", "") } else { ("layer_norm", ", 0.5") };
+                format!("{name}({x}, {}{bias}, eps={:e})", self.constant(&narrow), size * size * floor / width)
+            }
+            "chebyshev" => {
+                let terms = self.rng.random_range(1..40);
+                format!("chebyshev({x}, {}, {:e}, {:e})", self.constant(&[terms]), lo, lo + width)
+            }
+            "coefficients" => format!("poly(assume({x}, {lo:e}, {hi:e}) * {:e}, reshape({y}, [-1])[:4])", 1.0 / size),
+            _ => format!("{}({scaled})", pick(&["sigmoid", "tanh", "erf", "gelu", "silu"])),
+        }
+    }
+
+    fn expression(&mut self) -> String {
+        let (Value { name: x, shape, .. }, y) = self.operands();
         let (op, axis) =
             (*["+", "-", "*"].choose(&mut self.rng).unwrap(), self.rng.random_range(0..shape.len().max(1)));
         let (last, dim, small) = (shape.last().copied().unwrap_or(1), self.dim(), self.rng.random_range(1..4usize));
@@ -148,25 +251,29 @@ impl Writer {
                 format!("{x}[..., {}]", ["1:", "::2", "::-1", "0", "none", "[0, 0, -1]"].choose(&mut self.rng).unwrap())
             }
             20 => format!("concat([{x}, {}, {y}], axis={axis})", self.constant(&shape)),
+            21 if small == 1 => format!("stack([{x}, {y}], axis={axis})"),
+            21 if dim > 6 => format!("avg_pool2d({x}, 2, stride={})", small - 1),
             21 => format!("pad({x}, {:?})", vec![[small - 1, 1]; shape.len()]),
             22 => format!("twice({x}, {}) + twice({x}, {})", self.constant(&narrow), self.constant(&narrow)),
             _ => format!("affine({x}, {scalar:?}, {y}) {op} affine({x}, {:?}, {y})", self.scalar()),
         }
     }
 
-    fn extend(&mut self) {
+    /// Keeps the expression, unless it makes no sense or is too large.
+    fn extend(&mut self, expression: &str) -> bool {
         let name = format!("v{}", self.values.len());
-        let text = format!("{}let {name} = {}\n", self.text.clone(), self.expression());
-        let Ok(program) = elaborate_text("random.cer", &format!("{text}output y = {name}"), &[]) else { return };
-        let Ok(ranges) = tensor::ranges(&program) else { return };
+        let text = format!("{}let {name} = {expression}\n", self.text);
+        let Ok(program) = elaborate_text("random.cer", &format!("{text}output y = {name}"), &[]) else { return false };
+        let Ok(ranges) = tensor::ranges(&program) else { return false };
         let magnitude = ranges.iter().map(|range| range.magnitude()).fold(self.magnitude, f64::max);
-        let node = &program[program.outputs[0].value];
-        if node.kind == Kind::Secret
+        let (node, range) = (&program[program.outputs[0].value], &ranges[program.outputs[0].value.index()]);
+        let kept = node.kind == Kind::Secret
             && magnitude <= MOST_MAGNITUDE
-            && (1..=MOST_ELEMENTS).contains(&node.shape.iter().product())
-        {
-            self.values.push((name, node.shape.clone()));
+            && (1..=MOST_ELEMENTS).contains(&node.shape.iter().product());
+        if kept {
+            self.values.push(Value { name, shape: node.shape.clone(), lo: range.lo.min(), hi: range.hi.max() });
             (self.text, self.magnitude) = (text, magnitude);
         }
+        kept
     }
 }

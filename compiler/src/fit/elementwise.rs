@@ -52,6 +52,9 @@ fn inverse(size: f64) -> f64 {
 impl Emitter<'_> {
     /// `|x|`. The region declares the share `declared` of its error.
     pub fn abs(&mut self, x: Argument, tolerance: &Tensor, declared: f64) -> Applied {
+        if self.builder.kind(x.value) != Kind::Secret {
+            return Some((self.op(Op::Unary(Unary::Abs), &[x.value]), Demand::slope(Tensor::scalar(1.0))));
+        }
         let signs = x.range.measure(|x| if x.lo >= 0.0 { 1.0 } else { -f64::from(x.hi <= 0.0) });
         let own = x.range.magnitudes().zip(&signs, |size, sign| if sign == 0.0 { size * (1.0 + MARGIN) } else { 0.0 });
         let plain = self.mul(x.value, &constant(&signs));
@@ -138,7 +141,9 @@ impl Emitter<'_> {
         if range.radius() <= NEGLIGIBLE * tolerance {
             return Some((Tensor::full(shape, range.middle()).into(), Demand::slope(Tensor::scalar(0.0))));
         }
-        let margin = MARGIN * hull.radius().max(1.0);
+        // A margin that reached back to zero would make a straight stretch of the function hard to fit.
+        let clearance = hull.lo.max(-hull.hi);
+        let margin = (MARGIN * hull.radius().max(1.0)).min(if clearance > 128.0 { clearance / 2.0 } else { f64::MAX });
         let (near, wide) = (hull.widened(margin), Interval::around(hull.magnitude() + margin));
         let mut candidates = vec![(Goal::Smooth(f, near), near)];
         if wide.hi > 16.0 && !matches!(f, Unary::Sin | Unary::Cos) {

@@ -114,6 +114,12 @@ impl Builder {
             // x - x = 0 and 0 * x = 0
             (Op::Sub, [a, b]) if a.value() == b.value() => zeros(),
             (Op::Mul | Op::MatMul | Op::Conv2d { .. }, [a, b]) if a.is_all(0.0) || b.is_all(0.0) => zeros(),
+            // Polynomials of degree 0.
+            (Op::Pow, [_, exponent]) if exponent.is_all(0.0) => Some(Tensor::full(shape, 1.0).into()),
+            (Op::Poly | Op::Chebyshev, [_, coeffs]) => {
+                let (first, rest) = coeffs.constant()?.data().split_first()?;
+                rest.iter().all(|&coeff| coeff == 0.0).then(|| Tensor::full(shape, *first).into())
+            }
             // x + 0 = x - 0 = x * 1 = x ** 1 = x
             (Op::Add | Op::Sub, [x, b]) if b.is_all(0.0) => same(x),
             (Op::Add, [a, x]) if a.is_all(0.0) => same(x),
