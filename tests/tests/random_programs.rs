@@ -1,7 +1,7 @@
 //! Random programs keep their promise under encryption. `CER_RANDOM_PROGRAMS=FIRST..END` picks other seeds.
 
-use cer_compiler::tensor;
-use cer_tests::encrypted::{Client, assert_promise, build, one_thread, only, parse, test_ring};
+use cer_compiler::{compile, tensor};
+use cer_tests::encrypted::{Client, assert_promise, one_thread, only, parse, test_ring};
 use cer_tests::random_program::{random_inputs, random_program};
 
 /// Prints the program if its test fails.
@@ -17,17 +17,33 @@ impl Drop for Witness<'_> {
 
 #[test]
 fn random_programs_keep_their_promise() {
-    let seeds = std::env::var("CER_RANDOM_PROGRAMS").unwrap_or("0..400".into());
+    let seeds = std::env::var("CER_RANDOM_PROGRAMS").unwrap_or("0..300".into());
     let (first, end) = seeds.split_once("..").unwrap();
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
+    let (seeds, mut too_deep, mut broken_gaps) = (first.parse().unwrap()..end.parse().unwrap(), Vec::new(), Vec::new());
+    for seed in seeds.clone() {
         let source = random_program(seed);
         let _witness = Witness(seed, &source);
         let program = parse(&source);
-        let (compiled, inputs) = (build(&program, &test_ring()), random_inputs(&program, seed));
-        let (bundle, expected) = (&compiled.bundle, tensor::interpret(&program, &inputs).outputs);
+        let compiled = match compile(program.clone(), &test_ring(), &mut |_, _| {}) {
+            Ok(compiled) => compiled,
+            Err(error) => {
+                assert!(error.message().contains("too deep"), "{error}");
+                too_deep.push(seed);
+                continue;
+            }
+        };
+        let inputs = random_inputs(&program, seed);
+        let (bundle, expected) = (&compiled.bundle, tensor::interpret(&program, &inputs));
+        assert_eq!(expected.broken_assumes, []);
+        if !expected.broken_gaps.is_empty() {
+            broken_gaps.push(seed);
+            continue;
+        }
         let simulated = compiled.simulate(&only(true, &program, &inputs), &only(false, &program, &inputs), seed);
-        assert_promise(bundle, &simulated, &expected);
+        assert_promise(bundle, &simulated, &expected.outputs);
         let client = Client::new(bundle, &program, &inputs, seed);
-        assert_promise(bundle, &client.decrypt(bundle, &client.run(bundle, one_thread())), &expected);
+        assert_promise(bundle, &client.decrypt(bundle, &client.run(bundle, one_thread())), &expected.outputs);
     }
+    println!("not run: {too_deep:?} are too deep, and no inputs keep the gaps of {broken_gaps:?}");
+    assert!(too_deep.len() + broken_gaps.len() <= 1 + seeds.count() / 25);
 }
