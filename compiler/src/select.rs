@@ -102,8 +102,8 @@ impl Selector<'_> {
     /// `scale_bits` comes in as a lower bound from the smaller rings, and goes out as one for the larger.
     fn attempt(&self, log_n: u32, tidy: bool, scale_bits: &mut u32) -> Result<Choice, Failure> {
         let _span = tracing::debug_span!("ring", log_n).entered();
-        let mut packing =
-            pack::pack(self.judge.program, self.sites, 1 << (log_n - 1), tidy).map_err(|refusal| match refusal {
+        let mut packing = pack::pack(self.judge.program, self.judge.ranges, self.sites, 1 << (log_n - 1), tidy)
+            .map_err(|refusal| match refusal {
                 Refusal::TooLarge(error) => Failure::Ring(error),
                 Refusal::Unsupported(error) => Failure::Final(error),
             })?;

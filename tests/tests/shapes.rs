@@ -8,7 +8,9 @@ use cer_tests::random_program::random_inputs;
 const WEIGHTS: &str = "fn weights(dims, count) { return reshape(sin(arange(count) ** 2), dims) }\n";
 
 /// The test ring has 512 slots.
-const PROGRAMS: [(&str, &str); 16] = [
+const PROGRAMS: [(&str, &str); 18] = [
+    ("[70, 6]", "transpose(x) @ x"),
+    ("[2, 5, 37]", "x @ transpose(x[:, :3], [0, 2, 1])"),
     ("[1500]", "sum(x * rotate(x, 701))"),
     ("[1500]", "x[::-1] * x + x[7]"),
     ("[700]", "x @ weights([700, 600], 420000)"),

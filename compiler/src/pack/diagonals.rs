@@ -34,7 +34,13 @@ impl Packer<'_> {
             Block { zero: block.zero[..period.min(block.zero.len())].into(), ..block }
         };
         let (blocks, factor) = (sums.into_iter().map(finish).collect(), if how.masked { 1.0 } else { x.factor });
-        Packed { blocks, table: how.table.with_period(period), factor, depth: x.depth + u32::from(how.masked) }
+        Packed {
+            blocks,
+            table: how.table.with_period(period),
+            factor,
+            depth: x.depth + u32::from(how.masked),
+            size: x.size,
+        }
     }
 
     /// The block plus its own rotation.

@@ -10,7 +10,8 @@ use crate::ckks::Op;
 use crate::ckks::interpret::zip;
 use crate::tensor::ValueId;
 
-/// A factor below this is applied before the next sum or product: the bits that it wastes would cost more than a level.
+/// A factor is applied before the next sum or product once it is this much smaller than 1 and than the tensor: the bits
+/// that it wastes would cost more than a level.
 const SMALLEST_FACTOR: f64 = 1.0 / (1 << 24) as f64;
 
 /// The whole number that `x` is, but for rounding.
@@ -122,6 +123,7 @@ impl Packer<'_> {
             table,
             factor: x.factor * y.factor,
             depth: x.depth.max(y.depth) + 1,
+            size: x.size * y.size,
         }
     }
 
@@ -144,7 +146,7 @@ impl Packer<'_> {
         };
         let ((table, pairs), op) = (joint(&x, &y), if ratio < 0.0 { Op::Sub } else { Op::Add });
         let blocks = pairs.into_iter().map(|(a, b)| self.sum_blocks(op.clone(), &x.blocks[a], &y.blocks[b])).collect();
-        Packed { blocks, table, factor: x.factor, depth: x.depth.max(y.depth) }
+        Packed { blocks, table, factor: x.factor, depth: x.depth.max(y.depth), size: x.size + y.size }
     }
 
     pub(super) fn sum_blocks(&mut self, op: Op, a: &Block, b: &Block) -> Block {
@@ -180,6 +182,7 @@ impl Packer<'_> {
             table: x.table,
             factor: 1.0,
             depth: x.depth + 1,
+            size: x.size,
         }
     }
 
@@ -198,7 +201,11 @@ impl Packer<'_> {
 
     fn settle(&mut self, x: Packed) -> Packed {
         let factor = x.factor;
-        if factor.abs() >= SMALLEST_FACTOR { x } else { Packed { factor: 1.0, ..self.mul_scalar(x, factor) } }
+        if factor.abs() >= SMALLEST_FACTOR * x.size.clamp(1e-100, 1.0) {
+            x
+        } else {
+            Packed { factor: 1.0, ..self.mul_scalar(x, factor) }
+        }
     }
 
     /// Multiplies the slots, and leaves the factor to the caller.

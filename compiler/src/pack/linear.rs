@@ -80,6 +80,11 @@ impl Packer<'_> {
         self.diagonals(x, terms, None, &arrangement)
     }
 
+    /// What [`Packer::gather`] would cost, its level aside.
+    pub(super) fn gathering_cost(&self, x: &Packed, terms: &[Term], table: &Table) -> f64 {
+        self.unweighted(x, terms, false).best(table).work
+    }
+
     fn unweighted<'a>(&self, x: &'a Packed, terms: &'a [Term], clean: bool) -> Problem<'a> {
         Problem { x, terms, values: None, weighted: false, room: self.slots, clean }
     }

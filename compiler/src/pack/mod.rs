@@ -23,12 +23,14 @@ use cer_bundle::{ClearId, IndexMap, Layout, Recipe};
 
 use crate::ckks::{Function, Module, Op, Type};
 use crate::graph::{Id, Site};
-use crate::tensor::{Def, Diagnostic, Kind, Program, ScopeId, ValueId};
+use crate::tensor::{Def, Diagnostic, Kind, Program, Range, ScopeId, ValueId};
 use table::{MAX_BLOCKS, Table, padded_strides};
 use value::{Block, Packed};
 
 /// The most operations on ciphertexts in a program.
 const MAX_NODES: usize = 1 << 21;
+/// Values below this waste enough of a scale to be worth enlarging.
+const SMALL: f64 = 1.0 / 16.0;
 /// Padding each axis to a power of two saves many rotations, and may cost this many times the ciphertexts.
 const MOST_PADDING: usize = 3;
 
@@ -64,8 +66,8 @@ type Result<T> = std::result::Result<T, Refusal>;
 ///
 /// A tensor of several ciphertexts may have its last or its first axis innermost. Sums along the outer axis are mere
 /// additions of ciphertexts, so the program is packed both ways and the cheaper is kept.
-pub fn pack(program: &Program, sites: &[String], slots: usize, tidy: bool) -> Result<Packing> {
-    let by_rows = Packer::new(program, sites, slots, tidy, false).run()?;
+pub fn pack(program: &Program, ranges: &[Range], sites: &[String], slots: usize, tidy: bool) -> Result<Packing> {
+    let by_rows = Packer::new(program, ranges, sites, slots, tidy, false).run()?;
     let has_choice = |port: &Port| {
         port.layout.ciphertexts > 1 && program[port.value].shape.iter().filter(|&&dim| dim > 1).count() > 1
     };
@@ -73,12 +75,13 @@ pub fn pack(program: &Program, sites: &[String], slots: usize, tidy: bool) -> Re
         return Ok(by_rows);
     }
     let cost = |packing: &Packing| packing.module.main().nodes.iter().map(|node| arrange::cost(&node.op)).sum::<f64>();
-    let by_columns = Packer::new(program, sites, slots, tidy, true).run();
+    let by_columns = Packer::new(program, ranges, sites, slots, tidy, true).run();
     Ok(by_columns.ok().filter(|by_columns| cost(by_columns) < cost(&by_rows)).unwrap_or(by_rows))
 }
 
 struct Packer<'a> {
     program: &'a Program,
+    ranges: &'a [Range],
     hints: hints::Hints,
     module: Module,
     slots: usize,
@@ -94,9 +97,17 @@ struct Packer<'a> {
 }
 
 impl<'a> Packer<'a> {
-    fn new(program: &'a Program, sites: &[String], slots: usize, tidy: bool, by_columns: bool) -> Self {
+    fn new(
+        program: &'a Program,
+        ranges: &'a [Range],
+        sites: &[String],
+        slots: usize,
+        tidy: bool,
+        by_columns: bool,
+    ) -> Self {
         Self {
             program,
+            ranges,
             hints: hints::Hints::new(program),
             module: Module::new(Function::new("main", 0), sites.into()),
             slots,
@@ -128,7 +139,7 @@ impl<'a> Packer<'a> {
             if value.table.blocks > MAX_BLOCKS || self.module.main().nodes.len() > MAX_NODES {
                 return Err(self.too_large());
             }
-            self.values[id.index()] = Some(value);
+            self.values[id.index()] = Some(Packed { size: self.ranges[id.index()].magnitude(), ..value });
             for argument in program[id].def.arguments() {
                 uses[argument.index()] -= 1;
                 self.values[argument.index()].take_if(|_| uses[argument.index()] == 0);
@@ -186,14 +197,20 @@ impl<'a> Packer<'a> {
 
     fn input(&mut self, id: ValueId) -> Result<Port> {
         self.at = id;
-        let (table, factor) = (self.canonical(self.shape(id))?, 1.0 / self.hints.prescale(id).unwrap_or(1.0));
+        // The client scales for nothing: a small input up to about 1, and a large one by what it will be shrunk by.
+        let (table, size) = (self.canonical(self.shape(id))?, self.ranges[id.index()].magnitude());
+        let factor = match self.hints.prescale(id) {
+            Some(scalar) if size * scalar.abs() >= SMALL => 1.0 / scalar,
+            _ if size < SMALL && size.is_normal() => libm::exp2(libm::log2(size).ceil()),
+            _ => 1.0,
+        };
         let block = |gaps: &[bool]| {
             let index = self.module.main().parameters;
             self.module.main_mut().parameters += 1;
             Block { node: self.emit(Op::Parameter(index), &[]), zero: gaps.into() }
         };
         let (blocks, layout) = (table.gaps().chunks(table.period).map(block).collect(), table.layout());
-        self.values[id.index()] = Some(Packed { blocks, table, factor, depth: 0 });
+        self.values[id.index()] = Some(Packed { blocks, table, factor, depth: 0, size });
         Ok(Port { layout, factor, value: id })
     }
 
@@ -208,7 +225,7 @@ impl<'a> Packer<'a> {
             .into_iter()
             .map(|(plain, zero)| Block { node: self.emit(Op::Trivial(plain), &[]), zero })
             .collect();
-        Ok(Packed { blocks, table, factor: 1.0, depth: 0 })
+        Ok(Packed { blocks, table, factor: 1.0, depth: 0, size: 1.0 })
     }
 
     fn output(&mut self, id: ValueId) -> Result<Port> {

@@ -2,7 +2,8 @@
 
 use cer_bundle::clear::{Op as Tensor, shape};
 
-use super::linear::{Term, term};
+use super::arrange::LEVEL;
+use super::linear::{Term, sum_terms, term};
 use super::table::{Table, padded_strides};
 use super::value::Packed;
 use super::{Packer, Refusal, Result};
@@ -54,11 +55,14 @@ impl Packer<'_> {
     /// Jiang, Kim, Lauter and Song's product of two secret matrices, in a few rotations for each inner index:
     /// `C[i, j]` is the sum over `k` of `A[i, i + j + k] * B[i + j + k, j]`. Once the rows of `A` and the columns of `B`
     /// are skewed, each `k` shifts all of `A` by the same columns, and all of `B` by the same rows.
+    ///
+    /// An inner axis that is longer than the others is cut into pieces, which are multiplied side by side and then added.
     fn shifted_product(&mut self, x: &Packed, y: &Packed, left: &[usize], right: &[usize]) -> Result<Packed> {
         let dims = self.shape(self.at);
-        let (batch, rows, columns, inner) =
-            (&dims[..dims.len() - 2], dims[dims.len() - 2], dims[dims.len() - 1], left[left.len() - 1]);
-        let count: usize = batch.iter().product();
+        let (batch, rows, columns) = (&dims[..dims.len() - 2], dims[dims.len() - 2], dims[dims.len() - 1]);
+        let (length, side) = (left[left.len() - 1], rows.max(columns).next_power_of_two());
+        let (inner, pieces) = (length.min(side), length.div_ceil(side));
+        let count = batch.iter().product::<usize>() * pieces;
         let strides = padded_strides(&[count, rows.max(inner), columns.max(inner)], false);
         let table = |height, width| Table::strided(&[count, height, width], &strides, self.slots);
         let (x_table, y_table, table) = (table(rows, inner), table(inner, columns), table(rows, columns));
@@ -70,10 +74,17 @@ impl Packer<'_> {
         };
         let [x_batch, y_batch] =
             [left, right].map(|own| shape::broadcast_indices(&own[..own.len() - 2], batch).collect::<Vec<_>>());
+        let along = |b: usize, t: usize| Some(b % pieces * inner + t).filter(|&at| at < length);
 
-        let x = x.view(grid(rows, inner).map(|(b, i, t)| (x_batch[b] * rows + i) * inner + (i + t) % inner));
-        let y = y.view(grid(inner, columns).map(|(b, t, j)| (y_batch[b] * inner + (t + j) % inner) * columns + j));
-        let (x, y) = (self.move_to(x, &x_table), self.move_to(y, &y_table));
+        let elements =
+            grid(rows, inner).map(|(b, i, t)| Some((x_batch[b / pieces] * rows + i) * length + along(b, t)?));
+        let skew = grid(rows, inner).map(|(b, i, t)| (b * rows + i) * inner + (i + t) % inner);
+        let x = self.skewed(x, &elements.collect::<Vec<_>>(), &skew.collect::<Vec<_>>(), &x_table);
+        let elements =
+            grid(inner, columns).map(|(b, t, j)| Some((y_batch[b / pieces] * length + along(b, t)?) * columns + j));
+        let skew = grid(inner, columns).map(|(b, t, j)| (b * inner + (t + j) % inner) * columns + j);
+        let y = self.skewed(y, &elements.collect::<Vec<_>>(), &skew.collect::<Vec<_>>(), &y_table);
+
         let mut total: Option<Packed> = None;
         for k in 0..inner {
             let x = x.view(grid(rows, columns).map(|(b, i, j)| (b * rows + i) * inner + (j + k) % inner));
@@ -85,7 +96,31 @@ impl Packer<'_> {
                 None => product,
             });
         }
-        Ok(total.expect("a matrix has columns"))
+        let total = total.expect("a matrix has columns");
+        if pieces == 1 {
+            Ok(total)
+        } else {
+            self.reduce(&total, &sum_terms(&[count / pieces, pieces, rows * columns], &[1]), None)
+        }
+    }
+
+    /// Puts element `elements[skew[i]]` of `x`, or zero, in cell `i` of the table. One map that both transposes and skews
+    /// has the square of the diagonals of either, so two maps may be worth their second level.
+    fn skewed(&mut self, x: &Packed, elements: &[Option<usize>], skew: &[usize], table: &Table) -> Packed {
+        let terms = |order: &mut dyn Iterator<Item = usize>| {
+            order.enumerate().filter_map(|(out, at)| Some(term(out, elements[at]?, 0))).collect::<Vec<_>>()
+        };
+        let (direct, straight) = (terms(&mut skew.iter().copied()), terms(&mut (0..elements.len())));
+        let first = self.gather(x, &straight, table, false);
+        let first = first.view(skew.iter().copied());
+        let in_two = self.gathering_cost(x, &straight, table)
+            + self.moving_cost(&first, table).0
+            + 2.0 * LEVEL * table.blocks as f64;
+        if in_two < self.gathering_cost(x, &direct, table) {
+            self.move_to(first, table)
+        } else {
+            self.gather(x, &direct, table, false)
+        }
     }
 }
 

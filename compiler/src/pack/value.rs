@@ -30,6 +30,8 @@ pub(super) struct Packed {
     /// The tensor is this times what the slots hold. Scalings wait here, to fold into a later plaintext or scale. It is
     /// at most 1 in size, so that waiting never costs precision, except where a scaling that is due was applied early.
     pub factor: f64,
+    /// Roughly the largest that an element can be.
+    pub size: f64,
     /// The levels spent on it.
     pub depth: u32,
 }
