@@ -37,10 +37,10 @@ pub struct Verdict {
 }
 
 impl Verdict {
-    /// The bits that level 0 needs at this scale: the largest content, its sign, and one to spare. Only the outputs
+    /// The bits that level 0 needs at this scale: the largest content, its sign, and a little to spare. Only the outputs
     /// count, since a value that wraps around on the way comes back.
     pub fn base_bits(&self, scale_bits: f64) -> f64 {
-        libm::log2(largest(self.bounds.iter().map(|bound| bound.content))) + scale_bits + 2.0
+        libm::log2(largest(self.bounds.iter().map(|bound| bound.content))) + scale_bits + 1.1
     }
 }
 

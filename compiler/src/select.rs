@@ -14,6 +14,8 @@ use crate::{Options, Pass};
 const SMALLEST_SECURE_LOG_N: u32 = 12;
 /// Scales six steps apart need the same terminals, so if none of six fits the ring, no larger one does.
 const SCALES_TO_TRY: u32 = 6;
+/// Spare bits at level 0, for a scale that is not quite its nominal size, and for new weights under old keys.
+const HEADROOM: f64 = 1.5;
 /// What lies between the elements may grow this much larger than they, before clearing it is worth a try.
 const CLUTTER: f64 = 1e9;
 
@@ -150,7 +152,7 @@ impl Selector<'_> {
         let primes = Primes::new(log_n);
         let (mut bits, mut misfits) = (*scale_bits, 0);
         while bits <= MAX_SCALE_BITS && misfits < SCALES_TO_TRY {
-            (demand.scale_bits, demand.base_bits) = (bits, verdict.base_bits(bits.into()) + 0.5);
+            (demand.scale_bits, demand.base_bits) = (bits, verdict.base_bits(bits.into()) + HEADROOM);
             match primes.cheapest(&demand, &self.options.machine) {
                 Some(chain) => match self.judge.judge(packing, &chain.model()) {
                     real if real.excess <= 1.0 && holds(&chain, &real) => {
@@ -179,7 +181,8 @@ impl Selector<'_> {
         let spare = (-libm::log2(verdict.excess) - 1.0) as u32 / SCALE_STEP * SCALE_STEP;
         let scale_bits = demand.scale_bits.saturating_sub(spare).max(MIN_SCALE_BITS);
         let smaller = || {
-            let demand = Demand { scale_bits, base_bits: verdict.base_bits(scale_bits.into()) + 1.0, ..demand.clone() };
+            let demand =
+                Demand { scale_bits, base_bits: verdict.base_bits(scale_bits.into()) + HEADROOM, ..demand.clone() };
             let smaller = primes.cheapest(&demand, &self.options.machine)?;
             (smaller.parameters.primes.len() < chain.parameters.primes.len()).then_some(())?;
             let verdict =

@@ -56,6 +56,11 @@ fn products_take_few_key_switches() {
 }
 
 #[test]
+fn a_large_transpose_goes_tile_by_tile() {
+    assert!(key_switches("input x: secret[200, 200] in -1 .. 1\noutput y = x * transpose(x)") <= 500);
+}
+
+#[test]
 fn a_table_lies_the_way_that_its_sums_go() {
     for axis in 0..2 {
         assert!(key_switches(&format!("input x: secret[500, 500] in -1 .. 1\noutput y = sum(x, axis={axis})")) <= 4);

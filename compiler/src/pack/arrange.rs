@@ -105,10 +105,36 @@ impl Fold {
     }
 }
 
-/// Cuts a diagonal into a baby and a giant step, one of which is its remainder by `divisor`.
+/// Counts diagonals in steps of an odd stride, so that those of a transpose, which are far apart, become neighbours.
+#[derive(Clone, Copy)]
+struct Ruler {
+    modulus: i64,
+    stride: i64,
+    inverse: i64,
+}
+
+impl Ruler {
+    fn new(modulus: usize, stride: i64) -> Self {
+        // An odd number is its own inverse to 3 bits, and each Newton step doubles the bits.
+        let inverse = (0..3).fold(stride, |x, _| x.wrapping_mul(2i64.wrapping_sub(stride.wrapping_mul(x))));
+        Self { modulus: modulus as i64, stride, inverse: inverse & (modulus as i64 - 1) }
+    }
+
+    /// Centred.
+    fn count(self, diagonal: usize) -> i64 {
+        let count = (diagonal as i64 * self.inverse) & (self.modulus - 1);
+        if 2 * count > self.modulus { count - self.modulus } else { count }
+    }
+
+    fn steps(self, count: i64) -> usize {
+        ((count * self.stride) & (self.modulus - 1)) as usize
+    }
+}
+
+/// Cuts a diagonal into a baby and a giant step, one of which is its count's remainder by `divisor`.
 #[derive(Clone, Copy)]
 pub(super) struct Cut {
-    modulus: i64,
+    ruler: Ruler,
     divisor: i64,
     offset: i64,
     swapped: bool,
@@ -116,15 +142,11 @@ pub(super) struct Cut {
 
 impl Cut {
     pub fn steps(self, diagonal: usize) -> (usize, usize) {
-        let whole = centred(diagonal, self.modulus);
+        let whole = self.ruler.count(diagonal);
         let remainder = (whole + self.offset).rem_euclid(self.divisor) - self.offset;
         let baby = if self.swapped { whole - remainder } else { remainder };
-        ((baby & (self.modulus - 1)) as usize, ((whole - baby) & (self.modulus - 1)) as usize)
+        (self.ruler.steps(baby), self.ruler.steps(whole - baby))
     }
-}
-
-fn centred(diagonal: usize, modulus: i64) -> i64 {
-    diagonal as i64 - if 2 * diagonal as i64 > modulus { modulus } else { 0 }
 }
 
 /// Every subset of `bits`.
@@ -233,16 +255,18 @@ fn cheapest_cut(diagonals: &[Diagonal], modulus: usize, blocks: [usize; 2]) -> (
         pairs.dedup();
         pairs
     });
-    let whole = |diagonal: &Diagonal| centred(diagonal.steps, modulus as i64);
-    let unit = diagonals.iter().fold(0, |unit, diagonal| gcd(unit, whole(diagonal) - whole(&diagonals[0]))).max(1);
-    let sizes =
-        std::iter::successors(Some(1), |size| Some(2 * size)).take_while(|size| size * unit <= 2 * modulus as i64);
-    let cuts = sizes.flat_map(|size| [(size, 0), (size, size / 2)]).flat_map(|(size, offset)| {
-        [false, true].map(|swapped| Cut {
-            modulus: modulus as i64,
-            divisor: size * unit,
-            offset: offset * unit,
-            swapped,
+    let mut strides = vec![1];
+    if let [first, second, ..] = diagonals {
+        let gap = Ruler::new(modulus, 1).count(second.steps.wrapping_sub(first.steps) & (modulus - 1)).abs();
+        strides.extend(gap.checked_shr(gap.trailing_zeros()).filter(|&odd| odd > 1));
+    }
+    let cuts = strides.into_iter().map(|stride| Ruler::new(modulus, stride)).flat_map(|ruler| {
+        let gaps = diagonals.iter().map(|diagonal| ruler.count(diagonal.steps) - ruler.count(diagonals[0].steps));
+        let unit = gaps.fold(0, gcd).max(1);
+        let sizes = std::iter::successors(Some(1), |size| Some(2 * size))
+            .take_while(move |size| size * unit <= 2 * ruler.modulus);
+        sizes.flat_map(|size| [(size, 0), (size, size / 2)]).flat_map(move |(size, offset)| {
+            [false, true].map(|swapped| Cut { ruler, divisor: size * unit, offset: offset * unit, swapped })
         })
     });
     // The rotations, and the blocks that have any.

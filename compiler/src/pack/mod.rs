@@ -64,19 +64,35 @@ type Result<T> = std::result::Result<T, Refusal>;
 /// Packs into ciphertexts of `slots` slots. With `tidy`, what lies between the elements is cleared before each product,
 /// for a level.
 ///
-/// A tensor of several ciphertexts may have its last or its first axis innermost. Sums along the outer axis are mere
-/// additions of ciphertexts, so the program is packed both ways and the cheaper is kept.
+/// Where an input is a matrix of several ciphertexts, the program is packed in each [`Order`], and the cheapest is kept.
 pub fn pack(program: &Program, ranges: &[Range], sites: &[String], slots: usize, tidy: bool) -> Result<Packing> {
-    let by_rows = Packer::new(program, ranges, sites, slots, tidy, false).run()?;
-    let has_choice = |port: &Port| {
-        port.layout.ciphertexts > 1 && program[port.value].shape.iter().filter(|&&dim| dim > 1).count() > 1
-    };
-    if !by_rows.inputs.iter().any(has_choice) {
-        return Ok(by_rows);
-    }
+    let pack = |order| Packer::new(program, ranges, sites, slots, tidy, order).run();
+    let secrets = || program.nodes.iter().filter(|node| node.kind == Kind::Secret);
+    let is_wide = |dims: &[usize]| padded_size(dims) > slots && dims.iter().filter(|&&dim| dim > 1).count() > 1;
+    let wide = secrets().any(|node| matches!(node.def, Def::Input(_)) && is_wide(&node.shape));
+    let turned =
+        wide && secrets().any(|node| matches!(node.def, Def::Op(tensors::Op::Move(Move::Transpose { .. }), _)));
     let cost = |packing: &Packing| packing.module.main().nodes.iter().map(|node| arrange::cost(&node.op)).sum::<f64>();
-    let by_columns = Packer::new(program, ranges, sites, slots, tidy, true).run();
-    Ok(by_columns.ok().filter(|by_columns| cost(by_columns) < cost(&by_rows)).unwrap_or(by_rows))
+    let others = [wide.then_some(Order::Columns), turned.then_some(Order::Tiles)].into_iter().flatten();
+    others.fold(pack(Order::Rows), |best, order| match pack(order) {
+        Ok(other) if best.as_ref().ok().is_none_or(|best| cost(&other) < cost(best)) => Ok(other),
+        _ => best,
+    })
+}
+
+/// How a tensor that outgrows a ciphertext is cut.
+#[derive(Clone, Copy, PartialEq)]
+enum Order {
+    /// The last axis is innermost, and sums along the first are mere additions of ciphertexts.
+    Rows,
+    /// The other way round.
+    Columns,
+    /// Squares of the last two axes, so that a transpose moves each ciphertext into just one.
+    Tiles,
+}
+
+fn padded_size(dims: &[usize]) -> usize {
+    dims.iter().map(|dim| dim.next_power_of_two()).product()
 }
 
 struct Packer<'a> {
@@ -86,7 +102,7 @@ struct Packer<'a> {
     module: Module,
     slots: usize,
     tidy: bool,
-    by_columns: bool,
+    order: Order,
     /// The value being packed.
     at: ValueId,
     values: Vec<Option<Packed>>,
@@ -103,7 +119,7 @@ impl<'a> Packer<'a> {
         sites: &[String],
         slots: usize,
         tidy: bool,
-        by_columns: bool,
+        order: Order,
     ) -> Self {
         Self {
             program,
@@ -112,7 +128,7 @@ impl<'a> Packer<'a> {
             module: Module::new(Function::new("main", 0), sites.into()),
             slots,
             tidy,
-            by_columns,
+            order,
             at: ValueId::new(0),
             values: vec![None; program.nodes.len()],
             clear: clear::Exports::default(),
@@ -184,9 +200,19 @@ impl<'a> Packer<'a> {
 
     /// The usual layout of a shape.
     fn canonical(&self, dims: &[usize]) -> Result<Table> {
-        let (elements, padded) =
-            (dims.iter().product::<usize>(), dims.iter().map(|dim| dim.next_power_of_two()).product::<usize>());
-        let table = Table::strided(dims, &padded_strides(dims, self.by_columns && padded > self.slots), self.slots);
+        let (elements, order) =
+            (dims.iter().product::<usize>(), if padded_size(dims) > self.slots { self.order } else { Order::Rows });
+        let table = match (order, dims) {
+            (Order::Tiles, &[.., rows, columns]) => {
+                let side = 1 << (self.slots.ilog2() / 2);
+                let place = |at: usize| {
+                    let (matrix, row, column) = (at / columns / rows, at / columns % rows, at % columns);
+                    ((matrix, row / side, column / side), row % side * side + column % side)
+                };
+                Table::keyed((0..elements).map(place)).0
+            }
+            _ => Table::strided(dims, &padded_strides(dims, order == Order::Columns), self.slots),
+        };
         let table = if table.blocks <= MOST_PADDING * elements.div_ceil(self.slots) {
             table
         } else {
