@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cer_bundle::clear::{Op, Tensor};
 
-use crate::promise::largest;
+use crate::ckks::slots::largest;
 use crate::tensor::{self, Def, Diagnostic, Hint, Kind, Node, Output, Program, ValueId};
 
 /// An approximation's interval passes what the samples show by this share of their spread, on each side.

@@ -1,6 +1,5 @@
 //! The compiler from `.cer` source to a plan and its CUDA kernels. [`compile`] reads as the pipeline.
 
-mod budget;
 mod calibrate;
 pub mod ckks;
 pub mod cost;
@@ -16,6 +15,7 @@ mod pipeline;
 pub mod poly;
 mod promise;
 mod select;
+mod share;
 pub mod tensor;
 pub mod workloads;
 

@@ -7,11 +7,11 @@ use cer_bundle::clear::Tensor;
 use cer_bundle::files::{Bundle, Report};
 use cer_bundle::plan::{PlainSize, Plan, Schedule};
 
-use crate::budget::{self, Lowered};
 use crate::ckks::noise::Model;
 use crate::interface::{client_spec, serves};
 use crate::pack::Packing;
 use crate::select::incompatible;
+use crate::share::{self, Lowered};
 use crate::tensor::{Diagnostic, Program};
 use crate::{Options, Pass, ckks, cuda, limb, poly, promise, tensor};
 
@@ -103,7 +103,7 @@ pub fn compile(program: Program, options: &Options, observer: Observer) -> Resul
         let help = "leave out `like`; the client can decrypt the result and encrypt it again";
         return Err(program.error(output.origin, message).help(help));
     }
-    let Lowered { stages, positions, choice } = budget::lower(&program, options)?;
+    let Lowered { stages, positions, choice } = share::lower(&program, options)?;
     stages.iter().for_each(|(pass, program)| show(observer, pass, Ir::Tensor(program)));
     let choice = choice?;
     show(observer, "pack", Ir::Ckks(&choice.earlier[0]));
@@ -114,7 +114,7 @@ pub fn compile(program: Program, options: &Options, observer: Observer) -> Resul
     if let Some(client) = &options.compatible {
         spec = serves(client, &spec).map(|()| client.clone()).map_err(|cause| incompatible(&cause))?;
     }
-    let (mut packing, model) = (choice.packing, choice.chain.model());
+    let (mut packing, model) = (choice.packing, Model::new(&choice.chain));
     let report = Report {
         calibrated: !options.calibration.is_empty(),
         predicted_errors: choice.verdict.bounds.iter().map(|bound| bound.error).collect(),

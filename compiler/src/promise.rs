@@ -5,8 +5,9 @@ use cer_bundle::{Layout, Recipe};
 
 use crate::calibrate::Calibration;
 use crate::ckks::interpret::interpret;
-use crate::ckks::noise::{self, Ends, Model, Slot};
+use crate::ckks::noise::{self, Ends, Model};
 use crate::ckks::probe;
+use crate::ckks::slots::{Slot, largest, zip};
 use crate::pack::{Packing, Port};
 use crate::tensor::{Program, Range, ValueId};
 
@@ -42,11 +43,6 @@ impl Verdict {
     pub fn base_bits(&self, scale_bits: f64) -> f64 {
         libm::log2(largest(self.bounds.iter().map(|bound| bound.content))) + scale_bits + 1.1
     }
-}
-
-/// NaN counts as infinite.
-pub fn largest(sizes: impl IntoIterator<Item = f64>) -> f64 {
-    sizes.into_iter().fold(0.0, |most, size| if size.is_nan() { f64::INFINITY } else { size.max(most) })
 }
 
 /// For each port, its share of what there is one of for each ciphertext.
@@ -115,10 +111,7 @@ impl Judge<'_> {
         let deviations = deviations.flatten()?;
         let (tail, (rounded, _)) = (model.tail(periods.len()), self.analyse(packing, model, 0.0));
         let noisy = |(slots, deviations): (&Vec<Slot>, &Vec<f64>)| {
-            crate::ckks::interpret::zip(slots, deviations, |slot, deviation| Slot {
-                error: slot.error + tail * deviation,
-                ..slot
-            })
+            zip(slots, deviations, |slot, deviation| Slot { error: slot.error + tail * deviation, ..slot })
         };
         let tight = bounds(packing, &rounded.iter().zip(&deviations).map(noisy).collect::<Vec<_>>());
         let least = |(tight, loose): (Bound, &Bound)| Bound {
@@ -188,7 +181,7 @@ fn bounds(packing: &Packing, results: &[Vec<Slot>]) -> Vec<Bound> {
         let size = |slot: &Slot| slot.magnitude() + slot.error;
         let decoding = largest(blocks.iter().map(|slots| noise::transform_error(slots)));
         Bound {
-            magnitude: noise::largest(&own) * factor,
+            magnitude: largest(own.iter().map(|slot| slot.magnitude())) * factor,
             error: (largest(own.iter().map(|slot| slot.error)) + decoding) * factor,
             content: largest(blocks.iter().flatten().map(size)),
             padding: (largest(between(&port.layout, blocks).map(size)) + decoding) * factor,

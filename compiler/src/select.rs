@@ -154,7 +154,7 @@ impl Selector<'_> {
         while bits <= MAX_SCALE_BITS && misfits < SCALES_TO_TRY {
             (demand.scale_bits, demand.base_bits) = (bits, verdict.base_bits(bits.into()) + HEADROOM);
             match primes.cheapest(&demand, &self.options.machine) {
-                Some(chain) => match self.judge.judge(packing, &chain.model()) {
+                Some(chain) => match self.judge.judge(packing, &Model::new(&chain)) {
                     real if real.excess <= 1.0 && holds(&chain, &real) => {
                         return Ok(self.trim(packing, &primes, demand, chain, real));
                     }
@@ -177,7 +177,7 @@ impl Selector<'_> {
         chain: Chain,
         loose: Verdict,
     ) -> (Chain, Verdict) {
-        let Some(verdict) = self.judge.tighten(packing, &chain.model(), &loose) else { return (chain, loose) };
+        let Some(verdict) = self.judge.tighten(packing, &Model::new(&chain), &loose) else { return (chain, loose) };
         let spare = (-libm::log2(verdict.excess) - 1.0) as u32 / SCALE_STEP * SCALE_STEP;
         let scale_bits = demand.scale_bits.saturating_sub(spare).max(MIN_SCALE_BITS);
         let smaller = || {
@@ -185,8 +185,11 @@ impl Selector<'_> {
                 Demand { scale_bits, base_bits: verdict.base_bits(scale_bits.into()) + HEADROOM, ..demand.clone() };
             let smaller = primes.cheapest(&demand, &self.options.machine)?;
             (smaller.parameters.primes.len() < chain.parameters.primes.len()).then_some(())?;
-            let verdict =
-                self.judge.tighten(packing, &smaller.model(), &self.judge.judge(packing, &smaller.model()))?;
+            let verdict = self.judge.tighten(
+                packing,
+                &Model::new(&smaller),
+                &self.judge.judge(packing, &Model::new(&smaller)),
+            )?;
             (verdict.excess <= 1.0 && holds(&smaller, &verdict)).then_some((smaller, verdict))
         };
         (scale_bits < demand.scale_bits).then(smaller).flatten().unwrap_or((chain, verdict))
@@ -203,8 +206,8 @@ impl Selector<'_> {
         if demand(&packing.module, 0, 0.0, 0.0).switches.len() > chain.parameters.levels.len() {
             return Err(incompatible("the program needs more levels than its keys have"));
         }
-        let verdict = self.judge.judge(packing, &chain.model());
-        let verdict = self.judge.tighten(packing, &chain.model(), &verdict).unwrap_or(verdict);
+        let verdict = self.judge.judge(packing, &Model::new(&chain));
+        let verdict = self.judge.tighten(packing, &Model::new(&chain), &verdict).unwrap_or(verdict);
         if verdict.excess > 1.0 || !holds(&chain, &verdict) {
             let name = &self.judge.program.outputs[verdict.worst].name;
             return Err(incompatible(&format!("its parameters cannot keep the promise of `{name}`")));

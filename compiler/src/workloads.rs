@@ -86,7 +86,7 @@ impl Workload {
     pub fn expected(&self, inputs: &[Tensor]) -> Vec<f64> {
         match self.operation {
             Operation::Multiply => inputs[0].zip(&inputs[1], |x, y| x * y).into_data(),
-            Operation::Rotate => ckks::interpret::rotate(inputs[0].data(), 1),
+            Operation::Rotate => ckks::slots::rotate(inputs[0].data(), 1),
         }
     }
 }

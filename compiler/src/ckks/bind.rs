@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use cer_bundle::{Basis, KeySpec, Parameters, Plaintext, Scale};
 
 use super::chain::Chain;
+use super::slots::shortest_period;
 use super::{Module, Node, Op, Stage, resolve};
 
 /// How the node's plaintext is encoded, if it has one.
@@ -50,13 +51,4 @@ pub fn run(module: &mut Module, parameters: Parameters, keys: Vec<KeySpec>) {
     }
     module.plaintexts = plaintexts;
     module.stage = Stage::Bound(parameters, keys);
-}
-
-pub fn shortest_period(mut slots: &[f64]) -> usize {
-    while let (first, second) = slots.split_at(slots.len() / 2)
-        && first == second
-    {
-        slots = first;
-    }
-    slots.len()
 }

@@ -7,7 +7,6 @@
 use cer_bundle::{Basis, Level, Parameters, Rung, Scale};
 use cer_kernels::{MAX_PRIME, MAX_SOURCES, MIN_PRIME, Modulus};
 
-use super::noise::Model;
 use crate::cost::Machine;
 
 pub const SCALE_STEP: u32 = 5;
@@ -134,10 +133,6 @@ impl Primes {
 }
 
 impl Chain {
-    pub fn model(&self) -> Model {
-        Model::new(&self.parameters, &self.digits)
-    }
-
     /// The windows of the inputs, and one special prime.
     pub fn public_key(&self, inputs: &[Level]) -> Basis {
         let special = self.parameters.special.iter().take(1).map(|prime| Basis::range(prime..prime + 1));

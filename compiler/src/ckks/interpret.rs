@@ -9,19 +9,10 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
 use super::noise::Model;
+use super::slots::{rotate, zip};
 use super::{Function, Module, Op, resolve};
 
 pub type Slots = Vec<Complex64>;
-
-/// `op` on two periodic vectors, over the longer period.
-pub fn zip<A: Copy, B: Copy, C>(a: &[A], b: &[B], op: impl Fn(A, B) -> C) -> Vec<C> {
-    (0..a.len().max(b.len())).map(|at| op(a[at & (a.len() - 1)], b[at & (b.len() - 1)])).collect()
-}
-
-pub fn rotate<T: Copy>(slots: &[T], steps: usize) -> Vec<T> {
-    let (head, tail) = slots.split_at(steps % slots.len());
-    [tail, head].concat()
-}
 
 /// Whole periods of each result, from one of each input and the public inputs. `noise` has a seed too.
 pub fn interpret(module: &Module, inputs: &[&[f64]], public: &[Tensor], noise: Option<(&Model, u64)>) -> Vec<Slots> {

@@ -12,6 +12,7 @@ pub mod notes;
 pub mod outline;
 mod print;
 pub mod probe;
+pub mod slots;
 mod verify;
 
 use std::sync::Arc;

@@ -9,18 +9,15 @@ use std::f64::consts::SQRT_2;
 use cer_bundle::{Basis, Parameters, Recipe, Scale, encoder};
 use num_complex::Complex64;
 
-use super::bind::shortest_period;
-use super::chain::DropStep;
-use super::interpret::{rotate, zip};
+use super::chain::{Chain, DropStep};
 use super::notes::Regions;
+use super::slots::{FLOAT, Slot, largest, rotate, shortest_period, zip};
 use super::{Function, Module, Node, Op, Type, resolve};
 
 /// The probability that one run misses its bound: `2^-40`.
 pub const FAILURE: f64 = 1.0 / (1u64 << 40) as f64;
 /// The deviation of the client's error sampler.
 const SIGMA: f64 = 3.25;
-/// Covers the rounding of a scale, and that of the float64 meaning itself.
-const FLOAT: f64 = 4.0 * f64::EPSILON;
 
 /// Deviations are those of a slot's real part, before the division by the scale.
 #[derive(Clone, Debug)]
@@ -34,7 +31,7 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn new(parameters: &Parameters, digits: &[Basis]) -> Self {
+    pub fn new(Chain { parameters, digits }: &Chain) -> Self {
         let n = parameters.n() as f64;
         let switch = |window: Basis| {
             let variance = |&digit: &Basis| {
@@ -111,54 +108,9 @@ impl Model {
     }
 }
 
-/// The exact value of a slot lies in `lo ..= hi`, and the encrypted one within `error` of it, as complex numbers.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Slot {
-    pub lo: f64,
-    pub hi: f64,
-    pub error: f64,
-}
-
-impl Slot {
-    pub fn magnitude(self) -> f64 {
-        self.lo.abs().max(self.hi.abs())
-    }
-
-    fn neg(self) -> Slot {
-        Slot { lo: -self.hi, hi: -self.lo, ..self }
-    }
-
-    fn add(self, other: Slot) -> Slot {
-        let sum = Slot { lo: self.lo + other.lo, hi: self.hi + other.hi, error: self.error + other.error };
-        sum.widen(sum.magnitude() * f64::EPSILON / 2.0)
-    }
-
-    fn mul(self, other: Slot) -> Slot {
-        let [a, b, c, d] = [self.lo * other.lo, self.lo * other.hi, self.hi * other.lo, self.hi * other.hi];
-        let error = self.magnitude() * other.error + other.magnitude() * self.error + self.error * other.error;
-        let product = Slot { lo: a.min(b).min(c).min(d), hi: a.max(b).max(c).max(d), error };
-        product.widen(product.magnitude() * FLOAT)
-    }
-
-    fn square(self) -> Slot {
-        let product = self.mul(self);
-        Slot { lo: product.lo.max(0.0), ..product }
-    }
-
-    /// An overflow may leave NaN in the range, which `min` and `max` would drop; the error keeps it as infinity.
-    fn widen(self, error: f64) -> Slot {
-        let error = self.error + error;
-        Slot { error: if error.is_nan() { f64::INFINITY } else { error }, ..self }
-    }
-}
-
-pub fn largest(slots: &[Slot]) -> f64 {
-    slots.iter().map(|slot| slot.magnitude()).fold(0.0, f64::max)
-}
-
 /// What the encoder's or the decoder's float64 transform may add to each of these slots.
 pub fn transform_error(slots: &[Slot]) -> f64 {
-    largest(slots) * f64::from(2 + slots.len().ilog2()) * f64::EPSILON
+    largest(slots.iter().map(|slot| slot.magnitude())) * f64::from(2 + slots.len().ilog2()) * f64::EPSILON
 }
 
 /// The slots of a node's plaintext, with what its encoding changes: exactly that, where the slots are known.

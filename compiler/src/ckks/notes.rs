@@ -6,7 +6,7 @@ use std::sync::Arc;
 use cer_bundle::IndexMap;
 use cer_bundle::clear::Tensor;
 
-use super::noise::Slot;
+use super::slots::Slot;
 use super::{Module, Op};
 use crate::graph::Id;
 

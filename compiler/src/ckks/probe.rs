@@ -10,8 +10,8 @@ use std::collections::HashMap;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use super::interpret::{rotate, zip};
 use super::noise::Model;
+use super::slots::{rotate, zip};
 use super::{Module, Op, resolve};
 
 const LANES: usize = 8;

@@ -5,11 +5,12 @@ use std::collections::{BTreeMap, HashMap};
 use cer_bundle::{ClearId, IndexMap, Recipe};
 
 use super::Packer;
-use super::arrange::{Arrangement, Diagonal};
-use super::linear::Term;
+use super::arrange::Arrangement;
+use super::steps::Diagonal;
+use super::terms::Term;
 use super::value::{Block, Packed};
 use crate::ckks::Op;
-use crate::ckks::interpret::rotate;
+use crate::ckks::slots::rotate;
 use crate::graph::Id;
 
 /// The diagonals that go to one block, by giant step, then by their block and baby step.

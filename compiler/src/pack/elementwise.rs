@@ -7,7 +7,7 @@ use super::table::Table;
 use super::value::{Block, Packed};
 use super::{Packer, Result};
 use crate::ckks::Op;
-use crate::ckks::interpret::zip;
+use crate::ckks::slots::zip;
 use crate::tensor::ValueId;
 
 /// A factor is applied before the next sum or product once it is this much smaller than 1 and than the tensor: the bits

@@ -11,7 +11,9 @@ mod hints;
 mod linear;
 mod notes;
 mod products;
+mod steps;
 mod table;
+mod terms;
 mod value;
 
 use std::collections::HashMap;
@@ -269,7 +271,7 @@ impl<'a> Packer<'a> {
             (Def::Op(op @ (Add | Sub | Mul), _), &[a, b], _) => self.binary(op, a, b),
             (Def::Op(op @ (MatMul | Conv2d { .. }), _), &[a, b], _) => self.contraction(op, a, b),
             (Def::Op(Sum { axes }, _), &[argument], Some(x)) => {
-                self.reduce(&x, &linear::sum_terms(self.shape(argument), axes), None)
+                self.reduce(&x, &terms::sum_terms(self.shape(argument), axes), None)
             }
             (Def::Op(tensors::Op::Move(how), _), arguments, _) => self.rearrange(how, arguments),
             _ => Err(self.unsupported()),
@@ -297,7 +299,7 @@ impl<'a> Packer<'a> {
         for (out, &(argument, element)) in
             sources.iter().enumerate().filter_map(|(out, source)| Some((out, source.as_ref()?)))
         {
-            parts[argument].push(linear::term(out, element, 0));
+            parts[argument].push(terms::term(out, element, 0));
         }
         let mut whole: Option<Packed> = None;
         for (&argument, part) in arguments.iter().zip(&parts) {

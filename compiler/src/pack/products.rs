@@ -3,8 +3,8 @@
 use cer_bundle::clear::{Op as Tensor, shape};
 
 use super::arrange::LEVEL;
-use super::linear::{Term, sum_terms, term};
 use super::table::{Table, padded_strides};
+use super::terms::{Term, sum_terms, term};
 use super::value::Packed;
 use super::{Packer, Refusal, Result};
 use crate::tensor::ValueId;

@@ -14,8 +14,8 @@ use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::Module as _;
 
+use super::frame::Frame;
 use super::phases::Stage;
-use super::rows::Frame;
 use crate::DeviceError;
 
 /// Takes the limbs, a detail of each (a gather's table, a plaintext's shift), the scalars, `q`, `q^-1` and the byte

@@ -1,5 +1,6 @@
 //! The CPU back end. Threads claim the rows of the launches in order, and each waits only for its launch's edges.
 
+mod frame;
 mod jit;
 mod memory;
 mod phases;
@@ -16,8 +17,9 @@ use cer_kernels::simd::tile::TILE;
 use cer_kernels::simd::{Converter, Simd};
 
 use crate::{Device, DeviceError};
+use frame::Scratch;
 use memory::{Memory, Words};
-use rows::{Kernels, Scratch};
+use rows::Kernels;
 
 /// The words of a base conversion that one thread claims at a time.
 const CONVERT_SHARE: usize = 8 * TILE;

@@ -7,35 +7,16 @@
 use std::collections::BTreeMap;
 
 use cer_bundle::plan::{Direction, Kernel, MAX_OPERANDS, Op, Row, Schedule, Work};
-use cer_kernels::simd::tile::{Source, TILE};
+use cer_kernels::reference;
+use cer_kernels::simd::tile::TILE;
 use cer_kernels::simd::{Automorphism, Ntt, Simd};
-use cer_kernels::{Modulus, reference};
 use rayon::prelude::*;
 
-use super::memory::{Memory, Words};
+use super::frame::{Frame, Scratch};
+use super::memory::Memory;
 use super::phases::{Phases, Stage};
 use super::{jit, tiles};
 use crate::DeviceError;
-
-/// What a stage needs to know of the row that it runs on. Its work limb is one more operand, after the row's own.
-#[derive(Clone, Copy)]
-pub(super) struct Frame<'a> {
-    pub q: Modulus,
-    pub row: &'a Row,
-    pub limbs: &'a [*mut u32],
-}
-
-/// One thread's own memory.
-pub(super) struct Scratch {
-    pub limb: Words,
-    pub tiles: Words,
-    pub values: Vec<Source>,
-    pub reads: Vec<*const u32>,
-    pub writes: Vec<*mut u32>,
-}
-
-// SAFETY: each pointer is written before it is used, within one row or share, and is not used after it.
-unsafe impl Send for Scratch {}
 
 /// The element-wise stages, compiled for one SIMD level, with the automorphisms that they gather by.
 enum Engine {

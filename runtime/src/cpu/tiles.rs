@@ -7,8 +7,8 @@ use cer_kernels::MAX_TERMS;
 use cer_kernels::simd::tile::{self, Linear, Source, TILE, UNIFORM};
 use cer_kernels::simd::{Automorphism, Simd, expand};
 
+use super::frame::{Frame, Scratch};
 use super::phases::Stage;
-use super::rows::{Frame, Scratch};
 
 /// Where an op leaves its value.
 #[derive(Clone, Copy, PartialEq)]

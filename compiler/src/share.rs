@@ -5,8 +5,9 @@
 
 use crate::calibrate::Calibration;
 use crate::ckks::outline::Call;
+use crate::ckks::slots::largest;
 use crate::graph::Site;
-use crate::promise::{Judge, largest};
+use crate::promise::Judge;
 use crate::select::{Choice, Failure, Selector};
 use crate::tensor::{self, Diagnostic, Kind, Program};
 use crate::{Options, fit};
