@@ -6,6 +6,7 @@ mod harness;
 mod lola;
 mod manual;
 mod mismatches;
+mod models;
 mod reports;
 mod steps;
 mod writing;

@@ -42,7 +42,7 @@ fn every_example_gives_the_results_in_its_comments() {
         for (command, results) in transcripts {
             assert!(command.starts_with(&format!("cer try examples/{name} ")), "{name} runs `{command}`");
             assert_eq!(desk.shell(&command.replacen("try", "eval", 1), "").exits(0).stdout, results, "{command}");
-            desk.shell(command, "--insecure-test-ring").exits(0);
+            desk.shell(command, "").exits(0);
         }
     }
 }

@@ -1,0 +1,78 @@
+//! Each model's README, typed as it stands, against results that are computed here.
+
+use serde_json::{Value, json};
+
+use crate::harness::{Desk, assert_close, code_blocks, numbers, winners};
+
+const PATIENTS: &str = "models/wdbc-risk/patients.csv";
+const FEATURES: usize = 30;
+
+/// The outputs that the README's last command reports.
+fn follow_readme(desk: &Desk, model: &str) -> Value {
+    let script = &code_blocks(&format!("models/{model}/README.md"))[0];
+    let mut report = desk.shell(script, "--json").exits(0).json();
+    assert_eq!(report["parameters"]["security_bits"], 128);
+    report["outputs"].take()
+}
+
+fn dot(a: &[f64], b: &[f64]) -> f64 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
+#[test]
+fn the_risk_score_is_the_clear_models() {
+    let desk = Desk::like_the_root();
+    let [weight, bias] = ["weight", "bias"].map(|name| desk.tensor(&format!("models/wdbc-risk/weights.json:{name}")));
+    let table = desk.tensor(PATIENTS);
+    let rows: Vec<_> = table.data().chunks(FEATURES + 1).collect();
+    let risks: Vec<_> =
+        rows.iter().map(|row| 1.0 / (1.0 + (-dot(row, weight.data()) - bias.data()[0]).exp())).collect();
+    let found = &follow_readme(&desk, "wdbc-risk")["risk"];
+    assert_close(found, &json!(risks), 0.005);
+    let right = numbers(found).into_iter().zip(&rows).filter(|&(risk, row)| risk.round() == row[FEATURES]);
+    assert_eq!((right.count(), rows.len()), (56, 57));
+}
+
+#[test]
+fn the_column_statistics_are_the_tables() {
+    let desk = Desk::like_the_root();
+    let table = desk.tensor(PATIENTS);
+    let rows = table.shape()[0] as f64;
+    let column = |index| table.data().iter().skip(index).step_by(FEATURES + 1);
+    let mean = |index| column(index).sum::<f64>() / rows;
+    let covariance = |i, j| column(i).zip(column(j)).map(|(a, b)| (a - mean(i)) * (b - mean(j))).sum::<f64>() / rows;
+    let correlation = |i| covariance(i, FEATURES) / (covariance(i, i) * covariance(FEATURES, FEATURES)).sqrt();
+    let found = follow_readme(&desk, "wdbc-statistics");
+    assert_close(&found["means"], &(0..FEATURES).map(mean).collect(), 1e-5);
+    assert_close(&found["variances"], &(0..FEATURES).map(|i| covariance(i, i)).collect(), 1e-5);
+
+    let script = &code_blocks("models/wdbc-statistics/README.md")[1];
+    let found = &desk.shell(script, "--json --insecure-test-ring").exits(0).json()["outputs"];
+    assert_close(&found["correlations"], &(0..FEATURES).map(correlation).collect(), 0.005);
+}
+
+#[test]
+fn three_parties_get_their_weighted_average() {
+    let desk = Desk::like_the_root();
+    let field = |name| {
+        ["north", "south", "west"].map(|party| desk.tensor(&format!("models/weighted-average/{party}.npz:{name}")))
+    };
+    let (updates, records) = (field("update"), field("records").map(|count| count.data()[0]));
+    let average =
+        |at: usize| dot(&updates.each_ref().map(|update| update.data()[at]), &records) / dot(&records, &[1.0; 3]);
+    assert_close(&follow_readme(&desk, "weighted-average")["average"], &(0..500).map(average).collect(), 1e-4);
+}
+
+#[test]
+fn each_query_finds_the_row_that_it_was_made_from() {
+    let desk = Desk::like_the_root();
+    let [table, queries, sources] = ["table", "queries", "sources"]
+        .map(|name| desk.tensor(&format!("models/similarity-search/embeddings.npz:{name}")));
+    let sources: Vec<_> = sources.data().iter().map(|&row| row as usize).collect();
+    let cosines = |query| table.data().chunks(64).map(|row| dot(row, query)).collect::<Value>();
+    let one_hot = |&source| (0..200).map(|row| u8::from(row == source)).collect::<Value>();
+    let found = follow_readme(&desk, "similarity-search");
+    assert_close(&found["similarity"], &queries.data().chunks(64).map(cosines).collect(), 1e-3);
+    assert_close(&found["matches"], &sources.iter().map(one_hot).collect(), 0.01);
+    assert_eq!(winners(&found["similarity"]), sources);
+}
