@@ -79,10 +79,11 @@ pub fn spare(output: &Path, files: impl IntoIterator<Item = impl AsRef<Path>>) -
 /// The inputs of each sample of `--calibrate`.
 pub fn calibration(given: &[Named], program: &Program) -> Result<Vec<Vec<Tensor>>> {
     let declared = declared(program);
-    if let Some(input) = declared.iter().find(|input| !given.iter().any(|(name, _)| *name == input.name)) {
-        bail!("calibration needs samples of every input\nhelp: add `--calibrate {}=DATA`", input.name);
-    }
-    let all = read_all(&InputFlags { input: given.into(), limit: None }, &declared, "inputs").context("--calibrate")?;
+    let some =
+        read_some(&InputFlags { input: given.into(), limit: None }, &declared, "inputs").context("--calibrate")?;
+    let missing = |name| anyhow!("calibration needs samples of every input\nhelp: add `--calibrate {name}=DATA`");
+    let all = some.into_iter().zip(&declared).map(|(samples, input)| samples.ok_or_else(|| missing(&input.name)));
+    let all = all.collect::<Result<Vec<_>>>()?;
     let samples = common_count(declared.iter().map(|input| &input.name).zip(all.iter().map(count)))?.unwrap_or(1);
     Ok((0..samples).map(|index| all.iter().map(|samples| sample(samples, index).clone()).collect()).collect())
 }

@@ -98,6 +98,19 @@ fn a_program_may_have_no_secret_input_or_an_unused_one() {
 }
 
 #[test]
+fn a_tensor_may_fill_many_ciphertexts() {
+    let desk =
+        Desk::with_keys("input x: secret[20011] in 0 .. 7\noutput steps = x[1:] - x[:-1]\noutput total = sum(x)\n");
+    let samples = [3, 7].map(|period| (0..20011).map(|at| at % period).collect::<Vec<i32>>());
+    desk.write("x.json", json!(samples).to_string());
+    desk.ok("encrypt bundle --key keys/public.key --input x=x.json -o query.ct");
+    desk.ok("run bundle --keys keys/eval.keys query.ct -o result.ct");
+    let steps = samples.each_ref().map(|x| x.windows(2).map(|pair| pair[1] - pair[0]).collect::<Vec<_>>());
+    let total = samples.each_ref().map(|x| x.iter().sum::<i32>());
+    assert_close(&decrypted(&desk), &json!({"steps": steps, "total": total}), 1e-3);
+}
+
+#[test]
 fn results_are_written_in_every_format() {
     let desk = Desk::with_result();
     for file in ["out.npz", "out.json"] {
