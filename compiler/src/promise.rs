@@ -4,7 +4,7 @@ use cer_bundle::clear::Tensor;
 use cer_bundle::{Layout, Recipe};
 
 use crate::calibrate::Calibration;
-use crate::ckks::interpret::interpret;
+use crate::ckks::interpret::{Slots, interpret};
 use crate::ckks::noise::{self, Ends, Model};
 use crate::ckks::probe;
 use crate::ckks::slots::{Slot, largest, zip};
@@ -73,11 +73,12 @@ pub fn simulate(
     let inputs: Vec<_> =
         inputs.iter().zip(&packing.inputs).flat_map(|(slots, port)| slots.chunks(port.layout.period)).collect();
     let results = interpret(&packing.module, &inputs, public, Some((model, seed)));
-    let output = |(port, blocks): (&Port, &[Vec<num_complex::Complex64>])| {
-        // Decryption averages the copies of a slot.
-        let mean = |slots: &Vec<num_complex::Complex64>, slot: usize| {
-            let copies = slots[slot % slots.len()..].iter().step_by(port.layout.period);
-            copies.clone().map(|copy| copy.re).sum::<f64>() / copies.count() as f64 * port.factor
+    let output = |(port, blocks): (&Port, &[Slots])| {
+        // Decryption averages the copies of a slot. Summing their offsets from the first adds no rounding.
+        let mean = |slots: &Slots, slot: usize| {
+            let copies = &slots[slot % slots.len()..];
+            let offsets = copies.iter().step_by(port.layout.period).map(|copy| copy.re - copies[0].re);
+            (copies[0].re + offsets.clone().sum::<f64>() / offsets.count() as f64) * port.factor
         };
         (elements(&port.layout, blocks, mean), largest(blocks.iter().flatten().map(|slot| slot.l1_norm())))
     };
