@@ -75,7 +75,7 @@ impl Step<'_> {
     fn meet(&self, demand: &Demand, argument: ValueId, of_margin: f64) -> Tensor {
         let shape = &self.fitter.program[argument].shape;
         // `min` drops the NaN of an unlimited tolerance over an unlimited slope.
-        let allowed = |tolerance: f64, slope: f64| (self.part * tolerance / slope).min(f64::INFINITY);
+        let allowed = |tolerance: f64, slope: f64| (self.part * tolerance / slope.abs()).min(f64::INFINITY);
         let mixes = matches!(
             self.node.def,
             Def::Op(Op::Max { .. } | Op::Min { .. } | Op::Softmax { .. } | Op::Argmax { .. }, _)

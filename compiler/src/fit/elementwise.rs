@@ -4,19 +4,20 @@ use std::rc::Rc;
 
 use cer_bundle::clear::{Op, Tensor, Unary};
 
-use super::circuit::Circuit;
+use super::circuit::{Circuit, Stage};
 use super::emit::{Claim, Emitter, constant};
 use super::library::Goal;
 use super::power::Law;
 use super::{Argument, Demand};
 use crate::tensor::builder::Operand;
+use crate::tensor::chebyshev::Series;
 use crate::tensor::interval::Interval;
 use crate::tensor::{Kind, Range};
 
 /// The error that an argument may carry, as a share of its range, where the function allows any.
 const MARGIN: f64 = 1.0 / 64.0;
-/// A function that varies by less than this share of its tolerance is taken for a constant.
-const NEGLIGIBLE: f64 = 1e-9;
+/// A function that varies by less than this share of its tolerance is not worth a fit.
+const NEGLIGIBLE: f64 = 1e-3;
 
 /// A result, with what it asks of its argument.
 pub type Applied = Option<(Operand, Demand)>;
@@ -99,6 +100,20 @@ impl Emitter<'_> {
         Some((self.region(&t, &circuit, &claim), Demand { slope: Tensor::scalar(0.0), margin }))
     }
 
+    /// Any function whose values lie in `range`. Unless that is one point, a slight slope keeps the result a secret,
+    /// since a constant could not carry an error.
+    fn flat(&mut self, x: Argument, range: Interval) -> (Operand, Demand) {
+        if range.radius() == 0.0 {
+            return (Tensor::full(x.range.lo.shape(), range.lo).into(), Demand::slope(Tensor::scalar(0.0)));
+        }
+        let margin = x.range.magnitude().max(1.0);
+        let t = self.scale(x.value, 0.5 / margin);
+        let line = Stage::new(Series(vec![range.middle(), range.radius()]), 0.0, 0.0);
+        let circuit = Circuit::chain(vec![line], 2.0 * range.radius() + f64::EPSILON * range.magnitude());
+        let y = self.region(&t, &circuit, &Claim { margin: 0.5, range, slope: 0.0, error: circuit.error });
+        (y, Demand { slope: Tensor::scalar(0.0), margin: Tensor::scalar(margin) })
+    }
+
     /// `exp(x - top)` for an `x` that lies at most `width` below each element's `top`.
     pub fn exp_below(&mut self, x: &Operand, top: &Tensor, width: f64, tolerance: f64) -> Applied {
         if self.builder.kind(x) != Kind::Secret {
@@ -118,8 +133,9 @@ impl Emitter<'_> {
 
     pub fn exp(&mut self, x: Argument, tolerance: &Tensor) -> Applied {
         let hull = x.range.hull();
-        if libm::exp(hull.hi) <= NEGLIGIBLE * tolerance.min() {
-            return Some((Tensor::full(x.range.lo.shape(), 0.0).into(), Demand::slope(Tensor::scalar(0.0))));
+        let range = hull.apply(Unary::Exp);
+        if range.radius() <= NEGLIGIBLE * tolerance.min() {
+            return Some(self.flat(x, range));
         }
         let mut candidate = |top: Tensor| {
             let width = top.zip(&x.range.lo, |top, lo| top - lo).max();
@@ -136,10 +152,10 @@ impl Emitter<'_> {
 
     /// `sin`, `cos`, `sigmoid`, `tanh`, `erf`, `gelu` or `silu`.
     pub fn smooth(&mut self, f: Unary, x: Argument, tolerance: f64) -> Applied {
-        let (hull, shape) = (x.range.hull(), x.range.lo.shape());
+        let hull = x.range.hull();
         let range = hull.apply(f);
         if range.radius() <= NEGLIGIBLE * tolerance {
-            return Some((Tensor::full(shape, range.middle()).into(), Demand::slope(Tensor::scalar(0.0))));
+            return Some(self.flat(x, range));
         }
         // A margin that reached back to zero would make a straight stretch of the function hard to fit.
         let clearance = hull.lo.max(-hull.hi);

@@ -1,6 +1,6 @@
 //! Polynomials, comparisons and hints.
 
-use cer_bundle::clear::{Binary, Op};
+use cer_bundle::clear::{Binary, Move, Op};
 
 use super::{Call, Elaborator, Operand, Result, Span, Spanned, Value, axis_or};
 use crate::front::limits::MAX_DEGREE;
@@ -9,6 +9,10 @@ use crate::tensor::{Hint, Kind, first_outside};
 fn series(e: &mut Elaborator, call: &Call, op: Op, x: &Operand) -> Result<Operand> {
     let coeffs = e.tensor(&call[1])?;
     let terms = e.shape(&coeffs).iter().product::<usize>();
+    if e.shape(&coeffs) == [1] {
+        let constant = e.reshape(&coeffs, &[], call.span)?;
+        return e.apply(Op::Move(Move::Broadcast { shape: e.shape(x) }), &[&constant], call.span);
+    }
     if e.builder.kind(x).max(e.builder.kind(&coeffs)) == Kind::Secret {
         if terms > MAX_DEGREE + 1 {
             return Err(e.error(call[1].span, format!("a polynomial of a secret may have degree {MAX_DEGREE} at most")));
