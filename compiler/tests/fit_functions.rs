@@ -23,7 +23,7 @@ fn fitted(program: &Program) -> Program {
     result
 }
 
-/// The products of two secrets, and the products by coefficients among them, on the longest path.
+/// The levels on the longest path, where a product by a scalar waits for the next sum or product to take its level.
 fn depth(program: &Program) -> u32 {
     let (mut depths, mut pending) = (Vec::<u32>::new(), Vec::<bool>::new());
     for node in &program.nodes {
@@ -100,7 +100,6 @@ fn check_with(text: &str, most_depth: u32, adjust: impl Fn(&mut [Tensor])) {
         let budget = SHARE * program.outputs[0].within;
         assert!(errors.data().iter().all(|&error| error <= budget), "off by {} in {text}", errors.max());
     }
-    println!("DEPTH {} {} {}", depth(&result), result.nodes.len(), text.replace('\n', "; "));
     assert!(depth(&result) <= most_depth, "depth {} in {text}", depth(&result));
 }
 
@@ -114,123 +113,127 @@ fn check(table: &[(&str, &str, f64, u32)]) {
 #[test]
 fn kinks() {
     check(&[
-        ("relu(x)", "-6 .. 6", 1e-2, 99),
-        ("relu(x)", "-1 .. 1", 1e-3, 99),
-        ("relu(x)", "-1 .. 1", 1e-5, 99),
-        ("relu(x)", "-1e6 .. 1e6", 1.0, 99),
-        ("relu(x)", "-1e-6 .. 1e-6", 1e-8, 99),
-        ("relu(x)", "-1e-6 .. 1e-6", 1.0, 99),
-        ("relu(x)", "2 .. 3", 1e-9, 99),
-        ("relu(x)", "-3 .. -2", 1e-9, 99),
-        ("relu(x)", "0 .. 0", 1e-9, 99),
-        ("relu(x)", "[-1, 5, -1e6, 0, 3, -2] .. [1, 1e6, -1, 0, 3, 1]", 1e-2, 99),
-        ("abs(x)", "-1 .. 100", 1e-2, 99),
-        ("abs(x) * [1, 1e-3, 1e-6, 1, 0, 1]", "-[1, 1e3, 1e6, 1, 1e9, 1] .. [1, 1e3, 1e6, 1, 1e9, 1]", 1e-1, 99),
-        ("maximum(x, z)", "-2 .. 2", 1e-2, 99),
-        ("minimum(x, 0.5)", "-2 .. 2", 1e-3, 99),
-        ("maximum(x, x)", "-2 .. 2", 1e-3, 99),
-        ("max(x, axis=1)", "-1 .. 1", 1e-2, 99),
-        ("min(x[:3], axis=[0, 1])", "0 .. 10", 1e-1, 99),
-        ("max(x, axis=1)", "[0, 0, 0, 0, 5, 5] .. [1, 1, 1, 1, 6, 6]", 1e-2, 99),
-        ("max(x, axis=0)", "3 .. 3", 1e-2, 99),
-        ("max_pool2d(x[none], 2)", "-1 .. 1", 1e-2, 99),
+        ("relu(x)", "-6 .. 6", 1e-2, 11),
+        ("relu(x)", "-1 .. 1", 1e-3, 11),
+        ("relu(x)", "-1 .. 1", 1e-5, 23),
+        ("relu(x)", "-1e6 .. 1e6", 1.0, 28),
+        ("relu(x)", "-1e-6 .. 1e-6", 1e-8, 8),
+        ("relu(x)", "-1e-6 .. 1e-6", 1.0, 5),
+        ("relu(x)", "2 .. 3", 1e-9, 0),
+        ("relu(x)", "-3 .. -2", 1e-9, 0),
+        ("relu(x)", "0 .. 0", 1e-9, 0),
+        ("relu(x)", "[-1, 5, -1e6, 0, 3, -2] .. [1, 1e6, -1, 0, 3, 1]", 1e-2, 9),
+        ("abs(x)", "-1 .. 100", 1e-2, 19),
+        ("abs(x) * [1, 1e-3, 1e-6, 1, 0, 1]", "-[1, 1e3, 1e6, 1, 1e9, 1] .. [1, 1e3, 1e6, 1, 1e9, 1]", 1e-1, 6),
+        ("maximum(x, z)", "-2 .. 2", 1e-2, 10),
+        ("minimum(x, 0.5)", "-2 .. 2", 1e-3, 16),
+        ("maximum(x, x)", "-2 .. 2", 1e-3, 0),
+        ("max(x, axis=1)", "-1 .. 1", 1e-2, 36),
+        ("min(x[:3], axis=[0, 1])", "0 .. 10", 1e-1, 55),
+        ("max(x, axis=1)", "[0, 0, 0, 0, 5, 5] .. [1, 1, 1, 1, 6, 6]", 1e-2, 29),
+        ("max(x, axis=0)", "3 .. 3", 1e-2, 42),
+        ("max_pool2d(x[none], 2)", "-1 .. 1", 1e-2, 22),
     ]);
 }
 
 #[test]
 fn smooth_functions() {
     check(&[
-        ("sigmoid(x)", "-8 .. 8", 1e-3, 99),
-        ("sigmoid(x)", "-100 .. 100", 1e-3, 99),
-        ("sigmoid(x)", "-1e6 .. 1e6", 1e-3, 99),
-        ("sigmoid(x)", "5 .. 1e4", 1e-5, 99),
-        ("sigmoid(x)", "100 .. 1e6", 1e-5, 99),
-        ("tanh(x)", "-4 .. 4", 1e-6, 99),
-        ("tanh(x)", "-1e-6 .. 1e-6", 1e-12, 99),
-        ("tanh(x)", "-1e3 .. 10", 1e-8, 99),
-        ("tanh(x)", "1 .. 1", 1e-3, 99),
-        ("erf(x)", "-3 .. 3", 1e-3, 99),
-        ("erf(x)", "-1e5 .. 1e5", 1e-3, 99),
-        ("gelu(x)", "-8 .. 8", 1e-3, 99),
-        ("gelu(x)", "-1e3 .. 1e3", 1e-3, 99),
-        ("gelu(x)", "1e3 .. 1e6", 1e-3, 99),
-        ("silu(x)", "-8 .. 8", 1e-3, 99),
-        ("silu(x)", "-1e6 .. 1e6", 1.0, 99),
-        ("exp(x)", "-4 .. 4", 1e-3, 99),
-        ("exp(x)", "-1e6 .. 0", 1e-3, 99),
-        ("exp(x)", "-1e6 .. -1e3", 1e-3, 99),
-        ("exp(x)", "0 .. 14", 1e-3, 99),
-        ("exp(x) * exp(-[0, 10, 20, 30, 40, 50])", "[0, 9, 19, 29, 39, 49] .. [0, 10, 20, 30, 40, 50]", 1e-3, 99),
-        ("sin(x)", "-3.2 .. 3.2", 1e-3, 99),
-        ("sin(x)", "-1e-6 .. 1e-6", 1e-12, 99),
-        ("cos(x)", "0 .. 100", 1e-6, 99),
-        ("sin(x)", "-1e4 .. 1e4", 1e-3, 99),
-        ("cos(x)", "-1e6 .. 1e6", 1e-2, 99),
+        ("sigmoid(x)", "-8 .. 8", 1e-3, 6),
+        ("sigmoid(x)", "-100 .. 100", 1e-3, 9),
+        ("sigmoid(x)", "-1e6 .. 1e6", 1e-3, 25),
+        ("sigmoid(x)", "5 .. 1e4", 1e-5, 18),
+        ("sigmoid(x)", "100 .. 1e6", 1e-5, 0),
+        ("tanh(x)", "-4 .. 4", 1e-6, 7),
+        ("tanh(x)", "-1e-6 .. 1e-6", 1e-12, 4),
+        ("tanh(x)", "-1e3 .. 10", 1e-8, 16),
+        ("tanh(x)", "1 .. 1", 1e-3, 1),
+        ("erf(x)", "-3 .. 3", 1e-3, 5),
+        ("erf(x)", "-1e5 .. 1e5", 1e-3, 22),
+        ("gelu(x)", "-8 .. 8", 1e-3, 6),
+        ("gelu(x)", "-1e3 .. 1e3", 1e-3, 16),
+        ("gelu(x)", "1e3 .. 1e6", 1e-3, 1),
+        ("silu(x)", "-8 .. 8", 1e-3, 6),
+        ("silu(x)", "-1e6 .. 1e6", 1.0, 27),
+        ("exp(x)", "-4 .. 4", 1e-3, 5),
+        ("exp(x)", "-1e6 .. 0", 1e-3, 17),
+        ("exp(x)", "-1e6 .. -1e3", 1e-3, 0),
+        ("exp(x)", "0 .. 14", 1e-3, 6),
+        ("exp(x) * exp(-[0, 10, 20, 30, 40, 50])", "[0, 9, 19, 29, 39, 49] .. [0, 10, 20, 30, 40, 50]", 1e-3, 5),
+        ("sin(x)", "-3.2 .. 3.2", 1e-3, 4),
+        ("sin(x)", "-1e-6 .. 1e-6", 1e-12, 4),
+        ("cos(x)", "0 .. 100", 1e-6, 8),
+        ("sin(x)", "-1e4 .. 1e4", 1e-3, 15),
+        ("cos(x)", "-1e6 .. 1e6", 1e-2, 22),
     ]);
 }
 
 #[test]
 fn powers_and_logarithms() {
     check(&[
-        ("1 / x", "2 .. 6", 1e-5, 99),
-        ("1 / x", "1 .. 100", 1e-3, 99),
-        ("1 / x", "1 .. 1e6", 1e-3, 99),
-        ("z / x", "-1e3 .. -1e-3", 1e-2, 99),
-        ("1 / x", "[1e-6, 1, 1e5, -2, 3, 7] .. [2e-6, 2, 1e6, -1, 3, 8]", 1e-3, 99),
-        ("rsqrt(x)", "10 .. 60", 1e-4, 99),
-        ("rsqrt(x)", "1e-3 .. 1e3", 1e-3, 99),
-        ("sqrt(x)", "1 .. 100", 1e-3, 99),
-        ("sqrt(x)", "0 .. 1", 1e-2, 99),
-        ("sqrt(x)", "0 .. 1", 1e-3, 99),
-        ("sqrt(x)", "0 .. 1e6", 1e-1, 99),
-        ("sqrt(x)", "0 .. [0, 1e-6, 1, 2, 3, 4]", 1e-2, 99),
-        ("log(x)", "1 .. 100", 1e-3, 99),
-        ("log(x)", "1e-3 .. 1e3", 1e-3, 99),
-        ("log(x)", "1e-6 .. 1e6", 1e-2, 99),
-        ("log(x)", "[1e-6, 1, 1e5, 1, 3, 7] .. [2e-6, 2, 1e6, 1, 3, 8]", 1e-5, 99),
-        ("x ** 1.5", "0 .. 4", 1e-4, 99),
-        ("x ** 0.3", "0 .. 4", 1e-1, 99),
-        ("x ** -2", "-30 .. -0.5", 1e-3, 99),
-        ("x ** -3", "-3 .. -0.5", 1e-3, 99),
-        ("x ** -1.7", "1e-2 .. 1e2", 1e-1, 99),
-        ("z ** [[0.5], [-1], [2], [0]]", "0 .. 1", 1e-4, 99),
-        ("x ** [0.5, -1, 2, 0, 1, 2.5]", "[0, 1, -2, -1, -1, 0] .. 3", 1e-2, 99),
+        ("1 / x", "2 .. 6", 1e-5, 5),
+        ("1 / x", "1 .. 100", 1e-3, 7),
+        ("1 / x", "1 .. 1e6", 1e-3, 16),
+        ("z / x", "-1e3 .. -1e-3", 1e-2, 18),
+        ("1 / x", "[1e-6, 1, 1e5, -2, 3, 7] .. [2e-6, 2, 1e6, -1, 3, 8]", 1e-3, 8),
+        ("rsqrt(x)", "10 .. 60", 1e-4, 5),
+        ("rsqrt(x)", "1e-3 .. 1e3", 1e-3, 16),
+        ("sqrt(x)", "1 .. 100", 1e-3, 6),
+        ("sqrt(x)", "0 .. 1", 1e-2, 7),
+        ("sqrt(x)", "0 .. 1", 1e-3, 17),
+        ("sqrt(x)", "0 .. 1e6", 1e-1, 21),
+        ("sqrt(x)", "0 .. [0, 1e-6, 1, 2, 3, 4]", 1e-2, 8),
+        ("log(x)", "1 .. 100", 1e-3, 6),
+        ("log(x)", "1e-3 .. 1e3", 1e-3, 14),
+        ("log(x)", "1e-6 .. 1e6", 1e-2, 25),
+        ("log(x)", "[1e-6, 1, 1e5, 1, 3, 7] .. [2e-6, 2, 1e6, 1, 3, 8]", 1e-5, 6),
+        ("x ** 1.5", "0 .. 4", 1e-4, 6),
+        ("x ** 0.3", "0 .. 4", 1e-1, 7),
+        ("x ** -2", "-30 .. -0.5", 1e-3, 7),
+        ("x ** -3", "-3 .. -0.5", 1e-3, 5),
+        ("x ** -1.7", "1e-2 .. 1e2", 1e-1, 12),
+        ("z ** [[0.5], [-1], [2], [0]]", "0 .. 1", 1e-4, 5),
+        ("x ** [0.5, -1, 2, 0, 1, 2.5]", "[0, 1, -2, -1, -1, 0] .. 3", 1e-2, 9),
     ]);
 }
 
 #[test]
 fn layers_and_compositions() {
     check(&[
-        ("softmax(x)", "-2 .. 2", 1e-3, 99),
-        ("softmax(x)", "-30 .. 30", 1e-3, 99),
-        ("softmax(x, axis=0)", "-1e-6 .. 1e-6", 1e-6, 99),
-        ("softmax(x, mask=[1, 0, 1, 1, 0, 0])", "-4 .. 4", 1e-3, 99),
-        ("softmax(x, mask=[1, 0, 1, 1, 0, 0])", "-40 .. 40", 1e-2, 99),
-        ("softmax(x[:, :1])", "-40 .. 40", 1e-2, 99),
-        ("layer_norm(x, z, 1)", "-1 .. 1", 1e-2, 99),
-        ("rms_norm(x, 1)", "1 .. 3", 1e-4, 99),
-        ("rms_norm(x, 1, eps=0.1)", "-3 .. 3", 1e-3, 99),
-        ("sum(sigmoid(x) * tanh(x), axis=0)", "-3 .. 3", 1e-3, 99),
-        ("log(1 + exp(x))", "-4 .. 4", 1e-3, 99),
-        ("sqrt(relu(x))", "-1 .. 1", 1e-1, 99),
-        ("sigmoid(tanh(x) @ ones([6, 3])) ** 3", "-2 .. 2", 1e-3, 99),
-        ("chebyshev(sin(x), cos(arange(20)), -1, 1)", "-2 .. 2", 1e-3, 99),
-        ("poly(tanh(x), sqrt(z))", "-2 .. 2", 1e-3, 99),
+        ("softmax(x)", "-2 .. 2", 1e-3, 15),
+        ("softmax(x)", "-30 .. 30", 1e-3, 45),
+        ("softmax(x, axis=0)", "-1e-6 .. 1e-6", 1e-6, 10),
+        ("softmax(x, mask=[1, 0, 1, 1, 0, 0])", "-4 .. 4", 1e-3, 20),
+        ("softmax(x, mask=[1, 0, 1, 1, 0, 0])", "-40 .. 40", 1e-2, 46),
+        ("softmax(x[:, :1])", "-40 .. 40", 1e-2, 0),
+        ("layer_norm(x, z, 1)", "-1 .. 1", 1e-2, 19),
+        ("rms_norm(x, 1)", "1 .. 3", 1e-4, 8),
+        ("rms_norm(x, 1, eps=0.1)", "-3 .. 3", 1e-3, 10),
+        ("sum(sigmoid(x) * tanh(x), axis=0)", "-3 .. 3", 1e-3, 7),
+        ("log(1 + exp(x))", "-4 .. 4", 1e-3, 11),
+        ("sqrt(relu(x))", "-1 .. 1", 1e-1, 24),
+        ("sigmoid(tanh(x) @ ones([6, 3])) ** 3", "-2 .. 2", 1e-3, 14),
+        ("chebyshev(sin(x), cos(arange(20)), -1, 1)", "-2 .. 2", 1e-3, 10),
+        ("poly(tanh(x), sqrt(z))", "-2 .. 2", 1e-3, 8),
     ]);
-    for range in ["-3 .. 3", "-50 .. 50"] {
+    for (range, depth) in [("-3 .. 3", 20), ("-50 .. 50", 37)] {
         let inputs = format!("input x: secret[40, 4] in {range}\ninput mask: secret[40, 3] in 0 .. 1\n");
-        check_with(&format!("{inputs}output y = softmax(x, mask=concat([ones([40, 1]), mask], axis=1))"), 99, |_| ());
+        check_with(
+            &format!("{inputs}output y = softmax(x, mask=concat([ones([40, 1]), mask], axis=1))"),
+            depth,
+            |_| (),
+        );
     }
 }
 
 #[test]
 fn a_users_function_is_one_polynomial() {
     for (body, within, depth) in [
-        ("log(1 + exp(v))", 1e-4, 99),
-        ("relu(v - 0.3) * sin(v)", 1e-2, 99),
-        ("v * [1, 2] * sigmoid(v)", 1e-3, 99),
-        ("v", 1e-3, 99),
-        ("relu(v - 9) + 2", 1e-3, 99),
+        ("log(1 + exp(v))", 1e-4, 5),
+        ("relu(v - 0.3) * sin(v)", 1e-2, 7),
+        ("v * [1, 2] * sigmoid(v)", 1e-3, 6),
+        ("v", 1e-3, 0),
+        ("relu(v - 9) + 2", 1e-3, 0),
     ] {
         let text = format!("fn f(v) {{ return {body} }}\ninput x: secret[300, 2] in -4 .. 4\n");
         check_with(&format!("{text}output y = approx(f, x) within {within:e}"), depth, |_| ());
@@ -240,17 +243,17 @@ fn a_users_function_is_one_polynomial() {
 #[test]
 fn comparisons() {
     for (function, range, gap, within, depth) in [
-        ("sign", "-1 .. 1", 0.1, 1e-3, 99),
-        ("step", "-1 .. 1", 0.01, 1e-3, 99),
-        ("step", "-1 .. 1", 1.0, 1e-9, 99),
-        ("sign", "-1e6 .. 1e6", 1.0, 1e-6, 99),
-        ("sign", "-1e-6 .. 1e-6", 1e-8, 0.5, 99),
-        ("step", "[-1, 2, -9] .. [1, 3, -1]", 0.25, 1e-3, 99),
+        ("sign", "-1 .. 1", 0.1, 1e-3, 9),
+        ("step", "-1 .. 1", 0.01, 1e-3, 12),
+        ("step", "-1 .. 1", 1.0, 1e-9, 6),
+        ("sign", "-1e6 .. 1e6", 1.0, 1e-6, 29),
+        ("sign", "-1e-6 .. 1e-6", 1e-8, 0.5, 9),
+        ("step", "[-1, 2, -9] .. [1, 3, -1]", 0.25, 1e-3, 7),
     ] {
         let text = format!("input x: secret[200, 3] in {range}\noutput y = {function}(x, {gap:e}) within {within:e}");
         check_with(&text, depth, |inputs| inputs[0] = inputs[0].map(|x| x.abs().max(gap).copysign(x)));
     }
-    for (rows, len, depth) in [(20, 5, 99), (20, 1, 99), (2100, 8, 99)] {
+    for (rows, len, depth) in [(20, 5, 13), (20, 1, 0), (2100, 8, 37)] {
         let text = format!("input x: secret[{rows}, {len}] in 0 .. 1\noutput y = argmax(x, 0.1)");
         check_with(&text, depth, |inputs| {
             let mut data: Vec<_> = inputs[0].data().iter().map(|x| 0.89 * x).collect();

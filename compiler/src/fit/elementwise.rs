@@ -51,8 +51,8 @@ fn inverse(size: f64) -> f64 {
 }
 
 impl Emitter<'_> {
-    /// `|x|`. The region declares the share `declared` of its error.
-    pub fn abs(&mut self, x: Argument, tolerance: &Tensor, declared: f64) -> Applied {
+    /// `|x|`. The region declares its own error plus `earlier`, and without that none at all.
+    pub fn abs(&mut self, x: Argument, tolerance: &Tensor, earlier: Option<f64>) -> Applied {
         if self.builder.kind(x.value) != Kind::Secret {
             return Some((self.op(Op::Unary(Unary::Abs), &[x.value]), Demand::slope(Tensor::scalar(1.0))));
         }
@@ -67,7 +67,7 @@ impl Emitter<'_> {
         let (circuit, sizes) = cheaper(shared, candidate(own))?;
         let t = self.mul(x.value, &constant(&sizes.map(inverse)));
         let margin = MARGIN / (1.0 + MARGIN);
-        let error = declared * circuit.error;
+        let error = earlier.map_or(0.0, |earlier| circuit.error + earlier / sizes.max());
         let y = self.region(&t, &circuit, &Claim { margin, range: Interval { lo: 0.0, hi: 1.0 }, slope: 1.0, error });
         let mut result = self.mul(&y, &constant(&sizes));
         if sizes.min() == 0.0 {

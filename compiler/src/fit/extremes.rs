@@ -39,21 +39,21 @@ impl Emitter<'_> {
             let winner = if (range.hull().lo >= 0.0) == (direction > 0.0) { a } else { b };
             return Some((winner.value.clone(), Demand::slope(Tensor::scalar(1.0))));
         }
-        self.contest(direction, [a.value, b.value], &range, tolerance, 1.0)
+        self.contest(direction, [a.value, b.value], &range, tolerance, Some(0.0))
     }
 
-    /// `(a + b ± |a - b|) / 2`, where `a - b` lies in `range`. `declared` is as for [`Emitter::abs`].
+    /// `(a + b ± |a - b|) / 2`, where `a - b` lies in `range`. `earlier` is as for [`Emitter::abs`].
     fn contest(
         &mut self,
         direction: Direction,
         [a, b]: [&Operand; 2],
         range: &Range,
         tolerance: &Tensor,
-        declared: f64,
+        earlier: Option<f64>,
     ) -> Applied {
         let (sum, difference) = (self.add(a, b), self.sub(a, b));
         let (distance, demand) =
-            self.abs(Argument { value: &difference, range }, &tolerance.map(|t| 2.0 * t), declared)?;
+            self.abs(Argument { value: &difference, range }, &tolerance.map(|t| 2.0 * t), earlier.map(|e| 2.0 * e))?;
         let twice = self.op(if direction > 0.0 { Op::Add } else { Op::Sub }, &[&sum, &distance]);
         Some((self.scale(&twice, 0.5), demand))
     }
@@ -71,22 +71,30 @@ impl Emitter<'_> {
         let total: u32 = axes.iter().map(|&axis| rounds(x.range.lo.shape()[axis])).sum();
         let each = tolerance / f64::from(total.max(1));
         let (mut value, mut range) = (x.value.clone(), x.range.clone());
-        let (mut slope, mut margin) = (1.0, f64::INFINITY);
+        let (mut slope, mut margin, mut error, mut left) = (1.0, f64::INFINITY, 0.0, total);
         for &axis in axes {
             while range.lo.shape()[axis] > 1 {
                 let views = halves(range.lo.shape(), axis);
                 let values = views.clone().map(|view| self.op(view, &[&value]));
                 let ranges = views.map(|view| range.monotone(|end| view.eval(&[end])));
-                // Errors of one round do not add up in the next, but the analysis would add them. So each round
-                // declares only what grows to its true error by the end.
-                let declared = if declare { 2.0 * slope / libm::exp2(total.into()) } else { 0.0 };
                 let half = ranges[0].lo.shape();
-                let differences = Range::full(half, paired(&ranges[0], &ranges[1], half, |a, b| a - b).hull());
+                let mut differences = paired(&ranges[0], &ranges[1], half, |a, b| a - b).hull();
+                // The analysis would add the errors of two rivals, though only the larger counts. So the last round
+                // declares them all, and must be a real contest for that.
+                left -= 1;
+                let earlier = (declare && left == 0).then_some(error);
+                if earlier.is_some_and(|error| error > 0.0) {
+                    differences = Interval::around(differences.magnitude());
+                }
+                let (rivals, allowed) = ([&values[0], &values[1]], Tensor::scalar(each));
                 let (winners, demand) =
-                    self.contest(direction, [&values[0], &values[1]], &differences, &Tensor::scalar(each), declared)?;
+                    self.contest(direction, rivals, &Range::full(half, differences), &allowed, earlier)?;
+                let contested = differences.lo < 0.0 && differences.hi > 0.0;
+                let own = if contested { each.min(differences.magnitude() / 4.0) } else { 0.0 };
+                error += own;
                 let pick = |a: f64, b: f64| if direction > 0.0 { a.max(b) } else { a.min(b) };
                 range = paired(&ranges[0], &ranges[1], half, |a, b| {
-                    Interval { lo: pick(a.lo, b.lo), hi: pick(a.hi, b.hi) }.widened(each.min(differences.magnitude()))
+                    Interval { lo: pick(a.lo, b.lo), hi: pick(a.hi, b.hi) }.widened(own)
                 });
                 value = winners;
                 slope *= 2.0;

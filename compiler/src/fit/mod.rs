@@ -216,7 +216,7 @@ impl Emitter<'_> {
                     Argument { value: &Operand::Const(zero.clone()), range: &Range { lo: zero.clone(), hi: zero } };
                 self.extreme_of(1.0, [x, zero], tolerance)
             }
-            Op::Unary(Unary::Abs) => self.abs(x, tolerance, 1.0),
+            Op::Unary(Unary::Abs) => self.abs(x, tolerance, Some(0.0)),
             Op::Unary(Unary::Exp) => self.exp(x, tolerance),
             Op::Unary(Unary::Log) => self.law(Law::Log, x, &all, absolute),
             Op::Unary(Unary::Sqrt) => self.law(Law::Power(0.5), x, &all, absolute),

@@ -1,5 +1,6 @@
 //! Interval analysis, element by element, with the check of each function's domain.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use cer_bundle::clear::shape::broadcast_indices;
@@ -64,7 +65,12 @@ impl Range {
 /// The range of every node, for inputs in their ranges (with [`RANGE_SLACK`]) and where every `assume` holds.
 pub fn ranges(program: &Program) -> Result<Vec<Range>, Diagnostic> {
     let mut ranges: Vec<Range> = Vec::with_capacity(program.nodes.len());
+    let mut regions = Regions::default();
     for node in &program.nodes {
+        if let Some(range) = regions.range(node, &ranges) {
+            ranges.push(range);
+            continue;
+        }
         let arguments: Vec<_> = node.def.arguments().iter().map(|argument| &ranges[argument.index()]).collect();
         let range = match &node.def {
             Def::Const(tensor) => Range { lo: tensor.clone(), hi: tensor.clone() },
@@ -90,6 +96,39 @@ pub fn ranges(program: &Program) -> Result<Vec<Range>, Diagnostic> {
         ranges.push(range);
     }
     Ok(ranges)
+}
+
+/// A region has hundreds of nodes whose ranges matter to no one, so each gets one interval for all its elements, and
+/// nodes of like size share their tensors.
+#[derive(Default)]
+struct Regions {
+    /// For each node so far, its interval if it lies in a region.
+    hulls: Vec<Option<Interval>>,
+    /// By shape and power of two.
+    shared: HashMap<(Vec<usize>, i32), Range>,
+}
+
+impl Regions {
+    /// Takes every node in order.
+    fn range(&mut self, node: &Node, ranges: &[Range]) -> Option<Range> {
+        let arguments = node.def.arguments();
+        let inside = arguments.iter().any(|argument| self.hulls[argument.index()].is_some());
+        let of = |at: usize| self.hulls[arguments[at].index()].unwrap_or_else(|| ranges[arguments[at].index()].hull());
+        let hull = match &node.def {
+            Def::Hint(Hint::Enter, _) => Some(of(1).hull(of(2)).widened(of(3).hi)),
+            _ if !inside => None,
+            Def::Hint(Hint::Bound, _) => Some(of(0).clamp(of(1).hull(of(2)))),
+            Def::Op(Op::Add, _) => Some(of(0) + of(1)),
+            Def::Op(Op::Sub, _) => Some(of(0) - of(1)),
+            Def::Op(Op::Mul, _) if arguments[0] == arguments[1] => Some(of(0).square()),
+            Def::Op(Op::Mul, _) => Some(of(0) * of(1)),
+            _ => None,
+        };
+        self.hulls.push(hull.filter(|hull| hull.magnitude() < f64::MAX / 2.0));
+        let (_, exponent) = libm::frexp(self.hulls[self.hulls.len() - 1]?.magnitude());
+        let full = || Range::full(&node.shape, Interval::around(libm::ldexp(1.0, exponent)));
+        Some(self.shared.entry((node.shape.clone(), exponent)).or_insert_with(full).clone())
+    }
 }
 
 fn declared<'a>(lo: &'a Tensor, hi: &'a Tensor, shape: &[usize]) -> impl Iterator<Item = Interval> + use<'a> {
