@@ -45,7 +45,7 @@ impl Packer<'_> {
         if let Some(scalar) =
             uniform.filter(|&scalar| *op == Tensor::Mul && scalar != 0.0 && !self.hints.varies(self.at))
         {
-            return Ok(self.scale(x, scalar));
+            return Ok(if self.hints.in_region(self.at) { self.scale_now(x, scalar) } else { self.scale(x, scalar) });
         }
 
         // Elements that share a cell must meet the same clear element.
@@ -55,7 +55,7 @@ impl Packer<'_> {
         let x = if agree { x } else { self.spread(x, dims)? };
         let places = x.table.by_block(self.stretched(clear));
         Ok(if *op == Tensor::Mul {
-            self.mul_clear(x, Some(clear), places, 1.0)
+            self.mul_clear(x, Some(clear), places)
         } else {
             self.add_clear(x, clear, places, sign)
         })
@@ -101,15 +101,15 @@ impl Packer<'_> {
         Ok((self.move_to(x, table), self.move_to(y, table)))
     }
 
-    /// The tensor with zeros between its elements, and `scalar` applied early.
-    pub(super) fn mask(&mut self, x: Packed, scalar: f64) -> Packed {
+    /// The tensor with zeros between its elements.
+    pub(super) fn mask(&mut self, x: Packed) -> Packed {
         let places = x.table.by_block(0..);
-        Packed { factor: 1.0 / scalar, ..self.mul_clear(x, None, places, scalar) }
+        self.mul_clear(x, None, places)
     }
 
     pub(super) fn mul(&mut self, x: Packed, y: Packed) -> Packed {
         let [x, y] =
-            [x, y].map(|value| if self.tidy && !value.is_clean() { self.mask(value, 1.0) } else { self.settle(value) });
+            [x, y].map(|value| if self.tidy && !value.is_clean() { self.mask(value) } else { self.settle(value) });
         let (table, pairs) = joint(&x, &y);
         let product = |(a, b): (usize, usize)| {
             let (a, b) = (&x.blocks[a], &y.blocks[b]);
@@ -171,8 +171,8 @@ impl Packer<'_> {
         Packed { blocks: x.blocks.iter().zip(plaintexts).map(sum).collect(), ..x }
     }
 
-    fn mul_clear(&mut self, x: Packed, clear: Option<ValueId>, places: Vec<Vec<(u32, u32)>>, scalar: f64) -> Packed {
-        let plaintexts = self.plaintexts(clear, places, x.table.period, x.factor * scalar);
+    fn mul_clear(&mut self, x: Packed, clear: Option<ValueId>, places: Vec<Vec<(u32, u32)>>) -> Packed {
+        let plaintexts = self.plaintexts(clear, places, x.table.period, x.factor);
         let product = |(block, (plain, zero)): (&Block, (_, std::rc::Rc<[bool]>))| Block {
             node: self.emit(Op::MulPlain(plain), &[block.node]),
             zero: zip(&block.zero, &zero, |a, b| a || b).into(),
@@ -195,6 +195,15 @@ impl Packer<'_> {
             _ if factor.is_normal() => {
                 Packed { factor: factor / factor.abs().ceil(), ..self.mul_integer(x, factor.abs().ceil()) }
             }
+            _ => Packed { factor: 1.0, ..self.mul_scalar(x, factor) },
+        }
+    }
+
+    /// The tensor times a scalar, with no factor left but a sign. It takes a level unless the factor is whole.
+    pub(super) fn scale_now(&mut self, x: Packed, scalar: f64) -> Packed {
+        let factor = x.factor * scalar;
+        match whole(factor) {
+            Some(count) if count != 0.0 => Packed { factor: count.signum(), ..self.mul_integer(x, count.abs()) },
             _ => Packed { factor: 1.0, ..self.mul_scalar(x, factor) },
         }
     }

@@ -9,8 +9,9 @@ use crate::tensor::{Def, Hint, Kind, Node, Program, ScopeId, ValueId};
 pub(super) struct Hints {
     meets_secret: Vec<bool>,
     varies: Vec<bool>,
-    /// For an input or the start of a region, the constant that it is first multiplied by: its value, if it has but one.
-    first_factors: HashMap<ValueId, Option<f64>>,
+    in_region: Vec<bool>,
+    /// The scalar that an input is first multiplied by.
+    prescales: HashMap<ValueId, f64>,
 }
 
 /// The constant factor of a product with a secret.
@@ -36,27 +37,28 @@ impl Hints {
         }
         program.outputs.iter().for_each(|output| users[output.value.index()].push(None));
 
-        let first_factor = |(id, node): (ValueId, &Node)| {
-            let (input, mut at) = (matches!(node.def, Def::Input(_)), id);
-            (input || matches!(node.def, Def::Hint(Hint::Enter, _))).then_some(())?;
+        let prescale = |(id, node): (ValueId, &Node)| {
+            let mut at = matches!(node.def, Def::Input(_)).then_some(id)?;
             loop {
                 let mut next =
                     users[at.index()].iter().filter(|user| user.is_none_or(|user| !is_leave(&program[user])));
-                let user = (*next.next_back()?).filter(|_| !input || next.next().is_none())?;
+                let user = (*next.next_back()?).filter(|_| next.next().is_none())?;
                 match &program[user].def {
+                    Def::Hint(Hint::Enter, _) => return None,
                     Def::Op(Op::Move(Move::Reshape { .. }), _) | Def::Hint(..) => at = user,
                     Def::Op(Op::Add | Op::Sub, both) if both.iter().any(|&one| program[one].constant().is_some()) => {
                         at = user
                     }
-                    _ if input && program[user].origin.scope != ScopeId::ROOT => return None,
-                    _ => return Some((id, constant_factor(program, &program[user])?.uniform())),
+                    _ if program[user].origin.scope != ScopeId::ROOT => return None,
+                    _ => return Some((id, constant_factor(program, &program[user])?.uniform()?)),
                 }
             }
         };
         Self {
             meets_secret,
             varies: varying(program),
-            first_factors: program.values().filter_map(first_factor).collect(),
+            in_region: in_regions(program),
+            prescales: program.values().filter_map(prescale).collect(),
         }
     }
 
@@ -71,15 +73,24 @@ impl Hints {
         self.varies[value.index()]
     }
 
-    /// The scalar that it will be shrunk by. A client, or a mask, can apply that for nothing.
+    /// The scalar that an input will be shrunk by. A client can apply that for nothing.
     pub fn prescale(&self, value: ValueId) -> Option<f64> {
-        self.first_factors.get(&value).copied().flatten().filter(|factor| (1e-12..1.0).contains(&factor.abs()))
+        self.prescales.get(&value).copied().filter(|factor| (1e-12..1.0).contains(&factor.abs()))
     }
 
-    /// Whether it will be multiplied by a plaintext, which clears what lies between its elements.
-    pub fn will_be_masked(&self, value: ValueId) -> bool {
-        self.first_factors.get(&value) == Some(&None)
+    /// Whether it is part of a region's polynomial, whose depth already allows a level for each coefficient.
+    pub fn in_region(&self, value: ValueId) -> bool {
+        self.in_region[value.index()]
     }
+}
+
+fn in_regions(program: &Program) -> Vec<bool> {
+    let mut inside: Vec<bool> = Vec::with_capacity(program.nodes.len());
+    for node in &program.nodes {
+        let follows = !is_leave(node) && node.def.arguments().iter().any(|argument| inside[argument.index()]);
+        inside.push(follows || matches!(node.def, Def::Hint(Hint::Enter, _)));
+    }
+    inside
 }
 
 fn is_leave(node: &Node) -> bool {

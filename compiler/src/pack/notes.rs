@@ -19,9 +19,8 @@ impl Packer<'_> {
             Hint::Enter => {
                 // Outside its interval a polynomial grows without bound, so it must meet nothing but the elements.
                 x = if x.table.is_injective() { x } else { self.spread(x, dims)? };
-                if !x.is_clean() && !self.hints.will_be_masked(self.at) {
-                    x = self.mask(x, self.hints.prescale(self.at).unwrap_or(1.0));
-                }
+                // A factor that waited would be raised to the polynomial's degree.
+                x = if x.is_clean() { self.scale_now(x, 1.0) } else { self.mask(x) };
                 (NoteKind::Enter { region: self.at.index() }, &arguments[1..])
             }
         };
