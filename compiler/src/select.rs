@@ -127,14 +127,15 @@ impl Selector<'_> {
         let depth = demand.switches.len() - 1;
         let too_deep = |scale_bits| Failure::Ring(self.too_deep(&packing.module, log_n, limit, depth, scale_bits));
 
-        // An error shrinks with the scale, but faster while it is large, and not at all once float64 or the
-        // approximations set it.
-        let mut before = f64::INFINITY;
+        // An error shrinks with the scale, but faster while it is large, not while a small constant still rounds to
+        // zero, and not once float64 or the approximations set it.
+        let nominal = |scale_bits| self.judge.judge(packing, &Model::nominal(log_n, depth + 1, scale_bits));
+        let (mut before, mut floor) = (f64::INFINITY, None);
         let mut verdict = loop {
             if depth as f64 * f64::from(*scale_bits) + 50.0 > limit {
                 return Err(too_deep(*scale_bits));
             }
-            let verdict = self.judge.judge(packing, &Model::nominal(log_n, depth + 1, *scale_bits));
+            let verdict = nominal(*scale_bits);
             tracing::debug!(
                 "at {scale_bits} bits and depth {depth}, the error is {:.2e} of the promise",
                 verdict.excess
@@ -142,8 +143,11 @@ impl Selector<'_> {
             if verdict.excess <= 1.0 {
                 break verdict;
             }
-            if *scale_bits == MAX_SCALE_BITS || verdict.excess > 0.9 * before {
-                return Err(Failure::Precision(self.too_precise(&verdict)));
+            if *scale_bits == MAX_SCALE_BITS || verdict.excess >= 0.9 * before {
+                let floor = floor.get_or_insert_with(|| nominal(MAX_SCALE_BITS));
+                if floor.excess > 1.0 {
+                    return Err(Failure::Precision(self.too_precise(floor)));
+                }
             }
             let steps = (libm::log2(verdict.excess) / f64::from(SCALE_STEP)).clamp(1.0, 3.0) as u32;
             (before, *scale_bits) = (verdict.excess, (*scale_bits + steps * SCALE_STEP).min(MAX_SCALE_BITS));

@@ -10,9 +10,9 @@ use crate::ckks::Op;
 use crate::ckks::slots::zip;
 use crate::tensor::ValueId;
 
-/// A factor is applied before the next sum or product once it is this much smaller than 1 and than the tensor: the bits
-/// that it wastes would cost more than a level.
-const SMALLEST_FACTOR: f64 = 1.0 / (1 << 24) as f64;
+/// A factor is applied once it is this much smaller than 1 and than the tensor: its plaintext would soon need a larger
+/// scale than the noise does.
+const SMALLEST_FACTOR: f64 = 1.0 / (1 << 20) as f64;
 
 /// The whole number that `x` is, but for rounding.
 fn whole(x: f64) -> Option<f64> {
@@ -108,8 +108,11 @@ impl Packer<'_> {
     }
 
     pub(super) fn mul(&mut self, x: Packed, y: Packed) -> Packed {
+        let least = if x.waste() * y.waste() < SMALLEST_FACTOR { SMALLEST_FACTOR.sqrt() } else { 0.0 };
         let [x, y] =
-            [x, y].map(|value| if self.tidy && !value.is_clean() { self.mask(value) } else { self.settle(value) });
+            [x, y].map(
+                |value| if self.tidy && !value.is_clean() { self.mask(value) } else { self.settle_below(value, least) },
+            );
         let (table, pairs) = joint(&x, &y);
         let product = |(a, b): (usize, usize)| {
             let (a, b) = (&x.blocks[a], &y.blocks[b]);
@@ -209,12 +212,13 @@ impl Packer<'_> {
     }
 
     fn settle(&mut self, x: Packed) -> Packed {
+        self.settle_below(x, SMALLEST_FACTOR)
+    }
+
+    /// Applies the factor, for a level, if its share of 1 and of the tensor's size is below `least`.
+    fn settle_below(&mut self, x: Packed, least: f64) -> Packed {
         let factor = x.factor;
-        if factor.abs() >= SMALLEST_FACTOR * x.size.clamp(1e-100, 1.0) {
-            x
-        } else {
-            Packed { factor: 1.0, ..self.mul_scalar(x, factor) }
-        }
+        if x.waste() >= least { x } else { Packed { factor: 1.0, ..self.mul_scalar(x, factor) } }
     }
 
     /// Multiplies the slots, and leaves the factor to the caller.

@@ -45,6 +45,11 @@ impl Packed {
         Packed { blocks, table: table.with_period(self.table.period), ..*self }
     }
 
+    /// The factor over 1, or over the tensor's size if that is less: its reciprocal is how oversized the slots are.
+    pub fn waste(&self) -> f64 {
+        self.factor.abs() / self.size.clamp(1e-100, 1.0)
+    }
+
     /// Whether all that lies between its elements is zero.
     pub fn is_clean(&self) -> bool {
         let gaps = self.table.gaps();
