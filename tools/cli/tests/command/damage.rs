@@ -118,9 +118,12 @@ fn a_garbled_result_with_good_checksums_exits_with_3() {
 
 #[test]
 fn a_false_assume_exits_with_3() {
-    let desk = Desk::with_program("input x: secret in 0 .. 100\noutput y = assume(x, 0, 1) ** 2\n");
+    let desk = Desk::with_keys("input x: secret in 0 .. 100\noutput y = assume(x, 0, 1) ** 2\n");
     for command in ["eval", "eval --simulate", "try"] {
         desk.ok(&format!("{command} program.cer --input x=0.5"));
         desk.cer(&format!("{command} program.cer --input x=[0.5,3]")).exits(3).says(&["program.cer:2:12", "sample 1"]);
     }
+    desk.ok("encrypt bundle --key keys/public.key --input x=3 -o query.ct");
+    desk.ok("run bundle --keys keys/eval.keys query.ct -o result.ct");
+    desk.cer(DECRYPT).exits(3).says(&["`y`", "not to be trusted"]);
 }
