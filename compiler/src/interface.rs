@@ -8,7 +8,8 @@ use crate::pack::Port;
 use crate::select::Choice;
 use crate::tensor::{self, Program};
 
-pub fn client_spec(program: &Program, choice: &Choice) -> ClientSpec {
+/// With `spare`, the bounds of a program that has weights are twice what it needs, so that new weights may fit them.
+pub fn client_spec(program: &Program, choice: &Choice, spare: bool) -> ClientSpec {
     let Choice { packing, chain, verdict, .. } = choice;
     let (main, parameters) = (packing.module.main(), &chain.parameters);
     let encoding = |port: &Port, level| Encoding {
@@ -28,8 +29,9 @@ pub fn client_spec(program: &Program, choice: &Choice) -> ClientSpec {
         TensorSpec { name, shape, range, encoding: encoding(port, level) }
     };
     let inputs: Vec<_> = declared(true).zip(&packing.inputs).map(input).collect();
+    let headroom = if spare && !packing.module.clear.tensors.is_empty() { 2.0 } else { 1.0 };
     let output = |(index, output): (usize, &tensor::Output)| {
-        let bound = libm::exp2(libm::log2(verdict.bounds[index].magnitude.max(output.within)).ceil());
+        let bound = libm::exp2(libm::log2(headroom * verdict.bounds[index].magnitude.max(output.within)).ceil());
         let range = Domain { lo: Tensor::scalar(-bound), hi: Tensor::scalar(bound) };
         let (shape, encoding) = (program[output.value].shape.clone(), encoding(&packing.outputs[index], Level(0)));
         OutputSpec {

@@ -110,7 +110,7 @@ pub fn compile(program: Program, options: &Options, observer: Observer) -> Resul
     show(observer, "levels", Ir::Ckks(&choice.earlier[1]));
     show(observer, "lazy-moddown", Ir::Ckks(&choice.packing.module));
 
-    let mut spec = client_spec(&stages[stages.len() - 1].1, &choice);
+    let mut spec = client_spec(&stages[stages.len() - 1].1, &choice, options.compatible.is_none());
     if let Some(client) = &options.compatible {
         spec = serves(client, &spec).map(|()| client.clone()).map_err(|cause| incompatible(&cause))?;
     }

@@ -1,7 +1,7 @@
 //! Bounds the error of each output of a packed program: by analysis, or by simulation on calibration samples.
 
+use cer_bundle::Layout;
 use cer_bundle::clear::Tensor;
-use cer_bundle::{Layout, Recipe};
 
 use crate::calibrate::Calibration;
 use crate::ckks::interpret::{Slots, interpret};
@@ -134,13 +134,15 @@ impl Judge<'_> {
         let ends =
             |value: &ValueId| -> Ends { (self.ranges[value.index()].lo.data(), self.ranges[value.index()].hi.data()) };
         let input = |Port { layout, factor, value }: &Port| {
-            let (map, period) = (layout.map.clone().into(), layout.period * layout.ciphertexts);
-            noise::placed(&Recipe { source: None, map, period, factor: 1.0 / factor }, ends(value))
+            let ((lo, hi), mut blocks) = (ends(value), vec![vec![Slot::default(); layout.period]; layout.ciphertexts]);
+            for (at, element) in layout.map.pairs() {
+                blocks[at / layout.period][at % layout.period] =
+                    Slot::between(lo[element] / factor, hi[element] / factor);
+            }
+            blocks
         };
-        let inputs: Vec<_> = packing.inputs.iter().map(input).collect();
-        let inputs: Vec<_> =
-            inputs.iter().zip(&packing.inputs).flat_map(|(slots, port)| slots.chunks(port.layout.period)).collect();
-        noise::analyse(&packing.module, model, tail, &inputs, &packing.clear.iter().map(ends).collect::<Vec<_>>())
+        let (inputs, clear) = (packing.inputs.iter().flat_map(input), packing.clear.iter().map(ends));
+        noise::analyse(&packing.module, model, tail, inputs, &clear.collect::<Vec<_>>())
     }
 
     fn calibrated(&self, packing: &Packing, model: &Model, calibration: &Calibration) -> Vec<Bound> {

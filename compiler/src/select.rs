@@ -8,14 +8,14 @@ use crate::ckks::noise::Model;
 use crate::ckks::{Module, lazy_moddown, levels};
 use crate::pack::{self, Packing, Refusal};
 use crate::promise::{Judge, Verdict};
-use crate::tensor::{Diagnostic, ValueId};
+use crate::tensor::{Diagnostic, Input, RANGE_SLACK, ValueId};
 use crate::{Options, Pass};
 
 const SMALLEST_SECURE_LOG_N: u32 = 12;
 /// Scales six steps apart need the same terminals, so if none of six fits the ring, no larger one does.
 const SCALES_TO_TRY: u32 = 6;
 /// Spare bits at level 0, for a scale that is not quite its nominal size, and for new weights under old keys.
-const HEADROOM: f64 = 1.5;
+const HEADROOM: f64 = 2.5;
 /// What lies between the elements may grow this much larger than they, before clearing it is worth a try.
 const CLUTTER: f64 = 1e9;
 
@@ -224,6 +224,13 @@ impl Selector<'_> {
         let output = &program.outputs[verdict.worst];
         let message = format!("`{}` cannot be promised within {:e}", output.name, output.within);
         let error = program.error(program[output.value].origin, message);
+        let narrow = |input: &&Input| {
+            let widths = input.hi.zip(&input.lo, |hi, lo| hi - lo - RANGE_SLACK * hi.abs());
+            input.secret && input.hi != input.lo && widths.max() < 0.0
+        };
+        let error = program.inputs.iter().filter(narrow).fold(error, |error, Input { name, .. }| {
+            error.note(format_args!("`{name}` may pass each end by a millionth of it, which is more than its whole range; subtract its offset before encrypting"))
+        });
         let remedy = match self.judge.calibration {
             Some(_) => "narrow the ranges with `assume`",
             None => "narrow the ranges with `assume`, or give `--calibrate` some sample inputs",

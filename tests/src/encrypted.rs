@@ -26,11 +26,6 @@ pub fn build(program: &Program, options: &Options) -> Compiled {
     compile(program.clone(), options, &mut |_, _| {}).unwrap_or_else(|error| panic!("{error}"))
 }
 
-/// The secret or the public ones among all of a program's inputs.
-pub fn only(secret: bool, program: &Program, inputs: &[Tensor]) -> Vec<Tensor> {
-    program.inputs_of(secret, inputs)
-}
-
 /// Keys and one sample's inputs, for any bundle with the same client.
 pub struct Client {
     secret: SecretKey,
@@ -45,9 +40,9 @@ impl Client {
         let secret = SecretKey::generate(&spec.parameters, generator);
         let keys = spec.keys.iter().map(|key| secret.switching_key(key, generator)).collect();
         let encryptor = Encryptor::with_public_key(&spec.parameters, secret.public_key(spec, generator));
-        let values = spec.inputs.iter().zip(only(true, program, inputs));
+        let values = spec.inputs.iter().zip(program.inputs_of(true, inputs));
         let ciphertexts = values.map(|(input, value)| encryptor.encrypt(input, &value, generator)).collect();
-        Self { secret, keys, ciphertexts, public: only(false, program, inputs) }
+        Self { secret, keys, ciphertexts, public: program.inputs_of(false, inputs) }
     }
 
     /// The words of each output.

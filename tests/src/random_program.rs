@@ -40,7 +40,7 @@ struct Writer {
 }
 
 /// Its outputs are promised within `2^-20` of the largest intermediate value. With an odd seed it also has functions
-/// that are not polynomials, and an output may also miss by a small share of its own size.
+/// that are not polynomials, and in most of those an output may also miss by a small share of its own size.
 pub fn random_program(seed: u64) -> String {
     let mut writer =
         Writer { rng: StdRng::seed_from_u64(seed), text: PRELUDE.into(), values: Vec::new(), magnitude: 0.0 };
@@ -61,7 +61,7 @@ pub fn random_program(seed: u64) -> String {
         let expression = if is_function { writer.function() } else { writer.expression() };
         functions -= usize::from(writer.extend(&expression) && is_function);
     }
-    let share = if seed % 2 == 1 { *[3e-2, 1e-2, 1e-3, 1e-4].choose(&mut writer.rng).unwrap() } else { 0.0 };
+    let share = if seed % 2 == 1 { *[3e-2, 1e-2, 1e-3, 1e-4, 0.0].choose(&mut writer.rng).unwrap() } else { 0.0 };
     let other = writer.values.choose(&mut writer.rng).unwrap();
     let output = |name: &str, value: &Value| {
         let within = (writer.magnitude / f64::from(1 << 20)).max(share * value.magnitude());

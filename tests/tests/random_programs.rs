@@ -1,7 +1,7 @@
 //! Random programs keep their promise under encryption. `CER_RANDOM_PROGRAMS=FIRST..END` picks other seeds.
 
 use cer_compiler::{compile, tensor};
-use cer_tests::encrypted::{Client, assert_promise, one_thread, only, parse, test_ring};
+use cer_tests::encrypted::{Client, assert_promise, one_thread, parse, test_ring};
 use cer_tests::random_program::{random_inputs, random_program};
 
 /// Prints the program if its test fails.
@@ -39,7 +39,7 @@ fn random_programs_keep_their_promise() {
             broken_gaps.push(seed);
             continue;
         }
-        let simulated = compiled.simulate(&only(true, &program, &inputs), &only(false, &program, &inputs), seed);
+        let simulated = compiled.simulate(&program.inputs_of(true, &inputs), &program.inputs_of(false, &inputs), seed);
         assert_promise(bundle, &simulated, &expected.outputs);
         let client = Client::new(bundle, &program, &inputs, seed);
         assert_promise(bundle, &client.decrypt(bundle, &client.run(bundle, one_thread())), &expected.outputs);

@@ -61,6 +61,11 @@ fn a_large_transpose_goes_tile_by_tile() {
 }
 
 #[test]
+fn a_vector_meets_a_tall_table_by_columns() {
+    assert!(key_switches("input x: secret[200, 8] in -1 .. 1\ninput w: secret[200] in 0 .. 1\noutput y = w @ x") <= 12);
+}
+
+#[test]
 fn a_table_lies_the_way_that_its_sums_go() {
     for axis in 0..2 {
         assert!(key_switches(&format!("input x: secret[500, 500] in -1 .. 1\noutput y = sum(x, axis={axis})")) <= 4);

@@ -127,14 +127,20 @@ fn encoded(model: &Model, node: &Node, slots: &[Slot]) -> Vec<Slot> {
 pub type Ends<'a> = (&'a [f64], &'a [f64]);
 
 /// The slots that a recipe makes from a source within these ends.
-pub fn placed(recipe: &Recipe, (lo, hi): Ends) -> Vec<Slot> {
+fn placed(recipe: &Recipe, (lo, hi): Ends) -> Vec<Slot> {
     let ends = recipe.slots_of(lo).into_iter().zip(recipe.slots_of(hi));
-    ends.map(|(a, b)| Slot { lo: a.min(b), hi: a.max(b), error: 0.0 }).collect()
+    ends.map(|(a, b)| Slot::between(a, b)).collect()
 }
 
 /// Bounds whole periods of each result of a levelled program without calls, given its inputs and its clear values, where
 /// no noise exceeds `tail` deviations. Also gives [`Regions::overrun`].
-pub fn analyse(module: &Module, model: &Model, tail: f64, inputs: &[&[Slot]], clear: &[Ends]) -> (Vec<Vec<Slot>>, f64) {
+pub fn analyse(
+    module: &Module,
+    model: &Model,
+    tail: f64,
+    mut inputs: impl Iterator<Item = Vec<Slot>>,
+    clear: &[Ends],
+) -> (Vec<Vec<Slot>>, f64) {
     let (main, mut regions) = (module.main(), Regions::default());
     let results = main.evaluate(|node, args: &[&Vec<Slot>]| {
         let exact = |plain| {
@@ -143,9 +149,10 @@ pub fn analyse(module: &Module, model: &Model, tail: f64, inputs: &[&[Slot]], cl
         };
         let plain = |plain| encoded(model, node, &exact(plain));
         let mut slots = match node.op {
-            Op::Parameter(index) => {
-                let float = transform_error(inputs[index]);
-                inputs[index].iter().map(|slot| slot.widen(float)).collect()
+            Op::Parameter(_) => {
+                let slots = inputs.next().expect("each parameter has an input");
+                let float = transform_error(&slots);
+                slots.into_iter().map(|slot| slot.widen(float)).collect()
             }
             Op::Trivial(value) => plain(value),
             Op::Add => zip(args[0], args[1], Slot::add),

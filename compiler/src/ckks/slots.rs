@@ -36,6 +36,11 @@ pub struct Slot {
 }
 
 impl Slot {
+    /// Exact, and between two ends in either order.
+    pub fn between(a: f64, b: f64) -> Slot {
+        Slot { lo: a.min(b), hi: a.max(b), error: 0.0 }
+    }
+
     pub fn magnitude(self) -> f64 {
         self.lo.abs().max(self.hi.abs())
     }

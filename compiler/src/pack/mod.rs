@@ -33,6 +33,8 @@ use value::{Block, Packed};
 const MAX_NODES: usize = 1 << 21;
 /// Values below this waste enough of a scale to be worth enlarging.
 const SMALL: f64 = 1.0 / 16.0;
+/// A tensor of more slots than this follows the program's [`Order`]; a smaller one lies by rows.
+const ORDERED: usize = 1024;
 /// Padding each axis to a power of two saves many rotations, and may cost this many times the ciphertexts.
 const MOST_PADDING: usize = 3;
 
@@ -66,15 +68,15 @@ type Result<T> = std::result::Result<T, Refusal>;
 /// Packs into ciphertexts of `slots` slots. With `tidy`, what lies between the elements is cleared before each product,
 /// for a level.
 ///
-/// Where an input is a matrix of several ciphertexts, the program is packed in each [`Order`], and the cheapest is kept.
+/// Where an input is a large matrix, the program is packed in each [`Order`], and the cheapest is kept.
 pub fn pack(program: &Program, ranges: &[Range], sites: &[String], slots: usize, tidy: bool) -> Result<Packing> {
     let pack = |order| Packer::new(program, ranges, sites, slots, tidy, order).run();
     let secrets = || program.nodes.iter().filter(|node| node.kind == Kind::Secret);
-    let is_wide = |dims: &[usize]| padded_size(dims) > slots && dims.iter().filter(|&&dim| dim > 1).count() > 1;
+    let is_wide =
+        |dims: &[usize]| padded_size(dims) > slots.min(ORDERED) && dims.iter().filter(|&&dim| dim > 1).count() > 1;
     let wide = secrets().any(|node| matches!(node.def, Def::Input(_)) && is_wide(&node.shape));
     let turned =
         wide && secrets().any(|node| matches!(node.def, Def::Op(tensors::Op::Move(Move::Transpose { .. }), _)));
-    let cost = |packing: &Packing| packing.module.main().nodes.iter().map(|node| arrange::cost(&node.op)).sum::<f64>();
     let others = [wide.then_some(Order::Columns), turned.then_some(Order::Tiles)].into_iter().flatten();
     others.fold(pack(Order::Rows), |best, order| match pack(order) {
         Ok(other) if best.as_ref().ok().is_none_or(|best| cost(&other) < cost(best)) => Ok(other),
@@ -82,10 +84,20 @@ pub fn pack(program: &Program, ranges: &[Range], sites: &[String], slots: usize,
     })
 }
 
-/// How a tensor that outgrows a ciphertext is cut.
+/// The operations, weighted by the limbs that the program's depth gives them.
+fn cost(packing: &Packing) -> f64 {
+    let main = packing.module.main();
+    let depths = main.evaluate(|node, args: &[&u32]| {
+        args.iter().map(|&&depth| depth).max().unwrap_or(0) + u32::from(matches!(node.op, Op::Mul | Op::MulPlain(_)))
+    });
+    main.nodes.iter().map(|node| arrange::cost(&node.op)).sum::<f64>()
+        * f64::from(3 + depths.into_iter().max().unwrap_or(0))
+}
+
+/// How a large tensor is laid out.
 #[derive(Clone, Copy, PartialEq)]
 enum Order {
-    /// The last axis is innermost, and sums along the first are mere additions of ciphertexts.
+    /// The last axis is innermost, so a row broadcasts for nothing, and a sum of rows adds whole ciphertexts.
     Rows,
     /// The other way round.
     Columns,
@@ -202,8 +214,10 @@ impl<'a> Packer<'a> {
 
     /// The usual layout of a shape.
     fn canonical(&self, dims: &[usize]) -> Result<Table> {
-        let (elements, order) =
-            (dims.iter().product::<usize>(), if padded_size(dims) > self.slots { self.order } else { Order::Rows });
+        let (elements, order) = (
+            dims.iter().product::<usize>(),
+            if padded_size(dims) > self.slots.min(ORDERED) { self.order } else { Order::Rows },
+        );
         let table = match (order, dims) {
             (Order::Tiles, &[.., rows, columns]) => {
                 let side = 1 << (self.slots.ilog2() / 2);
