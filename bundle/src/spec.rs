@@ -111,6 +111,8 @@ pub struct OutputSpec {
     pub within: f64,
     /// Whether every slot that holds no element is zero, within as much.
     pub zero_padded: bool,
+    /// The secret input that it can be fed back as.
+    pub like: Option<String>,
 }
 
 impl ClientSpec {
@@ -149,6 +151,13 @@ impl ClientSpec {
             let scaled = encoding.level.index() < parameters.levels.len() && encoding.scale.0.is_normal();
             require(range.fits(shape) && placed && scaled, &format!("the encoding of `{name}` is wrong"))?;
         }
+        let twin = |OutputSpec { tensor, .. }: &OutputSpec, name: &String| {
+            self.inputs
+                .iter()
+                .any(|input| (&input.name, &input.shape, &input.encoding) == (name, &tensor.shape, &tensor.encoding))
+        };
+        let alike = self.outputs.iter().all(|output| output.like.iter().all(|name| twin(output, name)));
+        require(alike, "an output is not like its input")?;
         let covered = |input: &InputSpec| self.public_key.covers(parameters.window(input.encoding.level));
         require(self.inputs.iter().all(covered), "the public key does not cover an input")?;
         for PublicSpec { name, shape, range } in &self.public_inputs {

@@ -1,7 +1,7 @@
 //! What a client is told of a program, and whether an existing client can serve it.
 
 use cer_bundle::clear::Tensor;
-use cer_bundle::{ClientSpec, Domain, Encoding, KeySpec, Level, OutputSpec, PublicSpec, Scale, TensorSpec};
+use cer_bundle::{ClientSpec, Domain, Encoding, KeySpec, OutputSpec, PublicSpec, Scale, TensorSpec};
 
 use crate::ckks;
 use crate::pack::Port;
@@ -30,13 +30,17 @@ pub fn client_spec(program: &Program, choice: &Choice, spare: bool) -> ClientSpe
     };
     let inputs: Vec<_> = declared(true).zip(&packing.inputs).map(input).collect();
     let headroom = if spare && !packing.module.clear.tensors.is_empty() { 2.0 } else { 1.0 };
+    let mut levels = main.results.iter().map(|&result| main[result].ty.level);
     let output = |(index, output): (usize, &tensor::Output)| {
         let bound = libm::exp2(libm::log2(headroom * verdict.bounds[index].magnitude.max(output.within)).ceil());
         let range = Domain { lo: Tensor::scalar(-bound), hi: Tensor::scalar(bound) };
-        let (shape, encoding) = (program[output.value].shape.clone(), encoding(&packing.outputs[index], Level(0)));
+        let port = &packing.outputs[index];
+        let level = levels.by_ref().take(port.layout.ciphertexts).last().unwrap_or_default();
+        let (shape, encoding) = (program[output.value].shape.clone(), encoding(port, level));
         OutputSpec {
             tensor: TensorSpec { name: output.name.clone(), shape, range, encoding },
             within: output.within,
+            like: output.like.map(|input| program.inputs[input].name.clone()),
             zero_padded: verdict.bounds[index].padding <= output.within,
         }
     };
@@ -57,7 +61,7 @@ pub fn serves(client: &ClientSpec, wanted: &ClientSpec) -> Result<(), String> {
     let holds = |(own, new): (&OutputSpec, &OutputSpec)| {
         let relaxed = TensorSpec { range: own.tensor.range.clone(), ..new.tensor.clone() };
         own.tensor == relaxed
-            && own.within == new.within
+            && (own.within, &own.like) == (new.within, &new.like)
             && own.zero_padded <= new.zero_padded
             && own.tensor.range.hi.min() >= new.tensor.range.hi.max()
     };

@@ -98,11 +98,6 @@ impl Compiled {
 pub fn compile(program: Program, options: &Options, observer: Observer) -> Result<Compiled, Diagnostic> {
     let _span = tracing::info_span!("compile").entered();
     show(observer, "elaborate", Ir::Tensor(&program));
-    if let Some(output) = program.outputs.iter().find(|output| output.like.is_some()) {
-        let message = "`like` needs a bootstrap to get back to the input's level, and this version of cer has none";
-        let help = "leave out `like`; the client can decrypt the result and encrypt it again";
-        return Err(program.error(output.origin, message).help(help));
-    }
     let Lowered { stages, positions, choice } = share::lower(&program, options)?;
     stages.iter().for_each(|(pass, program)| show(observer, pass, Ir::Tensor(program)));
     let choice = choice?;

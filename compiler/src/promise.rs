@@ -6,8 +6,8 @@ use cer_bundle::clear::Tensor;
 use crate::calibrate::Calibration;
 use crate::ckks::interpret::{Slots, interpret};
 use crate::ckks::noise::{self, Ends, Model};
-use crate::ckks::probe;
 use crate::ckks::slots::{Slot, largest, zip};
+use crate::ckks::{Type, probe};
 use crate::pack::{Packing, Port};
 use crate::tensor::{Program, Range, ValueId};
 
@@ -15,6 +15,8 @@ use crate::tensor::{Program, Range, ValueId};
 const SIMULATED_RUNS: usize = 12;
 const UNSEEN_NOISE: f64 = 12.0;
 const UNSEEN_SIZE: f64 = 4.0;
+/// An input that is fed back has this many times a fresh ciphertext's noise: that of a thousand sums.
+const CARRIED_NOISE: f64 = 32.0;
 
 /// What is known of one output.
 #[derive(Clone, Copy, Debug)]
@@ -133,11 +135,15 @@ impl Judge<'_> {
     fn analyse(&self, packing: &Packing, model: &Model, tail: f64) -> (Vec<Vec<Slot>>, f64) {
         let ends =
             |value: &ValueId| -> Ends { (self.ranges[value.index()].lo.data(), self.ranges[value.index()].hi.data()) };
-        let input = |Port { layout, factor, value }: &Port| {
+        let input = |Port { layout, factor, value, input }: &Port| {
             let ((lo, hi), mut blocks) = (ends(value), vec![vec![Slot::default(); layout.period]; layout.ciphertexts]);
             for (at, element) in layout.map.pairs() {
                 blocks[at / layout.period][at % layout.period] =
                     Slot::between(lo[element] / factor, hi[element] / factor);
+            }
+            if packing.outputs.iter().any(|output| output.input == *input) {
+                let carried = CARRIED_NOISE * model.tail(1) * model.fresh(Type::default());
+                blocks.iter_mut().flatten().for_each(|slot| slot.error = carried);
             }
             blocks
         };

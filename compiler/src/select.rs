@@ -110,8 +110,8 @@ impl Selector<'_> {
                 Refusal::Unsupported(error) => Failure::Final(error),
             })?;
         let packed = packing.module.clone();
-        let inputs: Vec<_> = packing.inputs.iter().map(|port| port.layout.ciphertexts).collect();
-        levels::run(&mut packing.module, Level(0), &inputs);
+        let ties = packing.ties();
+        levels::run(&mut packing.module, &ties).map_err(|result| Failure::Final(self.not_like(&packing, result)))?;
         let earlier = [packed, packing.module.clone()];
         lazy_moddown::run(&mut packing.module, self.options.runs(Pass::Hoisting));
         let (chain, verdict) = match &self.options.compatible {
@@ -217,6 +217,18 @@ impl Selector<'_> {
             return Err(incompatible(&format!("its parameters cannot keep the promise of `{name}`")));
         }
         Ok((chain, verdict))
+    }
+
+    fn not_like(&self, packing: &Packing, result: usize) -> Diagnostic {
+        let owners = self.judge.program.outputs.iter().zip(&packing.outputs);
+        let mut owners = owners.flat_map(|(output, port)| std::iter::repeat_n(output, port.layout.ciphertexts));
+        let output = owners.nth(result).expect("each result is an output's");
+        let message = format!(
+            "`{}` would need a bootstrap to get back to its input's level, and this version of cer has none",
+            output.name
+        );
+        let help = "only add to a `like` input; or leave out `like`, and let the client encrypt the result again";
+        self.judge.program.error(output.origin, message).help(help)
     }
 
     fn too_precise(&self, verdict: &Verdict) -> Diagnostic {

@@ -6,6 +6,7 @@ use cer_bundle::{ClientSpec, Domain, Encoding, Layout, Level, OutputSpec, Tensor
 
 use crate::Options;
 use crate::ckks::chain::Primes;
+use crate::ckks::levels::Ties;
 use crate::ckks::{self, Function, Module, Op, Type};
 use crate::graph::Site;
 use crate::pipeline::finish;
@@ -56,7 +57,7 @@ impl Workload {
             (0..names.len()).map(|index| main.push(Op::Parameter(index), &[], Type::default(), site)).collect();
         main.results = vec![main.push(op, &inputs, Type::default(), site)];
         let mut module = Module::new(main, vec![self.name.into()]);
-        ckks::levels::run(&mut module, last, &[]);
+        ckks::levels::run(&mut module, &Ties { last, ..Ties::default() }).expect("nothing is fed back");
         ckks::lazy_moddown::run(&mut module, true);
 
         let chain =
@@ -74,7 +75,12 @@ impl Workload {
             keys: ckks::bind::keys(&module, &chain),
             inputs: names.iter().map(|name| tensor(name, top)).collect(),
             public_inputs: Vec::new(),
-            outputs: vec![OutputSpec { tensor: tensor("result", last), within: TOLERANCE, zero_padded: true }],
+            outputs: vec![OutputSpec {
+                tensor: tensor("result", last),
+                within: TOLERANCE,
+                zero_padded: true,
+                like: None,
+            }],
         };
         assert!(spec.log_pq() <= secure_bits(self.log_n), "every workload has 128-bit security");
         ckks::bind::run(&mut module, spec.parameters.clone(), spec.keys.clone());

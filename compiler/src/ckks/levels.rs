@@ -19,29 +19,64 @@ struct Parts {
     plain: Option<Id>,
 }
 
-/// The level at which each node is needed, rescaled, when the results leave at `last`.
-fn needs(function: &Function, last: Level, inputs: &[usize]) -> Vec<Level> {
-    let mut needs = vec![last; function.nodes.len()];
+/// What ties the levels of a program's parameters and results.
+#[derive(Default)]
+pub struct Ties {
+    /// The level at which results leave, unless they are fed back.
+    pub last: Level,
+    /// The number of parameters in each input. They arrive at one level.
+    pub inputs: Vec<usize>,
+    /// Results that leave at a parameter's level, each with that parameter.
+    pub fed_back: Vec<(usize, usize)>,
+}
+
+/// The level at which each node is needed, rescaled, when the results leave at `levels`.
+fn needs(function: &Function, ties: &Ties, levels: &[Level]) -> Vec<Level> {
+    let mut needs = vec![ties.last; function.nodes.len()];
+    function
+        .results
+        .iter()
+        .zip(levels)
+        .for_each(|(result, &level)| needs[result.index()] = needs[result.index()].max(level));
     for (id, node) in function.iter().rev() {
         let need =
             if matches!(node.op, Op::Mul | Op::MulPlain(_)) { needs[id.index()].above() } else { needs[id.index()] };
         node.args.iter().for_each(|arg| needs[arg.index()] = needs[arg.index()].max(need));
     }
     let mut rest = &mut needs[..];
-    for group in inputs.iter().filter_map(|&count| rest.split_off_mut(..count)) {
-        group.fill(group.iter().copied().max().unwrap_or(last));
+    for group in ties.inputs.iter().filter_map(|&count| rest.split_off_mut(..count)) {
+        group.fill(group.iter().copied().max().unwrap_or_default());
     }
     needs
 }
 
-/// `inputs` has the number of parameters in each input. They arrive at one level.
-pub fn run(module: &mut Module, last: Level, inputs: &[usize]) {
+/// The level of each result, and the needs that follow. The error is a result that can never be at its parameter's level.
+fn solve(function: &Function, ties: &Ties) -> Result<(Vec<Level>, Vec<Level>), usize> {
+    let (mut levels, mut rounds) = (vec![ties.last; function.results.len()], 0);
+    loop {
+        let needs = needs(function, ties, &levels);
+        let Some(&(late, _)) = ties.fed_back.iter().find(|&&(result, parameter)| levels[result] != needs[parameter])
+        else {
+            return Ok((levels, needs));
+        };
+        // Each round settles one more input, unless some way round from an input to itself takes a level.
+        if rounds > ties.inputs.len() {
+            return Err(late);
+        }
+        ties.fed_back.iter().for_each(|&(result, parameter)| levels[result] = needs[parameter]);
+        rounds += 1;
+    }
+}
+
+/// Fails, with its number, where a result that is fed back has spent a level.
+pub fn run(module: &mut Module, ties: &Ties) -> Result<(), usize> {
     let one = module.add_plaintext(Recipe::constant(1.0));
     let old = module.main();
+    let (levels, needs) = solve(old, ties)?;
     let mut pass = Pass {
         old,
         new: Function::new(&old.name, old.parameters),
-        needs: needs(old, last, inputs),
+        needs,
         sole: old.users().iter().map(|users| users.len() == 1).collect(),
         parts: Vec::new(),
         settled: HashMap::new(),
@@ -51,9 +86,10 @@ pub fn run(module: &mut Module, last: Level, inputs: &[usize]) {
         let parts = pass.lower(id);
         pass.parts.push(parts);
     }
-    let results = old.results.iter().map(|&result| pass.settle(result, last)).collect();
+    let results = old.results.iter().zip(levels).map(|(&result, level)| pass.settle(result, level)).collect();
     *module.main_mut() = Function { results, ..pass.new };
     module.stage = Stage::Levelled;
+    Ok(())
 }
 
 struct Pass<'a> {

@@ -35,6 +35,11 @@ impl Packer<'_> {
         let sign = if *op == Tensor::Sub { -1.0 } else { 1.0 };
         let (x, clear, sign) = match (x, y.map(|y| Packed { factor: sign * y.factor, ..y })) {
             (Some(x), Some(y)) => {
+                let (x, y) = match [self.at, a, b].map(|value| self.hints.is_fed_back(value)) {
+                    [true, true, false] => (x, self.like_an_input(y)?),
+                    [true, false, true] => (self.like_an_input(x)?, y),
+                    _ => (x, y),
+                };
                 let (x, y) = self.align(x, y, dims)?;
                 return Ok(if *op == Tensor::Mul { self.mul(x, y) } else { self.add(x, y) });
             }

@@ -10,6 +10,7 @@ pub(super) struct Hints {
     meets_secret: Vec<bool>,
     varies: Vec<bool>,
     in_region: Vec<bool>,
+    fed_back: Vec<bool>,
     /// The scalar that an input is first multiplied by.
     prescales: HashMap<ValueId, f64>,
 }
@@ -58,6 +59,7 @@ impl Hints {
             meets_secret,
             varies: varying(program),
             in_region: in_regions(program),
+            fed_back: fed_back(program),
             prescales: program.values().filter_map(prescale).collect(),
         }
     }
@@ -78,10 +80,29 @@ impl Hints {
         self.prescales.get(&value).copied().filter(|factor| (1e-12..1.0).contains(&factor.abs()))
     }
 
+    /// Whether it is a sum that has a `like` output's input as a term, and so has no level to spend.
+    pub fn is_fed_back(&self, value: ValueId) -> bool {
+        self.fed_back[value.index()]
+    }
+
     /// Whether it is part of a region's polynomial, whose depth already allows a level for each coefficient.
     pub fn in_region(&self, value: ValueId) -> bool {
         self.in_region[value.index()]
     }
+}
+
+fn fed_back(program: &Program) -> Vec<bool> {
+    let mut fed: Vec<bool> = Vec::with_capacity(program.nodes.len());
+    for node in &program.nodes {
+        fed.push(match &node.def {
+            Def::Input(input) => program.outputs.iter().any(|output| output.like == Some(*input)),
+            Def::Op(Op::Add | Op::Sub | Op::Neg, terms) | Def::Hint(Hint::Assume, terms) => {
+                terms.iter().any(|term| fed[term.index()])
+            }
+            _ => false,
+        });
+    }
+    fed
 }
 
 fn in_regions(program: &Program) -> Vec<bool> {

@@ -10,6 +10,7 @@ mod elementwise;
 mod hints;
 mod linear;
 mod notes;
+mod ports;
 mod products;
 mod steps;
 mod table;
@@ -17,12 +18,14 @@ mod terms;
 mod value;
 
 use std::collections::HashMap;
+use std::iter::repeat_n;
 use std::sync::Arc;
 
 use cer_bundle::clear::{self as tensors, Move, shape};
 use cer_bundle::plan::PlainRef;
 use cer_bundle::{ClearId, IndexMap, Layout, Recipe};
 
+use crate::ckks::levels::Ties;
 use crate::ckks::{Function, Module, Op, Type};
 use crate::graph::{Id, Site};
 use crate::tensor::{Def, Diagnostic, Kind, Program, Range, ScopeId, ValueId};
@@ -31,8 +34,6 @@ use value::{Block, Packed};
 
 /// The most operations on ciphertexts in a program.
 const MAX_NODES: usize = 1 << 21;
-/// Values below this waste enough of a scale to be worth enlarging.
-const SMALL: f64 = 1.0 / 16.0;
 /// A tensor of more slots than this follows the program's [`Order`]; a smaller one lies by rows.
 const ORDERED: usize = 1024;
 /// Padding each axis to a power of two saves many rotations, and may cost this many times the ciphertexts.
@@ -44,6 +45,8 @@ pub struct Port {
     pub layout: Layout,
     pub factor: f64,
     pub value: ValueId,
+    /// The input that it is, or that it is `like`.
+    pub input: Option<usize>,
 }
 
 /// Its sites are numbered as the program's values are. It takes and returns the ciphertexts of each port in turn.
@@ -55,6 +58,23 @@ pub struct Packing {
     pub outputs: Vec<Port>,
     /// The value that each node of the module's clear program stands for.
     pub clear: Vec<ValueId>,
+}
+
+impl Packing {
+    pub fn ties(&self) -> Ties {
+        let owners = |ports: &[Port]| {
+            ports.iter().flat_map(|port| repeat_n(port.input, port.layout.ciphertexts)).collect::<Vec<_>>()
+        };
+        let parameters = owners(&self.inputs);
+        let tie = |(result, input)| Some((result, parameters.iter().position(|&owner| owner == input)?));
+        let fed_back = owners(&self.outputs)
+            .into_iter()
+            .enumerate()
+            .filter(|(_, input)| input.is_some())
+            .filter_map(tie)
+            .collect();
+        Ties { inputs: self.inputs.iter().map(|port| port.layout.ciphertexts).collect(), fed_back, ..Ties::default() }
+    }
 }
 
 pub enum Refusal {
@@ -161,7 +181,7 @@ impl<'a> Packer<'a> {
             }
         }
         inputs.sort_unstable();
-        let inputs = inputs.into_iter().map(|(_, id)| self.input(id)).collect::<Result<_>>()?;
+        let inputs = inputs.into_iter().map(|(input, id)| self.input(input, id)).collect::<Result<_>>()?;
         let mut uses = program.use_counts();
         for id in others {
             self.at = id;
@@ -175,7 +195,7 @@ impl<'a> Packer<'a> {
                 self.values[argument.index()].take_if(|_| uses[argument.index()] == 0);
             }
         }
-        let outputs = program.outputs.iter().map(|output| self.output(output.value)).collect::<Result<_>>()?;
+        let outputs = program.outputs.iter().map(|output| self.output(output)).collect::<Result<_>>()?;
         self.module.main_mut().remove_dead_nodes();
         Ok(Packing { module: self.module, inputs, outputs, clear: self.clear.values })
     }
@@ -235,46 +255,6 @@ impl<'a> Packer<'a> {
             Table::cut(0..elements, self.slots)
         };
         if table.blocks <= MAX_BLOCKS { Ok(table) } else { Err(self.too_large()) }
-    }
-
-    fn input(&mut self, id: ValueId) -> Result<Port> {
-        self.at = id;
-        // The client scales for nothing: a small input up to about 1, and a large one by what it will be shrunk by.
-        let (table, size) = (self.canonical(self.shape(id))?, self.ranges[id.index()].magnitude());
-        let factor = match self.hints.prescale(id) {
-            Some(scalar) if size * scalar.abs() >= SMALL => 1.0 / scalar,
-            _ if size < SMALL && size.is_normal() => libm::exp2(libm::log2(size).ceil()),
-            _ => 1.0,
-        };
-        let block = |gaps: &[bool]| {
-            let index = self.module.main().parameters;
-            self.module.main_mut().parameters += 1;
-            Block { node: self.emit(Op::Parameter(index), &[]), zero: gaps.into() }
-        };
-        let (blocks, layout) = (table.gaps().chunks(table.period).map(block).collect(), table.layout());
-        self.values[id.index()] = Some(Packed { blocks, table, factor, depth: 0, size });
-        Ok(Port { layout, factor, value: id })
-    }
-
-    /// The value, which is a ciphertext that hides nothing if it is clear.
-    fn encrypted(&mut self, id: ValueId) -> Result<Packed> {
-        if let Some(value) = self.secret(id) {
-            return Ok(value);
-        }
-        let table = self.canonical(self.shape(id))?;
-        let plaintexts = self.plaintexts(Some(id), table.by_block(0..), table.period, 1.0);
-        let blocks = plaintexts
-            .into_iter()
-            .map(|(plain, zero)| Block { node: self.emit(Op::Trivial(plain), &[]), zero })
-            .collect();
-        Ok(Packed { blocks, table, factor: 1.0, depth: 0, size: 1.0 })
-    }
-
-    fn output(&mut self, id: ValueId) -> Result<Port> {
-        self.at = id;
-        let value = self.encrypted(id)?;
-        self.module.main_mut().results.extend(value.blocks.iter().map(|block| block.node));
-        Ok(Port { layout: value.table.layout(), factor: value.factor, value: id })
     }
 
     fn operation(&mut self, def: &Def) -> Result<Packed> {

@@ -1,12 +1,12 @@
 //! `cer run`: the server's step.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 use cer_bundle::ClientSpec;
-use cer_bundle::files::{Bundle, CiphertextHeader, CiphertextReader, CiphertextWriter, EvalKeys, commit, refuse};
+use cer_bundle::files::{Bundle, CiphertextHeader, CiphertextReader, CiphertextWriter, EvalKeys, Kind, commit, refuse};
 
-use crate::arguments::{InputFlags, RunFlags};
+use crate::arguments::{InputFlags, Named, RunFlags};
 use crate::inputs;
 use crate::machine::Machine;
 use crate::report::Report;
@@ -32,23 +32,38 @@ pub struct Arguments {
     run: RunFlags,
 }
 
+/// A ciphertext file. An earlier result gives one output as one input, and both are named.
+struct Given<'a> {
+    reader: CiphertextReader,
+    fed_back: Option<(&'a str, &'a str)>,
+}
+
 /// For each secret input, its file and its place there.
-fn locate(spec: &ClientSpec, files: &[CiphertextReader]) -> Result<Vec<(usize, usize)>> {
+fn locate(spec: &ClientSpec, files: &[Given]) -> Result<Vec<(usize, usize)>> {
     let mut found: Vec<Option<(usize, usize)>> = vec![None; spec.inputs.len()];
-    for (file, reader) in files.iter().enumerate() {
-        for (place, (tensor, _)) in reader.header.tensors.iter().enumerate() {
-            let Some(index) = spec.inputs.iter().position(|input| input.name == tensor.name) else {
+    for (file, Given { reader, fed_back }) in files.iter().enumerate() {
+        let held = || reader.header.tensors.iter().map(|(tensor, _)| tensor);
+        if let Some((output, _)) = fed_back.filter(|(output, _)| !held().any(|tensor| tensor.name == *output)) {
+            let names = inputs::names(held().map(|tensor| &tensor.name));
+            bail!(refuse(reader.path(), format!("it has no `{output}`; it holds: {names}")));
+        }
+        for (place, tensor) in
+            held().enumerate().filter(|(_, tensor)| fed_back.is_none_or(|names| names.0 == tensor.name))
+        {
+            let name = fed_back.map_or(tensor.name.as_str(), |(_, input)| input);
+            let Some(index) = spec.inputs.iter().position(|input| input.name == name) else {
                 let names = inputs::names(spec.inputs.iter().map(|input| &input.name));
-                bail!(refuse(reader.path(), format!("it holds `{}`, but the secret inputs are: {names}", tensor.name)));
+                bail!(refuse(reader.path(), format!("it holds `{name}`, but the secret inputs are: {names}")));
             };
-            reader.require(place, &spec.inputs[index])?;
+            let expected = match (fed_back, spec.outputs.iter().find(|output| output.tensor.name == tensor.name)) {
+                (None, _) => &spec.inputs[index],
+                (_, Some(output)) if output.like.as_deref() == Some(name) => &output.tensor,
+                _ => bail!("`{}` is not an output that is `like {name}`, so it cannot be that input", tensor.name),
+            };
+            reader.require(place, expected)?;
             if let Some((other, _)) = found[index].replace((file, place)) {
-                bail!(
-                    "input `{}` is given twice: in {} and in {}",
-                    tensor.name,
-                    files[other].path().display(),
-                    reader.path().display()
-                );
+                let [first, second] = [&files[other].reader, reader].map(|reader| reader.path().display());
+                bail!("input `{name}` is given twice: in {first} and in {second}");
             }
         }
     }
@@ -63,24 +78,32 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     inputs::spare(&arguments.output, inputs::files(&arguments.inputs))?;
     let spec = &bundle.spec;
     let mut keys = EvalKeys::open(&arguments.keys, spec)?;
+    let is_secret = |(name, _): &Named| spec.inputs.iter().any(|input| input.name == *name);
+    let (secret, clear): (Vec<_>, _) = arguments.inputs.input.iter().cloned().partition(is_secret);
+    let mut sources: Vec<_> = arguments.ciphertexts.iter().map(|path| (path.as_path(), None)).collect();
+    for (name, source) in &secret {
+        let is_result = |(path, _): &(&str, &str)| matches!(Kind::of(Path::new(path)), Ok(Some(Kind::Ciphertexts)));
+        let Some((path, output)) = source.rsplit_once(':').filter(is_result) else {
+            bail!(
+                "input `{name}` is secret, and `--input` is for public ones and for `RESULT.ct:OUTPUT`\n\
+                 help: encrypt it with `cer encrypt`, and name that file"
+            );
+        };
+        sources.push((Path::new(path), Some((output, name.as_str()))));
+    }
     let mut files = Vec::new();
-    for path in &arguments.ciphertexts {
-        let file = CiphertextReader::open(path, spec)?;
-        file.header.owner.require_key(path, &keys.owner, &arguments.keys)?;
-        files.push(file);
+    for (path, fed_back) in sources {
+        let reader = CiphertextReader::open(path, spec)?;
+        reader.header.owner.require_key(path, &keys.owner, &arguments.keys)?;
+        files.push(Given { reader, fed_back });
     }
-    if let Some((name, _)) =
-        arguments.inputs.input.iter().find(|given| spec.inputs.iter().any(|input| input.name == given.0))
-    {
-        bail!(
-            "input `{name}` is secret, and `--input` is for public ones\nhelp: encrypt it with `cer encrypt`, and name that file"
-        );
-    }
-    let (places, public) =
-        (locate(spec, &files)?, inputs::read_all(&arguments.inputs, &spec.public_inputs, "public inputs")?);
+    let clear = InputFlags { input: clear, limit: arguments.inputs.limit };
+    let (places, public) = (locate(spec, &files)?, inputs::read_all(&clear, &spec.public_inputs, "public inputs")?);
     let limit = arguments.inputs.limit.unwrap_or(usize::MAX);
-    let counts: Vec<_> =
-        places.iter().map(|&(file, place)| files[file].header.tensors[place].1.map(|count| count.min(limit))).collect();
+    let counts: Vec<_> = places
+        .iter()
+        .map(|&(file, place)| files[file].reader.header.tensors[place].1.map(|count| count.min(limit)))
+        .collect();
     let names = spec.inputs.iter().map(|input| &input.name).chain(spec.public_inputs.iter().map(|input| &input.name));
     let count = inputs::common_count(names.zip(counts.iter().copied().chain(public.iter().map(inputs::count))))?;
     let tensors = spec.outputs.iter().map(|output| (output.tensor.clone(), count)).collect();
@@ -99,7 +122,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
         for (index, &(file, place)) in
             places.iter().enumerate().filter(|&(index, _)| sample == 0 || counts[index].is_some())
         {
-            session.set_input(index, &files[file].read(spec, place, sample)?)?;
+            session.set_input(index, &files[file].reader.read(spec, place, sample)?)?;
         }
         if sample == 0 || public.iter().any(|samples| samples.has_axis) {
             session.set_public(

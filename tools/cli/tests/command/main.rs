@@ -3,6 +3,7 @@
 mod calibration;
 mod compiling;
 mod damage;
+mod feedback;
 mod harness;
 mod lola;
 mod manual;

@@ -1,0 +1,69 @@
+//! Inputs and outputs.
+
+use super::value::{Block, Packed};
+use super::{Packer, Port, Result};
+use crate::ckks::Op;
+use crate::tensor::{Output, ValueId};
+
+/// Values below this waste enough of a scale to be worth enlarging.
+const SMALL: f64 = 1.0 / 16.0;
+
+impl Packer<'_> {
+    pub(super) fn input(&mut self, input: usize, id: ValueId) -> Result<Port> {
+        self.at = id;
+        // The client scales for nothing: a small input up to about 1, and a large one by what it will be shrunk by.
+        let (table, size) = (self.canonical(self.shape(id))?, self.ranges[id.index()].magnitude());
+        let factor = match self.hints.prescale(id) {
+            _ if self.hints.is_fed_back(id) => 1.0,
+            Some(scalar) if size * scalar.abs() >= SMALL => 1.0 / scalar,
+            _ if size < SMALL && size.is_normal() => libm::exp2(libm::log2(size).ceil()),
+            _ => 1.0,
+        };
+        let block = |gaps: &[bool]| {
+            let index = self.module.main().parameters;
+            self.module.main_mut().parameters += 1;
+            Block { node: self.emit(Op::Parameter(index), &[]), zero: gaps.into() }
+        };
+        let (blocks, layout) = (table.gaps().chunks(table.period).map(block).collect(), table.layout());
+        self.values[id.index()] = Some(Packed { blocks, table, factor, depth: 0, size });
+        Ok(Port { layout, factor, value: id, input: Some(input) })
+    }
+
+    /// The value, which is a ciphertext that hides nothing if it is clear.
+    pub(super) fn encrypted(&mut self, id: ValueId) -> Result<Packed> {
+        if let Some(value) = self.secret(id) {
+            return Ok(value);
+        }
+        let table = self.canonical(self.shape(id))?;
+        let plaintexts = self.plaintexts(Some(id), table.by_block(0..), table.period, 1.0);
+        let blocks = plaintexts
+            .into_iter()
+            .map(|(plain, zero)| Block { node: self.emit(Op::Trivial(plain), &[]), zero })
+            .collect();
+        Ok(Packed { blocks, table, factor: 1.0, depth: 0, size: 1.0 })
+    }
+
+    pub(super) fn output(&mut self, &Output { value: id, like, .. }: &Output) -> Result<Port> {
+        self.at = id;
+        let value = self.encrypted(id)?;
+        let value = if like.is_some() { self.like_an_input(value)? } else { value };
+        self.module.main_mut().results.extend(value.blocks.iter().map(|block| block.node));
+        Ok(Port { layout: value.table.layout(), factor: value.factor, value: id, input: like })
+    }
+
+    /// The tensor just as an input of its shape arrives: the usual layout, zeros between the elements, and no factor.
+    pub(super) fn like_an_input(&mut self, x: Packed) -> Result<Packed> {
+        let dims = self.shape(self.at);
+        let (table, x) = (self.canonical(dims)?, self.spread(x, dims)?);
+        let mut x = if x.is_clean() { self.scale_now(x, 1.0) } else { self.mask(x) };
+        for block in &mut x.blocks {
+            if x.factor < 0.0 {
+                block.node = self.emit(Op::Neg, &[block.node]);
+            }
+            for bit in table.period.ilog2()..x.table.period.ilog2() {
+                *block = self.fold(block, 1 << bit);
+            }
+        }
+        Ok(Packed { table, factor: 1.0, ..x })
+    }
+}
