@@ -8,10 +8,6 @@ use zeroize::Zeroizing;
 
 use crate::SecretKey;
 
-/// The imaginary part that an element may have, as a share of its bound. A polynomial that stands for a function ripples,
-/// so it can magnify imaginary noise beyond the promise; a result that overflowed is as large as the bound, or larger.
-const STRAY: f64 = 1.0 / 256.0;
-
 /// A result that cannot be right, in words for the user.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -29,12 +25,11 @@ impl SecretKey {
         let values = encoding.layout.gather(&slots);
         let ranges = tensor.range.lo.stretched(&tensor.shape).zip(tensor.range.hi.stretched(&tensor.shape));
         for (at, (value, (lo, hi))) in values.iter().zip(ranges).enumerate() {
-            let fault =
-                match ((lo - within..=hi + within).contains(&value.re), value.im.abs() <= within.max(hi * STRAY)) {
-                    (true, true) => continue,
-                    (false, _) => format!("lies outside {lo:?} .. {hi:?}, which no valid input allows"),
-                    (_, false) => "carries far too much noise".into(),
-                };
+            let fault = match ((lo - within..=hi + within).contains(&value.re), value.im.abs() <= within) {
+                (true, true) => continue,
+                (false, _) => format!("lies outside {lo:?} .. {hi:?}, which no valid input allows"),
+                (_, false) => format!("carries more noise than its promise of {within:e} allows"),
+            };
             let index = shape::unravel(at, &tensor.shape);
             let index = if index.is_empty() { String::new() } else { format!("{index:?}") };
             return Err(Garbled(format!(

@@ -116,3 +116,14 @@ fn decryption_notices_a_broken_assume_and_dirty_padding() {
     let refusal = client.try_decrypt(&reader, &client.run(&bundle, one_thread())).unwrap_err();
     assert!(refusal.to_string().contains("padding"), "{refusal}");
 }
+
+/// A series of high degree magnifies the noise between the elements, and decoding in float64 spreads that to them all.
+#[test]
+fn noise_that_grows_in_the_padding_counts_against_the_promise() {
+    let program = parse(
+        "input x: secret[9, 6] in 5e-4 .. 1e-3
+        let y = chebyshev(max_pool2d(x[none], 2), sin(arange(28) ** 2), 4.999995e-4, 1.000001e-3)
+        output z = y * reshape(arange(12) / 8, [4, 3]) within 4e-3",
+    );
+    assert!(waste(&program, &test_ring(), &uniform_samples(&program, 2, 1)) >= 1.0);
+}

@@ -52,6 +52,7 @@ impl Machine<'_> {
                 Op::Mul => zip(a(), b(), |a, b| a * b),
                 Op::AddPlain(term) => zip(a(), &plain(term), |a, b| a + b),
                 Op::MulPlain(factor) | Op::MulInteger(factor) => zip(a(), &plain(factor), |a, b| a * b),
+                Op::Conjugate => a().iter().map(Complex64::conj).collect(),
                 Op::Rotate(steps) => rotate(a(), steps),
                 Op::Relinearise | Op::ModDown | Op::Rescale | Op::Drop | Op::Note(_) => a().clone(),
                 Op::Call(callee, ref plaintexts) => {

@@ -146,7 +146,7 @@ impl Pass<'_> {
                 Parts { wide: Some(wide), plain } => Parts { wide: Some(self.unary(op, wide, site)), plain },
                 Parts { plain, .. } => Parts { wide: None, plain: plain.map(|plain| self.unary(op, plain, site)) },
             },
-            Op::Rotate(_) => match self.lazy(node.args[0], need) {
+            Op::Rotate(_) | Op::Conjugate => match self.lazy(node.args[0], need) {
                 Some(Parts { wide: Some(wide), plain: None }) if !self.new[wide].ty.quadratic => {
                     Parts { wide: Some(self.switch(op, wide, site)), plain: None }
                 }

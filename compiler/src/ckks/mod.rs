@@ -42,6 +42,7 @@ pub enum Op {
     MulInteger(PlainRef),
     /// To the left.
     Rotate(usize),
+    Conjugate,
     Relinearise,
     /// Divides a raised value by `P`.
     ModDown,
@@ -70,13 +71,14 @@ impl Op {
     pub fn key(&self, parameters: &Parameters) -> Option<KeyKind> {
         match *self {
             Op::Rotate(steps) => Some(KeyKind::Galois(parameters.rotation(steps))),
+            Op::Conjugate => Some(KeyKind::Galois((2 << parameters.log_n) - 1)),
             Op::Relinearise => Some(KeyKind::Relinearise),
             _ => None,
         }
     }
 
     pub fn switches_key(&self) -> bool {
-        matches!(self, Op::Rotate(_) | Op::Relinearise)
+        matches!(self, Op::Rotate(_) | Op::Conjugate | Op::Relinearise)
     }
 }
 

@@ -72,8 +72,8 @@ impl Model {
     pub fn added(&self, function: &Function, node: &Node) -> f64 {
         let switch = self.switches[node.ty.level.index()];
         let deviation = match node.op {
-            Op::Rotate(_) if function[node.args[0]].ty.raised => switch + self.rounding(),
-            Op::Rotate(_) | Op::Relinearise => switch,
+            Op::Rotate(_) | Op::Conjugate if function[node.args[0]].ty.raised => switch + self.rounding(),
+            Op::Rotate(_) | Op::Conjugate | Op::Relinearise => switch,
             Op::Parameter(_) | Op::ModDown | Op::Rescale | Op::Drop => self.rounding(),
             _ => 0.0,
         };
@@ -110,7 +110,7 @@ impl Model {
 
 /// What the encoder's or the decoder's float64 transform may add to each of these slots.
 pub fn transform_error(slots: &[Slot]) -> f64 {
-    largest(slots.iter().map(|slot| slot.magnitude())) * f64::from(2 + slots.len().ilog2()) * f64::EPSILON
+    largest(slots.iter().map(|slot| slot.magnitude() + slot.error)) * f64::from(2 + slots.len().ilog2()) * f64::EPSILON
 }
 
 /// The slots of a node's plaintext, with what its encoding changes: exactly that, where the slots are known.
@@ -164,7 +164,7 @@ pub fn analyse(
             Op::MulPlain(factor) => zip(args[0], &plain(factor), Slot::mul),
             Op::MulInteger(factor) => zip(args[0], &exact(factor), Slot::mul),
             Op::Rotate(steps) => rotate(args[0], steps),
-            Op::Relinearise | Op::ModDown | Op::Rescale => args[0].clone(),
+            Op::Conjugate | Op::Relinearise | Op::ModDown | Op::Rescale => args[0].clone(),
             Op::Drop => {
                 let share = model.drift(main, node).abs() + FLOAT;
                 args[0].iter().map(|a| a.widen((a.magnitude() + a.error) * share)).collect()

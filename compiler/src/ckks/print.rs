@@ -18,6 +18,7 @@ impl Display for Op {
             Op::MulPlain(plain) => write!(f, "mul_plain[{plain}]"),
             Op::MulInteger(plain) => write!(f, "mul_integer[{plain}]"),
             Op::Rotate(steps) => write!(f, "rotate[{steps}]"),
+            Op::Conjugate => f.write_str("conjugate"),
             Op::Relinearise => f.write_str("relinearise"),
             Op::ModDown => f.write_str("mod_down"),
             Op::Rescale => f.write_str("rescale"),

@@ -108,12 +108,21 @@ impl Emitter<'_> {
                 }
                 joined = Some(self.join(circuit.join, joined, part));
             }
+            // Before another series, a series gives half its value and is doubled: there the packer takes the real part.
+            let next = circuit.stages.get(index + 1).map(|next| &next.step);
+            let halved = matches!((&stage.step, next), (Step::Series(own), Some(Step::Series(_))) if own.degree() > 2);
+            let share = if halved { 0.5 } else { 1.0 };
             value = match &stage.step {
-                Step::Series(series) => self.series(t, reach, series),
+                Step::Series(series) => {
+                    self.series(t, reach, &Series(series.0.iter().map(|term| term * share).collect()))
+                }
                 Step::Square => self.mul(t, t),
             };
             if let Some(inner) = &inner {
-                value = self.leave(&value, inner, stage.range, stage.slope, 0.0);
+                value = self.leave(&value, inner, stage.range * Interval::point(share), stage.slope * share, 0.0);
+            }
+            if halved {
+                value = self.add(&value, &value);
             }
             range = stage.range;
         }

@@ -22,7 +22,7 @@ const BLOCK: f64 = 2.0;
 /// The rough cost of an operation, before levels are known.
 pub(super) fn cost(op: &Op) -> f64 {
     match op {
-        Op::Mul | Op::Rotate(_) => GIANT_STEP,
+        Op::Mul | Op::Rotate(_) | Op::Conjugate => GIANT_STEP,
         Op::Parameter(_) => BABY_STEP,
         _ => DIAGONAL,
     }

@@ -28,7 +28,7 @@ use cer_bundle::{ClearId, IndexMap, Layout, Recipe};
 use crate::ckks::levels::Ties;
 use crate::ckks::{Function, Module, Op, Type};
 use crate::graph::{Id, Site};
-use crate::tensor::{Def, Diagnostic, Kind, Program, Range, ScopeId, ValueId};
+use crate::tensor::{Def, Diagnostic, Hint, Kind, Program, Range, ScopeId, ValueId};
 use table::{MAX_BLOCKS, Table, padded_strides};
 use value::{Block, Packed};
 
@@ -183,6 +183,10 @@ impl<'a> Packer<'a> {
         inputs.sort_unstable();
         let inputs = inputs.into_iter().map(|(input, id)| self.input(input, id)).collect::<Result<_>>()?;
         let mut uses = program.use_counts();
+        // A region may start from the half that its argument doubles, so those values stay.
+        for node in program.nodes.iter().filter(|node| matches!(node.def, Def::Hint(Hint::Enter, _))) {
+            program[node.def.arguments()[0]].def.arguments().iter().for_each(|half| uses[half.index()] += 1);
+        }
         for id in others {
             self.at = id;
             let value = self.operation(&program[id].def)?;

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use cer_bundle::clear::Op as Tensor;
+
 use super::value::Packed;
 use super::{Packer, Result};
 use crate::ckks::Op;
 use crate::ckks::notes::{Note, NoteKind};
-use crate::tensor::{Hint, ValueId};
+use crate::tensor::{Def, Hint, ValueId};
 
 impl Packer<'_> {
     pub(super) fn hint(&mut self, hint: Hint, arguments: &[ValueId]) -> Result<Packed> {
@@ -17,10 +19,20 @@ impl Packer<'_> {
             Hint::Assume | Hint::Bound => (NoteKind::Range, &arguments[1..]),
             Hint::Leave => (NoteKind::Leave { region: arguments[1].index() }, &arguments[2..]),
             Hint::Enter => {
+                // It also magnifies imaginary noise by its own slope, which ripples far above its function's. A doubling,
+                // or a level that is due anyway, pays for taking the real part.
+                if let Def::Op(Tensor::Add, both) = &self.program[arguments[0]].def
+                    && let Some(half) = self.secret(both[0]).filter(|_| both[0] == both[1])
+                {
+                    x = Packed { size: x.size, ..self.plus_conjugate(half) };
+                } else if x.factor.fract() != 0.0 || !x.is_clean() {
+                    x = Packed { factor: x.factor / 2.0, ..self.plus_conjugate(x) };
+                }
                 // Outside its interval a polynomial grows without bound, so it must meet nothing but the elements.
                 x = if x.table.is_injective() { x } else { self.spread(x, dims)? };
-                // A factor that waited would be raised to the polynomial's degree.
-                x = if x.is_clean() { self.scale_now(x, 1.0) } else { self.mask(x) };
+                // A factor that waited would be raised to the polynomial's degree. A mask applies it for the same level
+                // as a scalar, and clears the noise between the elements too.
+                x = if x.is_clean() && x.factor.fract() == 0.0 { self.scale_now(x, 1.0) } else { self.mask(x) };
                 (NoteKind::Enter { region: self.at.index() }, &arguments[1..])
             }
         };
@@ -40,5 +52,13 @@ impl Packer<'_> {
             block.node = self.emit(Op::Note(self.module.notes.len() - 1), &[block.node]);
         }
         Ok(x)
+    }
+
+    fn plus_conjugate(&mut self, mut x: Packed) -> Packed {
+        for block in &mut x.blocks {
+            let conjugate = self.emit(Op::Conjugate, &[block.node]);
+            block.node = self.emit(Op::Add, &[block.node, conjugate]);
+        }
+        x
     }
 }

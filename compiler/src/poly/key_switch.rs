@@ -14,8 +14,7 @@ impl Builder<'_> {
 
     /// A centred conversion commutes with the automorphism, so `hoisted` changes no word of the result: it permutes the
     /// digits, which all rotations of the ciphertext then share, instead of the polynomial.
-    pub fn rotate(&mut self, ciphertext: &[Component], steps: usize, hoisted: bool) -> Vec<Component> {
-        let element = self.parameters.rotation(steps);
+    pub fn permute(&mut self, ciphertext: &[Component], element: u32, hoisted: bool) -> Vec<Component> {
         let second = self.rescale(ciphertext[1], self.basis(ciphertext[1].q));
         let source = if hoisted { second } else { self.unary(Op::Automorphism(element), second) };
         let [switched, second] = self.switch(source, KeyKind::Galois(element), hoisted.then_some(element));

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use cer_bundle::plan::PlainRef;
-use cer_bundle::{Basis, KeySpec, Parameters};
+use cer_bundle::{Basis, KeyKind, KeySpec, Parameters};
 
 use super::{Constant, Domain, Function, Module, Op, Type};
 use crate::ckks;
@@ -74,7 +74,12 @@ impl Builder<'_> {
                         builder.emit(Op::Result(next - 1), &[call], basis)
                     })
                 }
-                ckks::Op::Rotate(steps) => self.rotate(args[0], steps, hoisting && rotations(node.args[0]) > 1),
+                ckks::Op::Rotate(_) | ckks::Op::Conjugate => {
+                    let Some(KeyKind::Galois(element)) = node.op.key(self.parameters) else {
+                        unreachable!("they permute")
+                    };
+                    self.permute(args[0], element, hoisting && rotations(node.args[0]) > 1)
+                }
                 _ => self.operation(node, &args, node.args.first().map_or(node.ty, |&arg| source[arg].ty)),
             };
             values.push(value);

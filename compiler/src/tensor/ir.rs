@@ -47,7 +47,8 @@ pub enum Hint {
     /// `(f(x), x)`: the nodes between the two may be fitted as one polynomial in the secret `x`.
     Approx,
     /// `(x, lo, hi, margin)`: the true `x` lies in `lo ..= hi`, and the region that follows is valid `margin` beyond
-    /// each end. The error that `x` carries must be at most `margin`; the region takes `x` as exact.
+    /// each end. The error that `x` carries must be at most `margin`; the region takes `x` as exact. Where `x` is
+    /// `h + h`, it is computed as `h` plus its conjugate, which clears the imaginary noise.
     Enter,
     /// `(y, entered, lo, hi, slope, error)`: `y` is made from the [`Hint::Enter`] node `entered` by element-wise sums
     /// and products alone, and stands for a function whose true value lies in `lo ..= hi`. Its error is the noise made
