@@ -12,7 +12,8 @@ use crate::select::{Choice, Failure, Selector};
 use crate::tensor::{self, Diagnostic, Kind, Program};
 use crate::{Options, fit};
 
-const SHARES: [f64; 4] = [0.5, 0.125, 1.0 / 64.0, 1.0 / 4096.0];
+/// The last is for a root at zero, whose margin shrinks with the square of its share, down to float64's rounding.
+const SHARES: [f64; 5] = [0.5, 0.125, 1.0 / 64.0, 1.0 / 4096.0, 0.95];
 /// Worst-case sensitivities can be too large by many powers of ten, so calibration searches up to this many doublings.
 const MOST_DOUBLINGS: i32 = 64;
 /// Under calibration, the share that the approximations are seen to take at most.
@@ -58,7 +59,7 @@ pub fn lower(program: &Program, options: &Options) -> Result<Lowered, Diagnostic
     let mut first = None;
     for share in shares {
         let stages = match (stages(program, share), first.is_some()) {
-            (Err(_), true) => break,
+            (Err(_), true) => continue,
             (stages, _) => stages?,
         };
         let last = &stages[stages.len() - 1].1;

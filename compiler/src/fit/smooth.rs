@@ -63,7 +63,9 @@ pub fn direct(f: Unary, domain: Interval, tolerance: f64) -> Option<Circuit> {
     if straight {
         fit(|t| f.eval(domain.at(t)), tolerance).map(Circuit::from)
     } else {
-        single(|x| f.eval(x), domain, tolerance)
+        // A range too wide for the usual degree may still be too narrow to squeeze.
+        let long = || fit_up_to(4 * USUAL_DEGREE + 3, |t| f.eval(domain.at(t)), tolerance).map(Circuit::from);
+        single(|x| f.eval(x), domain, tolerance).or_else(|| (domain.radius() < 256.0).then(long)?)
     }
 }
 

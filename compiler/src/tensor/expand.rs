@@ -92,7 +92,10 @@ fn series(
     let (terms, response) = (listed_terms(builder, coeffs, origin), Response::of(op, range, coeff_range));
     let family = |reach| if *op == Op::Poly { Family::Powers } else { Family::Chebyshev { reach } };
     let Some(result) = response.region.filter(|_| coeffs.constant().is_some()) else {
-        return evaluate(builder, origin, x, family(range.magnitude()), terms);
+        // The slots' own intervals may be wider than this one, and beyond 1 the T_k grow exponentially.
+        let [lo, hi] = [range.lo, range.hi].map(Operand::scalar);
+        let bounded = (*op == Op::Chebyshev).then(|| builder.hint(Hint::Bound, &[x, &lo, &hi], origin));
+        return evaluate(builder, origin, bounded.as_ref().unwrap_or(x), family(range.magnitude()), terms);
     };
     let [lo, hi, margin] = [range.lo, range.hi, response.margin].map(Operand::scalar);
     let entered = builder.hint(Hint::Enter, &[x, &lo, &hi, &margin], origin);
