@@ -40,7 +40,10 @@ pub fn is_needed(program: &Program) -> bool {
 pub fn approximate(program: &Program, share: f64) -> Result<Program, Diagnostic> {
     // What no output needs must not be refused.
     let mut result = program.clone();
-    rewrite(&mut result, |builder, _, node, replacements| copy(builder, node, replacements));
+    rewrite(&mut result, |builder, _, node, replacements| match squared_under_root(program, node) {
+        Some(x) => builder.op(Op::Unary(Unary::Abs), &[&replacements[x.index()]], node.origin),
+        None => copy(builder, node, replacements),
+    });
     let program = result.clone();
     let function = |node: &Node| match &node.def {
         Def::Hint(Hint::Approx, arguments) => Function::between(&program, arguments[1], arguments[0]),
@@ -66,6 +69,19 @@ pub fn approximate(program: &Program, share: f64) -> Result<Program, Diagnostic>
         })
     });
     refusal.map_or(Ok(result), Err)
+}
+
+/// The `x` of `sqrt(x * x)`. Its `abs` has a slope of 1, where a root at zero magnifies errors without bound.
+fn squared_under_root(program: &Program, node: &Node) -> Option<ValueId> {
+    let Def::Op(Op::Unary(Unary::Sqrt), argument) = &node.def else { return None };
+    let Def::Op(op, both) = &program[argument[0]].def else { return None };
+    let is_two = |exponent: &Arc<Tensor>| exponent.shape().is_empty() && exponent.data() == [2.0];
+    let square = match op {
+        Op::Mul => both[0] == both[1],
+        Op::Pow => program[both[1]].constant().is_some_and(is_two),
+        _ => false,
+    };
+    square.then(|| both[0])
 }
 
 /// Whether the node applies to a secret something that is not a polynomial.
