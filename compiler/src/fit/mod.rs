@@ -44,6 +44,9 @@ pub fn approximate(program: &Program, share: f64) -> Result<Program, Diagnostic>
         Some(x) => builder.op(Op::Unary(Unary::Abs), &[&replacements[x.index()]], node.origin),
         None => copy(builder, node, replacements),
     });
+    if !is_needed(&result) {
+        return Ok(result);
+    }
     let program = result.clone();
     let function = |node: &Node| match &node.def {
         Def::Hint(Hint::Approx, arguments) => Function::between(&program, arguments[1], arguments[0]),
