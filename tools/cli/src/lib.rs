@@ -2,6 +2,7 @@
 
 mod arguments;
 mod commands;
+mod compile_flags;
 mod inputs;
 mod machine;
 mod needs;

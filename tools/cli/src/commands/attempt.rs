@@ -11,7 +11,8 @@ use cer_steps::meaning::Meaning;
 
 use super::compile::compile;
 use super::eval::{compare, evaluate};
-use crate::arguments::{CompileFlags, InputFlags, RunFlags};
+use crate::arguments::{InputFlags, RunFlags};
+use crate::compile_flags::CompileFlags;
 use crate::inputs;
 use crate::machine::Machine;
 use crate::report::Report;

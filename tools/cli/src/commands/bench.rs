@@ -13,7 +13,8 @@ use serde_json::json;
 
 use super::ladder::{self, LadderFlags};
 use super::specimen::{Specimen, key_bytes};
-use crate::arguments::{DeviceChoice, RunFlags, TuningFlags};
+use crate::arguments::{DeviceChoice, RunFlags};
+use crate::compile_flags::TuningFlags;
 use crate::machine::Machine;
 use crate::report::{Report, parameters};
 use crate::simulation;

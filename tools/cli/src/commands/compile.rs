@@ -8,7 +8,7 @@ use cer_compiler::tensor::Program;
 use cer_compiler::{Compiled, Ir, Options, STAGES};
 use clap::builder::PossibleValuesParser;
 
-use crate::arguments::CompileFlags;
+use crate::compile_flags::CompileFlags;
 use crate::report::Report;
 use crate::terminal::{Bar, note, print, timed};
 

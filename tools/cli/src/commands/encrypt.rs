@@ -7,7 +7,8 @@ use anyhow::Result;
 use cer_bundle::files::{Kind, Source, commit};
 use cer_steps::encrypt::{Query, encryptor};
 
-use crate::arguments::{InputFlags, SecurityFlag};
+use crate::arguments::InputFlags;
+use crate::compile_flags::SecurityFlag;
 use crate::inputs;
 use crate::report::Report;
 use crate::terminal::{Bar, counted};

@@ -9,7 +9,8 @@ use cer_steps::{Broken, Output};
 use rayon::prelude::*;
 
 use super::compile::compile;
-use crate::arguments::{CompileFlags, InputFlags};
+use crate::arguments::InputFlags;
+use crate::compile_flags::CompileFlags;
 use crate::inputs;
 use crate::report::Report;
 use crate::terminal::{Bar, note, timed};

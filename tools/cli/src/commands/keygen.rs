@@ -6,7 +6,7 @@ use std::time::Instant;
 use anyhow::Result;
 use cer_steps::keygen::{self, Needs, Place};
 
-use crate::arguments::SecurityFlag;
+use crate::compile_flags::SecurityFlag;
 use crate::needs;
 use crate::report::Report;
 use crate::terminal::Bar;

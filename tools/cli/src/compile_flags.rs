@@ -1,0 +1,102 @@
+//! The flags that say how a program is compiled.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow};
+use cer_bundle::ClientSpec;
+use cer_bundle::files::read_client;
+use cer_bundle::plan::MAX_DEVICES;
+use cer_compiler::cost::Machine;
+use cer_compiler::tensor::Program;
+use cer_compiler::{KeySwitch, Options, Pass, front};
+use cer_steps::{keygen, meaning};
+use clap::Args;
+use clap::builder::PossibleValuesParser;
+
+use crate::arguments::{Named, count, named};
+use crate::inputs;
+
+#[derive(Args)]
+#[command(next_help_heading = "Compile flags")]
+pub struct CompileFlags {
+    /// Replace a constant of the main file
+    #[arg(long, value_name = "NAME=VALUE", value_parser = named)]
+    set: Vec<Named>,
+    /// Give this very client.json, so that its keys and ciphertexts still serve, or refuse
+    #[arg(long, value_name = "CLIENT")]
+    compatible: Option<PathBuf>,
+    /// Sample inputs, from which ranges and errors are taken; once for each input
+    #[arg(long, value_name = "NAME=DATA", value_parser = named)]
+    calibrate: Vec<Named>,
+    /// Fix the ring size at 2^N, or refuse; never needed
+    #[arg(long, value_name = "N")]
+    log_n: Option<u32>,
+    #[command(flatten)]
+    tuning: TuningFlags,
+    #[command(flatten)]
+    security: SecurityFlag,
+}
+
+#[derive(Args)]
+pub struct TuningFlags {
+    /// The machine that the cost model tunes for: cpu, a100, h100, h200, rtx5090, u280, or a .json file
+    #[arg(long, default_value = "cpu")]
+    machine: String,
+    /// Split the plan over N devices, at most 8
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = count(MAX_DEVICES as u64))]
+    gpus: usize,
+    /// The method of the key switches; `adaptive` takes the faster for each
+    #[arg(long, value_name = "METHOD", default_value = "adaptive", value_parser = KeySwitch::NAMES.map(|(name, _)| name))]
+    key_switch: String,
+    /// Switch a pass off; may be repeated
+    #[arg(long, value_name = "PASS", value_parser = PossibleValuesParser::new(Pass::NAMES.map(|(name, _)| name)))]
+    disable: Vec<String>,
+}
+
+impl TuningFlags {
+    pub fn options(&self) -> Result<Options> {
+        let disabled = Pass::NAMES.into_iter().filter(|(name, _)| self.disable.iter().any(|given| given == name));
+        let method = KeySwitch::NAMES.into_iter().find(|(name, _)| *name == self.key_switch);
+        Ok(Options {
+            key_switch: method.expect("clap has checked it").1,
+            machine: Machine::find(&self.machine).map_err(|cause| anyhow!(cause))?,
+            gpus: self.gpus,
+            disabled: disabled.map(|(_, pass)| pass).collect(),
+            ..Options::default()
+        })
+    }
+}
+
+#[derive(Args)]
+pub struct SecurityFlag {
+    /// Allow a ring that is too small to be secure. For tests only
+    #[arg(long)]
+    insecure_test_ring: bool,
+}
+
+impl SecurityFlag {
+    pub fn client(&self, path: &Path) -> Result<ClientSpec> {
+        let spec = read_client(path)?;
+        if !self.insecure_test_ring {
+            keygen::require_secure(&spec, path)?;
+        }
+        Ok(spec)
+    }
+}
+
+impl CompileFlags {
+    /// The program, with the ranges that calibration gives it, and the options to compile it with.
+    pub fn load(&self, path: &Path) -> Result<(Program, Options)> {
+        let (options, program) = (self.options()?, front::elaborate(path, &self.set)?);
+        meaning::calibrate(program, options, inputs::given(&self.calibrate, None))
+    }
+
+    fn options(&self) -> Result<Options> {
+        Ok(Options {
+            log_n: self.log_n,
+            compatible: self.compatible.as_deref().map(|path| self.security.client(path)).transpose()?,
+            insecure_test_ring: self.security.insecure_test_ring,
+            ..self.tuning.options()?
+        })
+    }
+}
