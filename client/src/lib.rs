@@ -10,4 +10,4 @@ mod secret;
 pub use decrypt::Garbled;
 pub use encrypt::Encryptor;
 pub use sample::Generator;
-pub use secret::SecretKey;
+pub use secret::{SECRET_KEY, SecretKey, refuse_secret};

@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use cer_bundle::bootstrap::SPARSE_WEIGHT;
-use cer_bundle::files::{Kind, Owner, PublicKey, Reader, SeededKey, Sink, Source, Writer};
+use cer_bundle::files::{Kind, Owner, PublicKey, Reader, SeededKey, Sink, Source, Writer, refuse};
 use cer_bundle::{Basis, ClientSpec, Error, KeyKind, KeySpec, Parameters, Ring, Seed};
 use cer_kernels::reference;
 use rayon::prelude::*;
@@ -12,6 +12,17 @@ use zeroize::Zeroizing;
 
 use crate::Generator;
 use crate::sample::{self, Small};
+
+/// The kind of `secret.key`. No crate of the server's knows it.
+pub const SECRET_KEY: Kind = Kind::Foreign { magic: *b"\x89CERskey", name: "a secret key" };
+
+/// Tells the user what the file is, if a secret key was given for one that travels.
+pub fn refuse_secret(source: &Source) -> Result<(), Error> {
+    if Kind::of_source(source)? == Some(SECRET_KEY) {
+        return Err(refuse(source.path(), "it is a secret key, which stays with the client and has no place here"));
+    }
+    Ok(())
+}
 
 /// A uniform ternary secret.
 pub struct SecretKey {
@@ -40,12 +51,12 @@ impl SecretKey {
     }
 
     pub fn write(&self, sink: &mut dyn Sink) -> Result<(), Error> {
-        let mut writer = Writer::new(sink, Kind::SecretKey, &Header { owner: self.owner.clone() }, 1)?;
+        let mut writer = Writer::new(sink, SECRET_KEY, &Header { owner: self.owner.clone() }, 1)?;
         writer.record(bytemuck::cast_slice(&self.coefficients))
     }
 
     pub fn read(source: &Source, parameters: &Parameters) -> Result<Self, Error> {
-        let (mut reader, Header { owner }) = Reader::new(source, Kind::SecretKey)?;
+        let (mut reader, Header { owner }) = Reader::new(source, SECRET_KEY)?;
         owner.require_parameters(source.path(), parameters)?;
         let coefficients: Small = Zeroizing::new(reader.items(0, parameters.n())?);
         if coefficients.iter().fold(false, |bad, small| bad | (small.unsigned_abs() > 1)) {

@@ -21,33 +21,43 @@ const PREAMBLE: u64 = 20;
 /// A record's length and checksum.
 const FRAME: u64 = 24;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Eq)]
 pub enum Kind {
     Plan,
-    SecretKey,
     PublicKey,
     EvalKeys,
     Ciphertexts,
+    /// A kind that a crate above this one defines. It does not travel, so only its owner can read a new file of it.
+    Foreign {
+        magic: [u8; 8],
+        name: &'static str,
+    },
+}
+
+impl PartialEq for Kind {
+    fn eq(&self, other: &Self) -> bool {
+        self.magic() == other.magic()
+    }
 }
 
 impl Kind {
-    fn magic(self) -> &'static [u8; 8] {
+    fn magic(&self) -> &[u8; 8] {
         match self {
             Kind::Plan => b"\x89CERplan",
-            Kind::SecretKey => b"\x89CERskey",
             Kind::PublicKey => b"\x89CERpkey",
             Kind::EvalKeys => b"\x89CEReval",
             Kind::Ciphertexts => b"\x89CERciph",
+            Kind::Foreign { magic, .. } => magic,
         }
     }
 
     pub fn describe(self) -> &'static str {
         match self {
             Kind::Plan => "a plan",
-            Kind::SecretKey => "a secret key",
             Kind::PublicKey => "a public key",
             Kind::EvalKeys => "a file of evaluation keys",
             Kind::Ciphertexts => "a ciphertext file",
+            Kind::Foreign { name, .. } => name,
         }
     }
 
@@ -58,9 +68,12 @@ impl Kind {
 
     pub fn of_source(source: &Source) -> Result<Option<Kind>, Error> {
         let mut magic = [0; 8];
-        let kinds = [Kind::Plan, Kind::SecretKey, Kind::PublicKey, Kind::EvalKeys, Kind::Ciphertexts];
+        let kinds = [Kind::Plan, Kind::PublicKey, Kind::EvalKeys, Kind::Ciphertexts];
         match source.read_at(0, &mut magic) {
-            Ok(()) => Ok(kinds.into_iter().find(|kind| *kind.magic() == magic)),
+            Ok(()) => {
+                let foreign = Kind::Foreign { magic, name: "another kind of cer's files" };
+                Ok(kinds.into_iter().find(|kind| *kind == foreign).or(magic.starts_with(b"\x89CER").then_some(foreign)))
+            }
             Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(None),
             Err(error) => Err(refuse(source.path(), error)),
         }
@@ -69,7 +82,7 @@ impl Kind {
     /// A new file of this kind. It replaces an older one, but none of another kind.
     pub fn stage(self, path: &Path) -> Result<Staged, Error> {
         Kind::spare_others(Some(self), path)?;
-        if self == Kind::SecretKey { Staged::private(path) } else { Staged::new(path) }
+        if matches!(self, Kind::Foreign { .. }) { Staged::private(path) } else { Staged::new(path) }
     }
 
     /// Refuses a place that holds a file of any kind but `own`.

@@ -1,4 +1,4 @@
-//! `public.key` and `eval.keys`. The secret key's file is the client's business.
+//! `public.key` and `eval.keys`.
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};

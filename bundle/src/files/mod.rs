@@ -24,7 +24,7 @@ use crate::{Error, Parameters};
 /// The version of every format that this build writes.
 pub const VERSION: u32 = 1;
 
-/// The fingerprints that tie a file to one set of parameters and one secret key.
+/// The fingerprints that tie a file to one set of parameters and one set of keys.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Owner {
     pub parameters: String,
@@ -47,7 +47,10 @@ impl Owner {
             return Ok(());
         }
         let (ours, theirs) = (&self.key, &other.key);
-        Err(refuse(path, format!("it belongs to another secret key ({ours}) than {} ({theirs})", other_path.display())))
+        Err(refuse(
+            path,
+            format!("it belongs to another set of keys ({ours}) than {} ({theirs})", other_path.display()),
+        ))
     }
 }
 

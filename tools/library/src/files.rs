@@ -5,12 +5,16 @@ use std::path::Path;
 
 use cer_bundle::files::{Kind, Reader, Source, commit};
 use cer_bundle::host::{require_memory, size};
+use cer_client::{SECRET_KEY, refuse_secret};
 use serde::de::IgnoredAny;
 
 use crate::{Error, Result};
 
 /// Refuses a file of another kind, and one that is cut short.
 pub(crate) fn checked(source: Source, kind: Kind) -> Result<Source> {
+    if kind != SECRET_KEY {
+        refuse_secret(&source).map_err(Error::of)?;
+    }
     Reader::new::<IgnoredAny>(&source, kind).map_err(Error::of)?;
     Ok(source)
 }

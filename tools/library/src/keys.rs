@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use cer_bundle::ClientSpec;
 use cer_bundle::files::{Kind, Source};
-use cer_client::Encryptor;
+use cer_client::{Encryptor, SECRET_KEY};
 use cer_steps::keygen::{Place, spare_secret};
 use zeroize::Zeroizing;
 
@@ -78,7 +78,7 @@ impl SecretKey {
     /// From the bytes of a `secret.key`, which are yours to wipe.
     pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
         let source = Source::memory("<secret key>", Zeroizing::new(bytes.to_vec()));
-        Ok(Self { source: checked(source, Kind::SecretKey)?, opened: Opened::none() })
+        Ok(Self { source: checked(source, SECRET_KEY)?, opened: Opened::none() })
     }
 
     /// The bytes of its `secret.key`.
@@ -88,7 +88,7 @@ impl SecretKey {
 
     /// Reads a `secret.key`.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let file = files::open(path.as_ref(), Kind::SecretKey)?;
+        let file = files::open(path.as_ref(), SECRET_KEY)?;
         let mut bytes = Zeroizing::new(vec![0; file.size() as usize]);
         file.read_into(&mut bytes).map_err(Error::of)?;
         Ok(Self { source: Source::memory(path.as_ref(), bytes), opened: Opened::none() })
@@ -97,7 +97,7 @@ impl SecretKey {
     /// Writes a new file that only its owner can read (mode 0600). It replaces nothing.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         spare_secret(path.as_ref(), "name another file, or remove that one").map_err(Error::of)?;
-        files::save(&self.source, Kind::SecretKey, path.as_ref())
+        files::save(&self.source, SECRET_KEY, path.as_ref())
     }
 
     pub(crate) fn open(&self, client: &Client) -> Result<Arc<cer_client::SecretKey>> {

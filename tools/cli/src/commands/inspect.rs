@@ -116,7 +116,8 @@ fn container(report: &mut Report, path: &Path, kind: Kind) -> Result<()> {
     reader.verify()?;
     let name = match kind {
         Kind::Plan => "plan",
-        Kind::SecretKey => "secret key",
+        Kind::Foreign { .. } if kind == cer_client::SECRET_KEY => "secret key",
+        Kind::Foreign { .. } => bail!(refuse(path, "it is of a kind that this cer does not know")),
         Kind::PublicKey => "public key",
         Kind::EvalKeys => "evaluation keys",
         Kind::Ciphertexts => "ciphertexts",

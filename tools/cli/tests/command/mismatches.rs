@@ -6,8 +6,8 @@ use crate::harness::{DECRYPT, Desk, ENCRYPT, RUN, SHOP};
 fn another_secret_key_is_refused() {
     let desk = Desk::with_result();
     desk.ok("keygen bundle -o other");
-    desk.refuses(&RUN.replace("keys/", "other/"), &["query.ct", "another secret key", "other/eval.keys"]);
-    desk.refuses(&DECRYPT.replace("keys/", "other/"), &["result.ct", "another secret key", "other/secret.key"]);
+    desk.refuses(&RUN.replace("keys/", "other/"), &["query.ct", "another set of keys", "other/eval.keys"]);
+    desk.refuses(&DECRYPT.replace("keys/", "other/"), &["result.ct", "another set of keys", "other/secret.key"]);
 }
 
 #[test]

@@ -4,14 +4,14 @@ use anyhow::{Result, bail};
 use cer_bundle::data::Samples;
 use cer_bundle::files::{CiphertextHeader, CiphertextWriter, Kind, PublicKey, Sink, Source};
 use cer_bundle::{ClientSpec, InputSpec, Progress, PublicSpec};
-use cer_client::{Encryptor, Generator, SecretKey};
+use cer_client::{Encryptor, Generator, SECRET_KEY, SecretKey};
 
 use crate::inputs::{self, Inputs};
 
 /// From either key.
 pub fn encryptor(spec: &ClientSpec, key: &Source) -> Result<Encryptor> {
     Ok(match Kind::of_source(key)? {
-        Some(Kind::SecretKey) => Encryptor::with_secret_key(SecretKey::read(key, &spec.parameters)?),
+        Some(kind) if kind == SECRET_KEY => Encryptor::with_secret_key(SecretKey::read(key, &spec.parameters)?),
         _ => Encryptor::with_public_key(&spec.parameters, PublicKey::read(key, spec)?),
     })
 }

@@ -7,6 +7,7 @@ use blake3::{Hash, Hasher};
 use cer_bundle::data::Samples;
 use cer_bundle::files::{CiphertextHeader, CiphertextReader, CiphertextWriter, EvalKeys, Owner, Sink, Source, refuse};
 use cer_bundle::{ClientSpec, Progress};
+use cer_client::refuse_secret;
 use cer_runtime::Session;
 
 use crate::inputs::{self, Inputs};
@@ -28,6 +29,7 @@ pub struct Keys<'a> {
 
 impl<'a> Keys<'a> {
     pub fn open(spec: &'a ClientSpec, source: &Source) -> Result<Self> {
+        refuse_secret(source)?;
         let file = EvalKeys::open(source, spec)?;
         Ok(Self { holder: Keyholder { owner: file.owner.clone(), path: source.path().into() }, spec, file })
     }
@@ -114,6 +116,7 @@ impl<'a> Work<'a> {
         }
         let mut files = Vec::new();
         for Given { source, fed_back } in given {
+            refuse_secret(&source)?;
             let reader = CiphertextReader::open(&source, spec)?;
             reader.header.owner.require_key(source.path(), &keys.owner, &keys.path)?;
             files.push(Opened { reader, fed_back });

@@ -78,9 +78,9 @@ fn foreign_keys_and_ciphertexts_are_refused() -> Result<()> {
     let (x, others) = (context.encrypt(&keys.public, 1.0)?, context.keygen()?);
     let y = context.encrypt(&others.public, 1.0)?;
     for result in [evaluator.add(&x, &y), evaluator.multiply(&y, 2.0), evaluator.rotate(&y, 0), evaluator.negate(&y)] {
-        assert_refused(result, &["another secret key"]);
+        assert_refused(result, &["another set of keys"]);
     }
-    assert_refused(context.decrypt(&others.secret, &x), &["another secret key"]);
+    assert_refused(context.decrypt(&others.secret, &x), &["another set of keys"]);
 
     // It has the same primes, so the same key encrypts for it.
     let longer = Settings::new(8, 1, 1.0).context()?;

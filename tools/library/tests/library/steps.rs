@@ -74,12 +74,12 @@ fn what_does_not_belong_together_is_refused() -> cer::Result<()> {
     let bundle = Program::from_source(SHOP).compile()?;
     let (client, keys, others) = (bundle.client(), bundle.client().keygen()?, bundle.client().keygen()?);
     let (mut server, half) = (Server::new(&bundle, &keys.eval)?, || Input::public("discount", 0.5));
-    assert_refused(server.run([(&client.encrypt(&others.public, BASKET)?).into(), half()]), &["another secret key"]);
+    assert_refused(server.run([(&client.encrypt(&others.public, BASKET)?).into(), half()]), &["another set of keys"]);
     let query = client.encrypt(&keys.public, BASKET)?;
     assert_refused(server.run([&query]), &["`discount` is not given"]);
     assert_refused(server.run([half()]), &["`price` is in none"]);
     assert_refused(server.run([Input::public("price", [1.0; 3])]), &["`price` is secret"]);
-    assert_refused(client.decrypt(&others.secret, &server.run([(&query).into(), half()])?), &["another secret key"]);
+    assert_refused(client.decrypt(&others.secret, &server.run([(&query).into(), half()])?), &["another set of keys"]);
     assert_refused(client.decrypt(&keys.secret, &query), &["it holds `price`"]);
     assert_refused(client.encrypt(&keys.public, [("price", [1.0, f64::NAN, 0.0])]), &["`price[1]` is NaN"]);
     assert_refused(client.encrypt(&keys.public, [("price", [1.0; 2])]), &["shape [2]", "[3]"]);
