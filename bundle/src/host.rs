@@ -2,20 +2,39 @@
 
 use std::path::Path;
 
-/// The bytes of memory that can still be had, where the system says.
-fn available_memory() -> Option<u64> {
-    let read = |path| std::fs::read_to_string(path).ok();
-    let info = read("/proc/meminfo")?;
-    let kibibytes =
-        |name| info.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok());
-    let free: u64 = kibibytes("MemAvailable:")? + kibibytes("SwapFree:").unwrap_or(0u64);
-    let container = read("/sys/fs/cgroup/memory.max").and_then(|limit| limit.trim().parse().ok());
-    Some((free << 10).min(container.unwrap_or(u64::MAX)))
+/// Less memory than this is not worth asking the system about.
+const TRIFLE: u64 = 8 << 20;
+
+/// The number after `name`, at the start of a line of one of the kernel's files.
+fn figure(path: impl AsRef<Path>, name: &str) -> Option<u64> {
+    let text = std::fs::read_to_string(path).ok()?;
+    text.lines().find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse().ok())
+}
+
+/// The limits of this process's control groups and of those above them, in either version. In a container, the root is its own.
+fn group_limits() -> Vec<u64> {
+    let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let versions = [("0::/", "", "memory.max"), (":memory:/", "memory", "memory.limit_in_bytes")];
+    let limits = versions.into_iter().flat_map(|(mark, tree, file)| {
+        let own = groups.lines().find_map(|line| Some(line.split_once(mark)?.1)).unwrap_or_default();
+        let limit = move |group| figure(Path::new("/sys/fs/cgroup").join(tree).join(group).join(file), "");
+        Path::new(own).ancestors().filter_map(limit)
+    });
+    limits.collect()
+}
+
+/// The bytes of memory that can still be had, where the system says: what the machine has free, and what this process has
+/// not used of its container's limit or of `ulimit`'s.
+pub fn available_memory() -> Option<u64> {
+    let free = figure("/proc/meminfo", "MemAvailable:")? + figure("/proc/meminfo", "SwapFree:").unwrap_or(0);
+    let used = figure("/proc/self/status", "RssAnon:").unwrap_or(0) << 10;
+    let own = ["Max address space", "Max data size"].into_iter().filter_map(|name| figure("/proc/self/limits", name));
+    Some(own.chain(group_limits()).map(|limit| limit.saturating_sub(used)).fold(free << 10, u64::min))
 }
 
 /// Refuses at once what the system would kill part of the way through.
 pub fn require_memory(bytes: u64) -> Result<(), String> {
-    match available_memory() {
+    match (bytes > TRIFLE).then(available_memory).flatten() {
         Some(free) if bytes > free => {
             Err(format!("this needs {} of memory, but the machine has {} free", size(bytes), size(free)))
         }

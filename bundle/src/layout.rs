@@ -64,6 +64,8 @@ pub struct Layout {
 }
 
 impl Layout {
+    pub const MAX_CIPHERTEXTS: usize = 1 << 16;
+
     pub fn new(period: usize, positions: impl IntoIterator<Item = usize>) -> Self {
         let map: IndexMap = positions.into_iter().zip(0..).collect();
         Self { ciphertexts: map.pairs().map(|(position, _)| position / period + 1).max().unwrap_or(0), period, map }
@@ -88,9 +90,14 @@ impl Layout {
         (0..free.len()).filter(move |&position| free[position])
     }
 
+    /// It takes a step for each run, and none for each element.
     pub(crate) fn is_valid(&self, slots: usize, elements: usize) -> bool {
-        (self.period.is_power_of_two() && self.period <= slots && self.ciphertexts <= elements)
-            && (self.map.count() == elements as u64 && self.map.fits(self.ciphertexts * self.period, elements))
-            && self.map.pairs().enumerate().all(|(at, (_, element))| at == element)
+        let follow = |next: u64, &Run(_, _, first, step, count): &Run| {
+            (u64::from(first) == next && (step == 1 || count == 1)).then_some(next + u64::from(count))
+        };
+        (self.period.is_power_of_two() && self.period <= slots)
+            && (1..=elements.min(Self::MAX_CIPHERTEXTS)).contains(&self.ciphertexts)
+            && self.map.fits(self.ciphertexts * self.period, elements)
+            && self.map.0.iter().try_fold(0, follow) == Some(elements as u64)
     }
 }

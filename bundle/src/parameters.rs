@@ -174,6 +174,7 @@ impl Parameters {
         require(!self.levels.is_empty() && self.levels.iter().all(sound), "a level's window is not in the chain")?;
         let special = |rung: &Rung| !rung.special.is_empty() && self.special.covers(rung.special);
         require(self.levels.iter().all(special), "a level's special primes are not in the list")?;
+        require(self.levels.iter().all(|rung| rung.scale.0.is_normal()), "a level has no scale")?;
         let fits = |bootstrap: &Bootstrap| bootstrap.is_valid(self.log_n, self.levels.len());
         require(self.bootstrap.iter().all(fits), "the bootstrap does not fit the chain")
     }

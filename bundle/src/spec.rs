@@ -1,10 +1,19 @@
 //! `client.json`: all that a client needs, and no weight.
 
-use serde::{Deserialize, Serialize};
+use std::collections::{HashMap, HashSet};
+
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::bootstrap::sparse_secure_bits;
 use crate::clear::{Tensor, shape};
 use crate::{Basis, Error, Layout, Level, Parameters, Scale, require, secure_bits};
+
+/// A name from another party's file, which messages and reports will show.
+pub(crate) fn printable<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    let name = String::deserialize(deserializer)?;
+    if name.contains(char::is_control) { Err(D::Error::custom("a name has a control character")) } else { Ok(name) }
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ClientSpec {
@@ -33,7 +42,7 @@ pub enum KeyKind {
 
 /// A hybrid key: for each digit, `(-a s + e + g, a)` over [`KeySpec::basis`], where `g` is `P` times the old secret on
 /// the digit's limbs and zero elsewhere. It serves every window that its digits cover.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct KeySpec {
     pub kind: KeyKind,
     pub digits: Vec<Basis>,
@@ -103,6 +112,7 @@ pub struct Encoding {
 /// What a ciphertext records of its tensor. It must equal what its reader expects.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct TensorSpec {
+    #[serde(deserialize_with = "printable")]
     pub name: String,
     pub shape: Vec<usize>,
     pub range: Domain,
@@ -113,6 +123,7 @@ pub type InputSpec = TensorSpec;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PublicSpec {
+    #[serde(deserialize_with = "printable")]
     pub name: String,
     pub shape: Vec<usize>,
     pub range: Domain,
@@ -172,18 +183,22 @@ impl ClientSpec {
             let scaled = encoding.level.index() < parameters.levels.len() && encoding.scale.0.is_normal();
             require(range.fits(shape) && placed && scaled, &format!("the encoding of `{name}` is wrong"))?;
         }
+        let inputs: HashMap<_, _> = self.inputs.iter().map(|input| (&input.name, input)).collect();
+        let names: HashSet<_> =
+            inputs.keys().copied().chain(self.public_inputs.iter().map(|input| &input.name)).collect();
+        require(names.len() == self.inputs.len() + self.public_inputs.len(), "two inputs have one name")?;
+        let names: HashSet<_> = self.outputs.iter().map(|output| &output.tensor.name).collect();
+        require(names.len() == self.outputs.len(), "two outputs have one name")?;
+        require(self.outputs.iter().all(|output| output.within > 0.0), "an output's `within` is not positive")?;
         let twin = |OutputSpec { tensor, .. }: &OutputSpec, name: &String| {
-            self.inputs
-                .iter()
-                .any(|input| (&input.name, &input.shape, &input.encoding) == (name, &tensor.shape, &tensor.encoding))
+            inputs.get(name).is_some_and(|input| (&input.shape, &input.encoding) == (&tensor.shape, &tensor.encoding))
         };
         let alike = self.outputs.iter().all(|output| output.like.iter().all(|name| twin(output, name)));
         require(alike, "an output is not like its input")?;
         let covered = |input: &InputSpec| self.public_key.covers(parameters.window(input.encoding.level));
         require(self.inputs.iter().all(covered), "the public key does not cover an input")?;
         for PublicSpec { name, shape, range } in &self.public_inputs {
-            shape::checked_len(shape)?;
-            require(range.fits(shape), &format!("the range of `{name}` is wrong"))?;
+            require(shape::checked_len(shape)? > 0 && range.fits(shape), &format!("the range of `{name}` is wrong"))?;
         }
         Ok(())
     }

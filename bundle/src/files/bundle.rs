@@ -1,14 +1,15 @@
 //! A bundle: `client.json`, `kernels.cu`, and `plan.bin`, which has the plan, the weights and a hash of the other two.
 
 use std::borrow::Cow;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BinaryHeap, HashMap};
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Folder, Kind, Reader, Staged, VERSION, Writer, check_version, commit, refuse};
+use super::client::{self, CLIENT};
+use super::{Folder, Kind, Reader, Source, Writer, refuse, text};
 use crate::clear::{Tensor, shape};
 use crate::plan::Plan;
 use crate::{
@@ -16,10 +17,8 @@ use crate::{
     require,
 };
 
-const CLIENT: &str = "client.json";
 const KERNELS: &str = "kernels.cu";
 const PLAN: &str = "plan.bin";
-const CLIENT_MAGIC: &str = "cer client";
 
 /// What the compiler knows of a program, and its plan does not say.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -78,19 +77,8 @@ pub struct Bundle {
 }
 
 #[derive(Serialize, Deserialize)]
-struct ClientFile<'a> {
-    magic: Cow<'a, str>,
-    version: u32,
-    /// Of the parameters.
-    fingerprint: String,
-    /// Of the rest of the file, however it is laid out.
-    checksum: String,
-    #[serde(flatten)]
-    spec: Cow<'a, ClientSpec>,
-}
-
-#[derive(Serialize, Deserialize)]
 struct Header<'a> {
+    /// The checksum in `client.json`, and the hash of `kernels.cu`.
     client: String,
     kernels: String,
     report: Cow<'a, Report>,
@@ -109,46 +97,6 @@ fn hash(bytes: &[u8]) -> String {
     blake3::hash(bytes).to_hex()[..32].into()
 }
 
-fn spec_hash(spec: &ClientSpec) -> String {
-    hash(&serde_json::to_vec(spec).expect("a spec is plain data"))
-}
-
-/// The text of `client.json`, one top-level field a line.
-pub fn client_json(spec: &ClientSpec) -> String {
-    let (fingerprint, checksum) = (spec.parameters.fingerprint(), spec_hash(spec));
-    let file =
-        ClientFile { magic: CLIENT_MAGIC.into(), version: VERSION, fingerprint, checksum, spec: Cow::Borrowed(spec) };
-    let Ok(serde_json::Value::Object(fields)) = serde_json::to_value(&file) else { unreachable!("it is a struct") };
-    let lines: Vec<_> = fields.iter().map(|(name, value)| format!("  \"{name}\": {value}")).collect();
-    format!("{{\n{}\n}}\n", lines.join(",\n"))
-}
-
-/// Reads a `client.json`, or the one in a bundle's folder.
-pub fn read_client(path: &Path) -> Result<ClientSpec, Error> {
-    let path = &if path.is_dir() { path.join(CLIENT) } else { path.into() };
-    if let Some(kind) = Kind::of(path)? {
-        return Err(refuse(path, format!("it is {}, not a bundle or its {CLIENT}", kind.describe())));
-    }
-    parse_client(path, &fs::read(path).map_err(|error| refuse(path, error))?)
-}
-
-/// From the bytes of a `client.json`, which messages call `path`.
-pub fn parse_client(path: &Path, bytes: &[u8]) -> Result<ClientSpec, Error> {
-    let foreign = |cause: String| refuse(path, format!("it is not a {CLIENT} of cer's{cause}"));
-    let json: serde_json::Value = serde_json::from_slice(bytes.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(bytes))
-        .map_err(|error| foreign(format!(" ({error})")))?;
-    if json["magic"] != CLIENT_MAGIC {
-        return Err(foreign(String::new()));
-    }
-    check_version(path, json["version"].as_u64().unwrap_or(0))?;
-    let damaged = |cause: String| refuse(path, format!("the file is damaged: {cause}"));
-    let file = ClientFile::deserialize(json).map_err(|error| damaged(error.to_string()))?;
-    file.spec.check().map_err(damaged)?;
-    let intact = file.checksum == spec_hash(&file.spec) && file.fingerprint == file.spec.parameters.fingerprint();
-    require(intact, "it fails its checksum").map_err(damaged)?;
-    Ok(file.spec.into_owned())
-}
-
 impl Bundle {
     /// Refuses a place that holds something other than nothing, or an older bundle.
     pub fn require_place(path: &Path) -> Result<(), Error> {
@@ -162,7 +110,7 @@ impl Bundle {
     /// Replaces an older bundle's own files. Anything else in its folder stays.
     pub fn write(&self, path: &Path) -> Result<(), Error> {
         Self::require_place(path)?;
-        let _folder = Folder::ensure(path)?;
+        let (folder, (client_json, client)) = (Folder::at(path)?, client::print(&self.spec));
         let (mut maps, mut numbers) = (Vec::new(), HashMap::new());
         let number = |plain: &Plaintext| {
             *numbers.entry(plain.recipe.map.clone()).or_insert_with(|| {
@@ -173,7 +121,7 @@ impl Bundle {
         let header = Header {
             map_of: self.plaintexts.iter().map(number).collect(),
             maps,
-            client: spec_hash(&self.spec),
+            client,
             kernels: hash(self.cuda.as_bytes()),
             report: Cow::Borrowed(&self.report),
             tensors: self.clear.tensors.iter().map(|tensor| tensor.shape().to_vec()).collect(),
@@ -182,15 +130,15 @@ impl Bundle {
             plan: Cow::Borrowed(&self.plan),
             klss: Cow::Borrowed(&self.klss),
         };
-        let mut plan = Writer::new(Staged::new(&path.join(PLAN))?, Kind::Plan, &header, header.tensors.len())?;
+        let mut plan = Writer::new(folder.file(PLAN)?, Kind::Plan, &header, header.tensors.len())?;
         self.clear.tensors.iter().try_for_each(|tensor| plan.record(bytemuck::cast_slice(tensor.data())))?;
         let mut files = vec![plan.finish()];
-        for (name, text) in [(CLIENT, &client_json(&self.spec)), (KERNELS, &self.cuda)] {
-            let mut file = Staged::new(&path.join(name))?;
+        for (name, text) in [(CLIENT, &client_json), (KERNELS, &self.cuda)] {
+            let mut file = folder.file(name)?;
             file.append(text.as_bytes())?;
             files.push(file);
         }
-        commit(files)
+        folder.commit(files)
     }
 
     pub fn read(path: &Path) -> Result<Self, Error> {
@@ -199,10 +147,11 @@ impl Bundle {
             return Err(refuse(path, format!("it is not a bundle: {what}; `cer compile PROGRAM -o BUNDLE` makes one")));
         }
         let (mut reader, header) = Reader::open::<Header>(&path.join(PLAN), Kind::Plan)?;
-        let spec = read_client(path)?;
-        let cuda = fs::read_to_string(path.join(KERNELS)).map_err(|error| refuse(&path.join(KERNELS), error))?;
+        let (spec, checksum) = client::read(&path.join(CLIENT))?;
+        // A checkout on Windows may have changed its line ends.
+        let cuda = text(&Source::open(&path.join(KERNELS))?.to_vec()?).replace("\r\n", "\n");
         for (name, found, expected) in
-            [(CLIENT, spec_hash(&spec), header.client), (KERNELS, hash(cuda.as_bytes()), header.kernels)]
+            [(CLIENT, checksum, header.client), (KERNELS, hash(cuda.as_bytes()), header.kernels)]
         {
             if found != expected {
                 return Err(refuse(&path.join(name), format!("it is not the one that was compiled with this {PLAN}")));
@@ -251,7 +200,7 @@ impl Bundle {
         parameters.check()?;
         self.report.accelerator.iter().try_for_each(Accelerator::check)?;
         // A plan for several devices lists each one's primes together.
-        let sorted = |primes: &[u32]| primes.iter().copied().collect::<BTreeSet<_>>();
+        let sorted = |primes: &[u32]| BinaryHeap::from(primes.to_vec()).into_sorted_vec();
         let reordered = !plan.ranks.is_empty() && sorted(&plan.primes) == sorted(&parameters.primes);
         let same = reordered || plan.primes == parameters.primes;
         require(plan.log_n == parameters.log_n && same, "the plan has other primes")?;

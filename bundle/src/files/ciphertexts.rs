@@ -1,5 +1,6 @@
 //! `.ct` files: for each sample, one record for each tensor, with both polynomials of each of its ciphertexts.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -57,6 +58,10 @@ impl CiphertextReader {
         header.owner.require_parameters(source.path(), &spec.parameters)?;
         if header.records() != reader.records() || header.tensors.iter().any(|(_, samples)| *samples == Some(0)) {
             return Err(reader.damaged("its header and its records disagree"));
+        }
+        let names: HashSet<_> = header.tensors.iter().map(|(tensor, _)| &tensor.name).collect();
+        if names.is_empty() || names.len() < header.tensors.len() {
+            return Err(reader.damaged("it holds no tensor, or one twice"));
         }
         Ok(Self { header, reader })
     }

@@ -1,16 +1,17 @@
 //! The frame of every binary file.
 //!
 //! Eight bytes of magic, a little-endian `u32` version and a `u64` count of records; then each record as a `u64` length,
-//! its bytes and a 16-byte checksum. Record 0 is a JSON header. A checksum covers the magic, the record's number and the
-//! header's own checksum too, so a record cannot move within a file or between two.
+//! its bytes and a 16-byte checksum. Record 0 is a JSON header. A checksum also covers the record's number, the header's
+//! checksum and the checksum before it, so a record cannot move within a file, and two files cannot be spliced.
 
-use std::io::{self, Write};
+use std::io;
 use std::path::Path;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Sink, Source, Staged, VERSION, check_version, refuse};
+use crate::host::require_memory;
 use crate::interrupt::checkpoint;
 use crate::{Basis, Error, Parameters};
 
@@ -96,17 +97,18 @@ impl Kind {
     }
 }
 
-fn checksum(kind: Kind, header: &Checksum, index: usize, bytes: &[u8]) -> Checksum {
+/// `before` is the 16 bytes in front of the record: the checksum of the last, or the end of the preamble.
+fn checksum(header: &Checksum, before: &[u8], index: usize, bytes: &[u8]) -> Checksum {
     let (mut hasher, mut sum) = (blake3::Hasher::new(), Checksum::default());
-    hasher.update(kind.magic()).update(header).update(&(index as u64).to_le_bytes()).update(bytes);
+    hasher.update(header).update(before).update(&(index as u64).to_le_bytes()).update(bytes);
     hasher.finalize_xof().fill(&mut sum);
     sum
 }
 
 pub struct Writer<S> {
     file: S,
-    kind: Kind,
     header: Checksum,
+    before: Checksum,
     written: usize,
     records: usize,
 }
@@ -114,18 +116,19 @@ pub struct Writer<S> {
 impl<S: Sink> Writer<S> {
     /// Starts a file that will have `records` records after its header.
     pub fn new(mut file: S, kind: Kind, header: &impl Serialize, records: usize) -> Result<Self, Error> {
-        file.append(&[kind.magic(), &VERSION.to_le_bytes()[..], &(records as u64 + 1).to_le_bytes()].concat())?;
-        let json = serde_json::to_vec(header).expect("headers are plain data");
-        let mut writer = Self { file, kind, header: Checksum::default(), written: 0, records: records + 1 };
-        writer.record(&json)?;
-        writer.header = checksum(kind, &Checksum::default(), 0, &json);
+        let preamble = [kind.magic(), &VERSION.to_le_bytes()[..], &(records as u64 + 1).to_le_bytes()].concat();
+        file.append(&preamble)?;
+        let before = *preamble.last_chunk().expect("it is longer than a checksum");
+        let mut writer = Self { file, header: Checksum::default(), before, written: 0, records: records + 1 };
+        writer.record(&serde_json::to_vec(header).expect("headers are plain data"))?;
+        writer.header = writer.before;
         Ok(writer)
     }
 
     pub fn record(&mut self, bytes: &[u8]) -> Result<(), Error> {
         checkpoint();
-        let sum = checksum(self.kind, &self.header, self.written, bytes);
-        self.written += 1;
+        let sum = checksum(&self.header, &self.before, self.written, bytes);
+        (self.before, self.written) = (sum, self.written + 1);
         [&(bytes.len() as u64).to_le_bytes(), bytes, &sum].iter().try_for_each(|part| self.file.append(part))
     }
 
@@ -135,15 +138,8 @@ impl<S: Sink> Writer<S> {
     }
 }
 
-impl Staged {
-    pub fn append(&mut self, bytes: &[u8]) -> Result<(), Error> {
-        self.file().write_all(bytes).map_err(|error| refuse(self.target(), error))
-    }
-}
-
 pub struct Reader {
     source: Source,
-    kind: Kind,
     header: Checksum,
     /// The offset and length of each record's bytes.
     index: Vec<(u64, usize)>,
@@ -161,7 +157,7 @@ impl Reader {
             Some(found) => return Err(refuse(path, format!("it is {}, not {}", found.describe(), kind.describe()))),
             None => return Err(refuse(path, format!("it is not {} of cer's", kind.describe()))),
         }
-        let mut reader = Self { source: source.clone(), kind, header: Checksum::default(), index: Vec::new() };
+        let mut reader = Self { source: source.clone(), header: Checksum::default(), index: Vec::new() };
         check_version(path, reader.number(8, 4)?)?;
         let mut offset = PREAMBLE;
         for _ in 0..reader.number(12, 8)?.max(1) {
@@ -175,7 +171,7 @@ impl Reader {
         if offset != size || reader.number(12, 8)? == 0 {
             return Err(reader.damaged("it has bytes after its last record"));
         }
-        let mut json = vec![0; reader.index[0].1];
+        let mut json = reader.zeros(reader.index[0].1)?;
         reader.header = reader.fill(0, &mut json)?;
         let header = serde_json::from_slice(&json).map_err(|error| reader.damaged(&error.to_string()))?;
         Ok((reader, header))
@@ -208,11 +204,17 @@ impl Reader {
         Ok(u64::from_le_bytes(bytes))
     }
 
+    fn zeros<T: bytemuck::Pod>(&self, count: usize) -> Result<Vec<T>, Error> {
+        require_memory((count * size_of::<T>()) as u64).map_err(|cause| refuse(self.source.path(), cause))?;
+        Ok(bytemuck::zeroed_vec(count))
+    }
+
     fn fill(&mut self, position: usize, bytes: &mut [u8]) -> Result<Checksum, Error> {
-        let (offset, mut stored) = (self.index[position].0, Checksum::default());
+        let (offset, mut before, mut stored) = (self.index[position].0, Checksum::default(), Checksum::default());
+        self.read_at(offset - FRAME, &mut before)?;
         self.read_at(offset, bytes)?;
         self.read_at(offset + bytes.len() as u64, &mut stored)?;
-        if checksum(self.kind, &self.header, position, bytes) != stored {
+        if checksum(&self.header, &before, position, bytes) != stored {
             return Err(self.damaged(&format!("record {position} fails its checksum")));
         }
         Ok(stored)
@@ -220,10 +222,10 @@ impl Reader {
 
     /// Record `record` after the header, which must hold `count` items.
     pub fn items<T: bytemuck::Pod>(&mut self, record: usize, count: usize) -> Result<Vec<T>, Error> {
-        if self.index.get(record + 1).map(|&(_, length)| length) != count.checked_mul(size_of::<T>()) {
+        if self.index.get(record + 1).is_none_or(|&(_, length)| Some(length) != count.checked_mul(size_of::<T>())) {
             return Err(self.damaged("a record is missing or has the wrong size"));
         }
-        let mut items = vec![T::zeroed(); count];
+        let mut items = self.zeros(count)?;
         self.fill(record + 1, bytemuck::cast_slice_mut(&mut items))?;
         Ok(items)
     }
@@ -247,6 +249,6 @@ impl Reader {
     /// Reads every record, to check its checksum.
     pub fn verify(&mut self) -> Result<(), Error> {
         (1..self.index.len())
-            .try_for_each(|position| self.fill(position, &mut vec![0; self.index[position].1]).map(drop))
+            .try_for_each(|position| self.fill(position, &mut self.zeros(self.index[position].1)?).map(drop))
     }
 }

@@ -1,5 +1,7 @@
 //! `public.key` and `eval.keys`.
 
+use std::collections::HashMap;
+
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
@@ -100,7 +102,11 @@ impl EvalKeys {
         let (reader, EvalHeader { owner, keys }) = Reader::new(source, Kind::EvalKeys)?;
         let path = source.path();
         owner.require_parameters(path, &spec.parameters)?;
-        let positions = spec.keys.iter().map(|wanted| keys.iter().position(|key| key == wanted)).collect::<Option<_>>();
+        if reader.records() != 2 * keys.len() {
+            return Err(reader.damaged("its header and its records disagree"));
+        }
+        let held: HashMap<_, _> = keys.iter().zip(0..).collect();
+        let positions = spec.keys.iter().map(|wanted| held.get(wanted).copied()).collect::<Option<_>>();
         let cause = "it lacks a key that this bundle needs; run `cer keygen` on this bundle's client.json";
         Ok(Self { owner, reader, positions: positions.ok_or_else(|| refuse(path, cause))? })
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use super::{Staged, refuse};
 use crate::Error;
+use crate::host::require_memory;
 use crate::interrupt::checkpoint;
 
 const COPY_BYTES: u64 = 1 << 20;
@@ -58,6 +59,13 @@ enum Content {
 
 impl Source {
     pub fn open(path: &Path) -> Result<Self, Error> {
+        // A pipe would wait for a writer, and a device may never end.
+        if path.exists() && !path.is_file() {
+            return Err(refuse(
+                path,
+                if path.is_dir() { "it is a folder, not a file" } else { "it is not an ordinary file" },
+            ));
+        }
         let opened = File::open(path).and_then(|file| Ok((file.metadata()?.len(), file)));
         let (size, file) = opened.map_err(|error| refuse(path, error))?;
         Ok(Self { path: path.into(), size, content: Content::Disk(file.into()) })
@@ -84,6 +92,12 @@ impl Source {
     /// Fills `to` from the first byte on.
     pub fn read_into(&self, to: &mut [u8]) -> Result<(), Error> {
         self.read_at(0, to).map_err(|error| refuse(&self.path, error))
+    }
+
+    pub(super) fn to_vec(&self) -> Result<Vec<u8>, Error> {
+        require_memory(self.size).map_err(|cause| refuse(&self.path, cause))?;
+        let mut bytes = vec![0; self.size as usize];
+        self.read_into(&mut bytes).map(|()| bytes)
     }
 
     /// Bytes in memory go to the sink with no copy between, since they may be secret.

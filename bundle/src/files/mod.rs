@@ -2,23 +2,32 @@
 
 mod bundle;
 mod ciphertexts;
+mod client;
 mod container;
+mod folder;
 mod keys;
 mod medium;
+mod scratch;
 mod staging;
+mod system;
 
+use std::borrow::Cow;
 use std::fmt::Display;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-pub use bundle::{Bundle, LevelCosts, Refreshed, Report, client_json, parse_client, read_client};
+pub use bundle::{Bundle, LevelCosts, Refreshed, Report};
 pub use ciphertexts::{CiphertextHeader, CiphertextReader, CiphertextWriter};
+pub use client::{client_json, parse_client, read_client, seal_client};
 pub use container::{Kind, Reader, Writer};
+pub use folder::Folder;
 pub use keys::{EvalKeys, EvalKeysWriter, PublicKey, SeededKey};
 pub use medium::{Sink, Source};
-pub use staging::{Folder, Scratch, Staged, abandon_all, commit, unfinished};
+pub use scratch::{Scratch, abandon_all, unfinished};
+pub use staging::{Staged, commit};
 
+use crate::spec::printable;
 use crate::{Error, Parameters};
 
 /// The version of every format that this build writes.
@@ -27,7 +36,9 @@ pub const VERSION: u32 = 1;
 /// The fingerprints that tie a file to one set of parameters and one set of keys.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Owner {
+    #[serde(deserialize_with = "printable")]
     pub parameters: String,
+    #[serde(deserialize_with = "printable")]
     pub key: String,
 }
 
@@ -54,13 +65,22 @@ impl Owner {
     }
 }
 
+/// The cause may quote the file, so nothing in it is left to steer a terminal.
 pub fn refuse(path: &Path, cause: impl Display) -> Error {
+    let cause = cause.to_string().replace(|c: char| c.is_control() && c != '\n', " ");
     Error(format!("{}: {cause}", path.display()))
 }
 
+/// UTF-8, or UTF-16 after its byte-order mark. A byte that is neither becomes U+FFFD.
+pub fn text(bytes: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(bytes).0
+}
+
 fn check_version(path: &Path, version: u64) -> Result<(), Error> {
-    if version == u64::from(VERSION) {
-        return Ok(());
-    }
-    Err(refuse(path, format!("it has format version {version}, and this cer reads version {VERSION}; use a newer cer")))
+    let cause = match version {
+        0 => "the file is damaged: it has no format version".into(),
+        _ if version <= VERSION.into() => return Ok(()),
+        _ => format!("it has format version {version}, and this cer reads version {VERSION}; use a newer cer"),
+    };
+    Err(refuse(path, cause))
 }

@@ -1,174 +1,142 @@
-//! Files are written beside their place and renamed into it, so a failure leaves no partial file and harms no old one.
+//! A file gets its name only when it is whole and on the disk, so a failure leaves no partial file and harms no old one.
 
-use std::fs::{self, File};
-use std::io::Write;
+use std::fs::{self, File, OpenOptions};
+use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::refuse;
+use tempfile::TempPath;
+
+use super::scratch::{Scratch, hidden, pending};
+use super::{refuse, system};
 use crate::Error;
 
-const PREFIX: &str = ".cer-";
-const SUFFIX: &str = ".part";
-
-/// The temporary files and new folders that an interruption must remove, oldest first.
-static PENDING: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
-
-fn pending() -> MutexGuard<'static, Vec<PathBuf>> {
-    PENDING.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// A folder goes only if it is empty, so one that received its files stays.
-fn remove(path: &Path) {
-    let _ = fs::remove_file(path).or_else(|_| fs::remove_dir(path));
-}
-
-fn discard(path: &Path) {
-    let mut pending = pending();
-    if let Some(at) = pending.iter().position(|other| other == path) {
-        remove(&pending.remove(at));
-    }
-}
-
-/// Removes all that is staged, and lets nothing more be staged or committed. For a process that is about to exit.
-pub fn abandon_all() {
-    let pending = pending();
-    pending.iter().rev().for_each(|path| remove(path));
-    std::mem::forget(pending);
-}
+pub(super) const SHARED: u32 = 0o666;
+pub(super) const PRIVATE: u32 = 0o600;
 
 /// A file on its way to `target`. Dropped, it disappears.
 pub struct Staged {
-    file: File,
-    temporary: PathBuf,
-    target: PathBuf,
+    pub(super) file: File,
+    mode: u32,
+    /// Its name meanwhile, on a file system whose files must have one.
+    temporary: Option<Scratch>,
+    pub(super) target: PathBuf,
+}
+
+pub(super) fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+#[cfg_attr(not(unix), expect(unused_variables))]
+fn options(mode: u32) -> OpenOptions {
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, mode);
+    options.read(true).write(true);
+    options
+}
+
+/// Makes new names last through a power cut, where the file system can.
+pub(super) fn sync_folder(folder: &Path) {
+    _ = File::open(folder).and_then(|folder| folder.sync_all());
 }
 
 impl Staged {
     pub fn new(target: &Path) -> Result<Self, Error> {
-        Self::with_mode(target, 0o666)
+        Self::with_mode(target, SHARED)
     }
 
     /// A file that only its owner can read, from its first byte.
     pub fn private(target: &Path) -> Result<Self, Error> {
-        Self::with_mode(target, 0o600)
+        Self::with_mode(target, PRIVATE)
     }
 
-    #[cfg_attr(not(unix), expect(unused_variables))]
-    fn with_mode(target: &Path, mode: u32) -> Result<Self, Error> {
+    pub(super) fn with_mode(target: &Path, mode: u32) -> Result<Self, Error> {
         if target.exists() && !target.is_file() {
             return Err(refuse(target, "it is not an ordinary file, so it cannot be replaced"));
         }
         // A link keeps pointing at the file that it named.
         let target =
             if target.is_symlink() { fs::canonicalize(target).unwrap_or(target.into()) } else { target.into() };
-        let folder = target.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+        let folder = folder_of(&target);
         if !folder.is_dir() {
             return Err(refuse(&target, format!("there is no folder {}", folder.display())));
         }
-        let mut builder = tempfile::Builder::new();
-        #[cfg(unix)]
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(mode));
-        let mut pending = pending();
-        let made = builder.prefix(PREFIX).suffix(SUFFIX).tempfile_in(folder).and_then(|file| Ok(file.keep()?));
+        Self::within(folder, &target, mode)
+    }
+
+    /// `folder` exists, on the disk that `target` will be on.
+    pub(super) fn within(folder: &Path, target: &Path, mode: u32) -> Result<Self, Error> {
+        let made = system::unnamed(options(mode), folder).map(|file| (file, None)).or_else(|_| {
+            let (file, name) = Scratch::create(folder, |path| options(mode).create_new(true).open(path))?;
+            Ok::<_, io::Error>((file, Some(name)))
+        });
         let (file, temporary) =
-            made.map_err(|error| refuse(&target, format!("cannot write there: {}", error.kind())))?;
-        pending.push(temporary.clone());
-        Ok(Self { file, temporary, target })
+            made.map_err(|error| refuse(target, format!("cannot write there: {}", error.kind())))?;
+        Ok(Self { file, mode, temporary, target: target.into() })
     }
 
-    pub(super) fn file(&mut self) -> &mut File {
-        &mut self.file
+    pub fn append(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        self.file.write_all(bytes).map_err(|error| self.refuse(error))
     }
 
-    pub(super) fn target(&self) -> &Path {
-        &self.target
+    pub(super) fn refuse(&self, error: io::Error) -> Error {
+        refuse(&self.target, error)
+    }
+
+    pub(super) fn sync(&self) -> Result<(), Error> {
+        self.file.sync_all().map_err(|error| self.refuse(error))
+    }
+
+    /// A hidden name for it, from which it can be renamed into `folder`.
+    pub(super) fn name_in(&self, folder: &Path) -> io::Result<TempPath> {
+        if let Some(temporary) = &self.temporary {
+            return TempPath::try_from_path(temporary.path());
+        }
+        hidden(folder, |name| system::link(&self.file, name)).map(|((), name)| name).or_else(|_| {
+            // A sandbox may allow a file with no name, and yet no link to it.
+            let (mut copy, name) = hidden(folder, |name| options(self.mode).create_new(true).open(name))?;
+            (&self.file).rewind()?;
+            io::copy(&mut &self.file, &mut copy)?;
+            copy.sync_all().map(|()| name)
+        })
     }
 }
 
-impl Drop for Staged {
-    fn drop(&mut self) {
-        discard(&self.temporary);
-    }
-}
-
-/// Puts the files in their places, once all are on the disk. An interruption waits for the last rename.
+/// Puts the files in their places, all or none, once all are on the disk. An interruption waits for the last.
 pub fn commit(files: Vec<Staged>) -> Result<(), Error> {
-    files.iter().try_for_each(|staged| staged.file.sync_all().map_err(|error| refuse(&staged.target, error)))?;
+    files.iter().try_for_each(Staged::sync)?;
     let _uninterrupted = pending();
-    let rename = |staged: &Staged| fs::rename(&staged.temporary, &staged.target).map_err(|e| refuse(&staged.target, e));
-    files.iter().try_for_each(rename)
+    place(&files)
 }
 
-/// The temporary file of each [`Staged`] of this process.
-pub fn unfinished() -> Vec<PathBuf> {
-    pending().iter().filter(|path| Scratch::is_unfinished(path)).cloned().collect()
+/// In their order. The caller holds [`pending`].
+pub(super) fn place(files: &[Staged]) -> Result<(), Error> {
+    // A file with nothing in its way needs no hidden name, not even for a moment.
+    let is_placed = matches!(files, [only] if system::link(&only.file, &only.target).is_ok());
+    if !is_placed {
+        replace(files)?;
+    }
+    files.iter().for_each(|file| sync_folder(folder_of(&file.target)));
+    Ok(())
 }
 
-/// A file that must not outlast this process, whichever process writes it. Dropped or interrupted, it disappears.
-pub struct Scratch(PathBuf);
-
-impl Scratch {
-    pub fn new(path: PathBuf) -> Self {
-        pending().push(path.clone());
-        Self(path)
-    }
-
-    /// Whether the name is that of a [`Staged`] file's temporary one.
-    pub fn is_unfinished(path: &Path) -> bool {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        name.starts_with(PREFIX) && name.ends_with(SUFFIX)
-    }
-
-    pub fn path(&self) -> &Path {
-        &self.0
-    }
-
-    /// Replaces its bytes in place. Only its owner can read them, and a link in its place is not followed.
-    pub fn write(&self, bytes: &[u8]) -> Result<(), Error> {
-        let mut options = File::options();
-        #[cfg(unix)]
-        {
-            use std::os::unix::fs::OpenOptionsExt;
-            options.mode(0o600).custom_flags(libc::O_NOFOLLOW);
+fn replace(files: &[Staged]) -> Result<(), Error> {
+    let name = |file: &Staged| file.name_in(folder_of(&file.target)).map_err(|error| file.refuse(error));
+    let names = files.iter().map(name).collect::<Result<Vec<_>, _>>()?;
+    // Until the last is in its place, each old file keeps a second name, on a file system that has links.
+    let keep = |Staged { target, .. }: &Staged| hidden(folder_of(target), |name| fs::hard_link(target, name));
+    let olds: Vec<_> = files[..files.len().saturating_sub(1)].iter().map(keep).collect();
+    for (done, (file, name)) in files.iter().zip(&names).enumerate() {
+        if let Err(error) = fs::rename(name, &file.target) {
+            for (Staged { target, .. }, old) in files.iter().zip(&olds).take(done) {
+                match old {
+                    Ok(((), old)) => _ = fs::rename(old, target),
+                    Err(cause) if cause.kind() == io::ErrorKind::NotFound => _ = fs::remove_file(target),
+                    Err(_) => {}
+                }
+            }
+            return Err(file.refuse(error));
         }
-        let _uninterrupted = pending();
-        let file = options.write(true).create(true).truncate(true).open(&self.0);
-        file.and_then(|mut file| file.write_all(bytes)).map_err(|error| refuse(&self.0, error))
     }
-
-    /// Leaves the file where it is.
-    pub fn release(self) {
-        pending().retain(|path| *path != self.0);
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        discard(&self.0);
-    }
-}
-
-/// A folder for new files. Dropped, it takes back those of its levels that it made and that are still empty.
-pub struct Folder {
-    made: Vec<PathBuf>,
-}
-
-impl Folder {
-    pub fn ensure(path: &Path) -> Result<Self, Error> {
-        if path.exists() && !path.is_dir() {
-            return Err(refuse(path, "it is a file, and a folder is needed"));
-        }
-        let missing = path.ancestors().take_while(|level| !level.as_os_str().is_empty() && !level.exists());
-        let folder = Self { made: missing.map(Path::to_path_buf).collect() };
-        pending().extend(folder.made.iter().rev().cloned());
-        fs::create_dir_all(path).map_err(|error| refuse(path, error))?;
-        Ok(folder)
-    }
-}
-
-impl Drop for Folder {
-    fn drop(&mut self) {
-        self.made.iter().for_each(|level| discard(level));
-    }
+    Ok(())
 }

@@ -7,7 +7,7 @@ use cer_kernels::{Conversion, Modulus};
 
 use super::collective::{Collective, Exchange, Group, Message};
 use super::hazards::Hazards;
-use super::schedule::{MAX_LIMBS, Sizes};
+use super::schedule::Sizes;
 use super::{Action, Body, Call, Function, InvalidPlan, Kernel, Op, Operand, PlainRef, Plan, Segment, Space, require};
 use super::{Block, Job, Launch, Place, Region, Row, Schedule, Work};
 use crate::Basis;
@@ -20,8 +20,7 @@ pub(super) fn run(plan: &Plan, main: usize, sizes: &Sizes, rank: usize) -> Resul
     let (arguments, results) = (schedule.arguments.clone(), schedule.results.clone());
     let hazards = Hazards::new(&arguments);
     let scope = Scope { arguments, results, plaintexts: Vec::new(), frame: schedule.frame };
-    let budget = 4 * MAX_LIMBS / plan.ranks.len().max(1);
-    let mut builder = Builder { plan, rank, schedule, hazards, conversions: HashMap::new(), budget };
+    let mut builder = Builder { plan, rank, schedule, hazards, conversions: HashMap::new() };
     builder.inline(main, &scope, 0)?;
     require(scope.results.iter().all(|block| builder.hazards.is_written(block)), "a result is never written")?;
     Ok(builder.schedule)
@@ -41,8 +40,6 @@ struct Builder<'a> {
     schedule: Schedule,
     hazards: Hazards,
     conversions: HashMap<(Vec<Modulus>, Vec<Modulus>, bool), usize>,
-    /// Bounds the inlined size, which nested calls could make exponential.
-    budget: usize,
 }
 
 fn out_of_bounds() -> InvalidPlan {
@@ -58,7 +55,6 @@ impl Builder<'_> {
         let plan = self.plan;
         for step in &plan.functions[index].steps {
             item(&plan.sites, step.site)?;
-            self.spend(1)?;
             let (kernel, mut work) = match &step.action {
                 Action::Call(call) => {
                     require(depth < MAX_CALL_DEPTH, "its calls nest too deeply")?;
@@ -92,11 +88,6 @@ impl Builder<'_> {
             let after = self.hazards.order(self.schedule.launches.len(), &plan.kernels[kernel], &mut work)?;
             self.schedule.launches.push(Launch { kernel, work, after, site: step.site as usize });
         }
-        Ok(())
-    }
-
-    fn spend(&mut self, amount: usize) -> Result<(), InvalidPlan> {
-        self.budget = self.budget.checked_sub(amount).ok_or_else(|| InvalidPlan("it is too long".into()))?;
         Ok(())
     }
 
@@ -134,14 +125,13 @@ impl Builder<'_> {
 
     /// One place for each of `primes`. Only an [`Op::Plain`] knows how to read a plaintext.
     fn places(
-        &mut self,
+        &self,
         scope: &Scope,
         primes: &Range<u32>,
         operand: &Operand,
         plain: bool,
     ) -> Result<Vec<Place>, InvalidPlan> {
         require(!primes.is_empty() && primes.end as usize <= self.plan.primes.len(), "a prime is out of bounds")?;
-        self.spend(primes.len())?;
         let (block, galois) = (self.block(scope, operand, primes.len())?, operand.galois);
         require(plain == (block.region == Region::Plaintexts), "a plaintext is read as something else")?;
         require(galois % 2 == 1 && galois < 2 << self.plan.log_n, "an automorphism is not one")?;
@@ -149,13 +139,7 @@ impl Builder<'_> {
         Ok(block.offsets().map(|offset| Place { region: block.region, offset, shift, galois, summed: false }).collect())
     }
 
-    fn add_rows(
-        &mut self,
-        scope: &Scope,
-        body: &Body,
-        segment: &Segment,
-        rows: &mut Vec<Row>,
-    ) -> Result<(), InvalidPlan> {
+    fn add_rows(&self, scope: &Scope, body: &Body, segment: &Segment, rows: &mut Vec<Row>) -> Result<(), InvalidPlan> {
         let Segment { primes, operands, scalars } = segment;
         require(operands.len() == body.accesses().count(), "a launch has the wrong number of operands")?;
         require(scalars.len() == body.scalars(), "a launch has the wrong number of scalars")?;
@@ -175,7 +159,7 @@ impl Builder<'_> {
     }
 
     fn job(&mut self, scope: &Scope, transfer: &super::Transfer, most: usize, exact: bool) -> Result<Job, InvalidPlan> {
-        let mut side = |spans: &[(Range<u32>, Operand)]| {
+        let side = |spans: &[(Range<u32>, Operand)]| {
             let (mut primes, mut places) = (Vec::new(), Vec::new());
             for (range, operand) in spans {
                 places.extend(self.places(scope, range, operand, false)?);
@@ -193,14 +177,14 @@ impl Builder<'_> {
         Ok(Job { conversion, sources, targets })
     }
 
-    fn group(&mut self, scope: &Scope, collective: &Collective) -> Result<Group, InvalidPlan> {
+    fn group(&self, scope: &Scope, collective: &Collective) -> Result<Group, InvalidPlan> {
         collective.check(self.rank, self.plan.ranks.len())?;
         let Collective { communicator, members, exchanges } = collective;
         let (known, mut messages) = (Basis::range(0..self.plan.primes.len().min(Basis::CAPACITY)), Vec::new());
         for &Exchange { pattern, primes, from, to } in exchanges {
             require(known.covers(primes), "a prime is out of bounds")?;
             let sizes = pattern.sizes(primes.len(), self.rank, communicator.len());
-            let mut side = |operand: Option<Operand>, limbs: usize| {
+            let side = |operand: Option<Operand>, limbs: usize| {
                 require(operand.is_some() == (limbs > 0), "a collective has the wrong buffers")?;
                 let places = operand.map(|operand| self.places(scope, &(0..limbs as u32), &operand, false));
                 let places = places.transpose()?.unwrap_or_default();

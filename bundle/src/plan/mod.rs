@@ -8,6 +8,7 @@
 
 pub mod abi;
 mod collective;
+mod extent;
 mod hazards;
 mod inline;
 pub mod interpret;
@@ -149,7 +150,7 @@ pub enum PlainRef {
 
 /// Why a plan cannot run.
 #[derive(Debug, thiserror::Error)]
-#[error("the plan is invalid: {0}")]
+#[error("the plan (plan.bin) cannot run: {0}")]
 pub struct InvalidPlan(String);
 
 fn require(holds: bool, otherwise: &str) -> Result<(), InvalidPlan> {

@@ -14,7 +14,7 @@ use super::{Function, Group, InvalidPlan, Kernel, PlainSize, Plan, Split, requir
 /// Limbs lie this many words apart, so that the limbs of one kernel do not all fall in the same cache sets.
 const LIMB_PADDING: usize = 160;
 const ALIGNMENT: usize = 32;
-pub(super) const MAX_LIMBS: usize = 1 << 26;
+const MAX_LIMBS: usize = 1 << 26;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Region {
@@ -116,6 +116,8 @@ pub struct Schedule {
     keys: Vec<Block>,
     plaintexts: Vec<Block>,
     pub(super) words: [usize; 3],
+    /// About the bytes that it takes itself, with those of its ranks.
+    pub(super) footprint: u64,
     batched: bool,
     co_scheduled: bool,
 }
@@ -169,6 +171,7 @@ impl Schedule {
             keys: keys.iter().map(|&limbs| reserve(Region::Keys, limbs, 0)).collect(),
             plaintexts: plaintexts.iter().map(|plain| reserve(Region::Plaintexts, plain.limbs, plain.shift)).collect(),
             words: words.map(|words| words + Self::SLACK),
+            footprint: 0,
             batched: plan.batched,
             co_scheduled: plan.co_scheduled,
         })
@@ -234,6 +237,11 @@ impl Schedule {
 
     pub fn plaintexts(&self) -> &[Block] {
         &self.plaintexts
+    }
+
+    /// About the bytes that a whole schedule takes itself, apart from its regions.
+    pub fn footprint(&self) -> u64 {
+        self.footprint
     }
 
     /// The size of a region in words.

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::collective::{Group, MAX_DEVICES, agree};
 use super::schedule::Sizes;
-use super::{Block, InvalidPlan, PlainSize, Plan, Region, Schedule, Work, inline, join, require};
+use super::{Block, InvalidPlan, PlainSize, Plan, Region, Schedule, Work, extent, inline, join, require};
 
 /// One device's part of a plan. Its arguments, results, keys and plaintexts are shares of the program's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -65,13 +65,19 @@ pub struct Split {
 
 impl Split {
     pub fn new(plan: &Plan) -> Result<Self, InvalidPlan> {
+        require(plan.ranks.len() <= MAX_DEVICES, "it has too many ranks")?;
+        let (footprint, mut split) = (extent::admit(plan)?, Self::inline(plan)?);
+        split.whole.footprint = footprint;
+        Ok(split)
+    }
+
+    fn inline(plan: &Plan) -> Result<Self, InvalidPlan> {
         let program = plan.functions.last().ok_or_else(|| InvalidPlan("it has no function".into()))?;
         let sizes = Sizes { function: program, keys: &plan.keys, plaintexts: &plan.plaintexts };
         if plan.ranks.is_empty() {
             let whole = inline::run(plan, plan.functions.len() - 1, &sizes, 0)?;
             return Ok(Self { whole, ranks: Vec::new(), held: Vec::new(), meetings: Vec::new() });
         }
-        require(plan.ranks.len() <= MAX_DEVICES, "it has too many ranks")?;
         require(program.steps.is_empty() && program.frame == 0, "it has work that is no rank's")?;
         let whole = Schedule::empty(plan, &sizes)?;
         let (mut ranks, mut origins) = (Vec::new(), Vec::new());

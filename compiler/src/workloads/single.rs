@@ -142,9 +142,10 @@ impl Singles {
         }
         let main = module.main();
         let result = self.tensor(main[main.results[0]].ty.level);
+        let operand = |index| TensorSpec { name: format!("operand {index}"), ..self.tensor(level) };
         let spec = ClientSpec {
             public_key: self.chain.public_key(&[level]),
-            inputs: vec![self.tensor(level); main.parameters],
+            inputs: (0..main.parameters).map(operand).collect(),
             public_inputs,
             outputs: vec![OutputSpec { tensor: result, ..self.spec.outputs[0].clone() }],
             ..self.spec.clone()

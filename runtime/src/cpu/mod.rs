@@ -87,6 +87,8 @@ impl CpuDevice {
 
     fn with(schedule: &Schedule, tools: Tools, keys: Option<Arc<Words>>, samples: usize) -> Result<Self, DeviceError> {
         let (n, stride, simd, threads) = (1usize << schedule.log_n(), schedule.stride(), tools.simd, tools.threads());
+        // Its copy of the schedule, the dataflow and the homes.
+        cer_bundle::host::require_memory(3 * schedule.footprint()).map_err(DeviceError)?;
         let kernels = Kernels::new(schedule, simd, tools.ntts.clone())?;
         let converters: Vec<_> = schedule.conversions().iter().map(|c| Converter::new(simd, c)).collect();
         let tile_words = converters.iter().map(Converter::scratch_words).fold(kernels.scratch_words(), usize::max);

@@ -50,6 +50,7 @@ impl Kernels {
         };
         let phases = schedule.kernels().iter().map(split).collect();
         let elements = galois_elements(schedule).into_par_iter();
+        cer_bundle::host::require_memory((4 * elements.len() as u64) << log_n).map_err(DeviceError)?;
         let engine = if simd == Simd::PORTABLE {
             let table =
                 |galois| (0..1 << log_n).map(|i| reference::automorphism_source(i, galois, log_n) as u32).collect();

@@ -81,6 +81,23 @@ fn records_cannot_change_places() {
 }
 
 #[test]
+fn two_files_with_one_header_cannot_be_spliced() {
+    let desk = Desk::with_result();
+    let first = desk.read("query.ct");
+    desk.ok(&ENCRYPT.replace("[1,2,4]", "[4,2,1]"));
+    let seam = records(&first)[1].end;
+    desk.write("query.ct", [&first[..seam], &desk.read("query.ct")[seam..]].concat());
+    desk.refuses(RUN, &["query.ct", "fails its checksum"]);
+}
+
+#[test]
+fn a_folder_or_a_device_is_no_file() {
+    let desk = Desk::with_result();
+    desk.refuses(&RUN.replace("keys/eval.keys", "keys"), &["keys: it is a folder"]);
+    desk.refuses("keygen /dev/zero -o other", &["/dev/zero: it is not an ordinary file"]);
+}
+
+#[test]
 fn the_text_files_of_a_bundle_are_checked() {
     let desk = Desk::with_result();
     let client = desk.text("bundle/client.json");
@@ -88,8 +105,15 @@ fn the_text_files_of_a_bundle_are_checked() {
     desk.refuses("keygen edited.json -o other", &["edited.json", "checksum"]);
     desk.write("edited.json", &client[..client.len() / 2]);
     desk.refuses("keygen edited.json -o other", &["edited.json"]);
-    desk.write("windows.json", format!("\u{feff}{}", client.replace('\n', "\r\n")));
-    desk.ok(&DECRYPT.replace("bundle", "windows.json"));
+    // As editors save them: with other line ends, encodings, orders of fields and spellings of numbers.
+    let mut sorted: serde_json::Value = serde_json::from_str(&client).unwrap();
+    sorted.sort_all_objects();
+    let windows = format!("\u{feff}{sorted:#}").replace(".0,", ",").replace('\n', "\r\n");
+    desk.write("bundle/kernels.cu", desk.text("bundle/kernels.cu").replace('\n', "\r\n"));
+    for bytes in [windows.encode_utf16().flat_map(u16::to_le_bytes).collect(), windows.into_bytes()] {
+        desk.write("bundle/client.json", bytes);
+        desk.ok(RUN);
+    }
 
     desk.ok("compile program.cer -o wide --log-n 15");
     for name in ["kernels.cu", "client.json"] {

@@ -5,6 +5,7 @@ mod bootstraps;
 mod calibration;
 mod compiling;
 mod damage;
+mod faults;
 mod feedback;
 mod gpus;
 mod harness;

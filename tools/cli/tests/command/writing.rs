@@ -1,7 +1,8 @@
 //! What a command may replace, and what it leaves when it fails.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
@@ -69,20 +70,28 @@ fn a_write_that_fails_leaves_the_old_files() {
 }
 
 #[test]
-fn an_interruption_leaves_the_old_files() {
+fn a_full_standard_output_is_an_error() {
     let desk = Desk::with_result();
-    let (before, listing) = (desk.snapshot(), || entries(&desk.path(".")));
-    let old = listing();
-    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP] {
+    desk.shell(&format!("cer {DECRYPT} >/dev/full"), "").exits(1).says(&["cannot write to standard output"]);
+}
+
+#[test]
+fn an_interruption_or_a_kill_leaves_the_old_files_and_no_other() {
+    let desk = Desk::with_result();
+    let before = desk.snapshot();
+    for signal in [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGKILL] {
         let mut endless = desk.prepare(Command::new(CER), &format!("{RUN} --repeat 1000000 --threads 1"));
         let mut child = endless.stdout(Stdio::null()).spawn().unwrap();
-        while listing() == old {
+        let open = format!("/proc/{}/fd", child.id());
+        let is_begun = |file: &PathBuf| file.metadata().is_ok_and(|file| file.nlink() == 0 && file.len() > 0);
+        while !entries(open.as_ref()).iter().any(is_begun) {
             assert_eq!(child.try_wait().unwrap(), None, "it ended before it began to write");
+            assert_eq!(desk.snapshot(), before, "this test needs a file system with O_TMPFILE");
             std::thread::sleep(Duration::from_millis(5));
         }
         // SAFETY: the child has not been waited for, so its number is still its own.
         assert_eq!(unsafe { libc::kill(child.id().try_into().unwrap(), signal) }, 0);
-        assert_eq!(child.wait().unwrap().code(), Some(130));
+        assert_eq!(child.wait().unwrap().code(), (signal != libc::SIGKILL).then_some(130));
         assert_eq!(desk.snapshot(), before);
     }
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use cer_bundle::files::{EvalKeysWriter, Folder, Sink, Staged, commit};
+use cer_bundle::files::{EvalKeysWriter, Folder, Sink};
 use cer_bundle::{ClientSpec, Progress};
 use cer_client::{Generator, SecretKey};
 
@@ -86,12 +86,11 @@ impl Place<'_> {
     /// Puts all three files in place, or none.
     pub fn fill(&self, write: impl FnOnce([&mut dyn Sink; 3]) -> Result<()>) -> Result<()> {
         self.check()?;
-        let (_folder, [secret, public, eval]) = (Folder::ensure(self.folder)?, self.paths());
-        let (mut secret, mut public, mut eval) =
-            (Staged::private(&secret)?, Staged::new(&public)?, Staged::new(&eval)?);
+        let (folder, [secret, public, eval]) = (Folder::at(self.folder)?, NAMES);
+        let (mut secret, mut public, mut eval) = (folder.private(secret)?, folder.file(public)?, folder.file(eval)?);
         write([&mut secret, &mut public, &mut eval])?;
         // Another `keygen` may have finished meanwhile.
         self.check()?;
-        Ok(commit(vec![eval, public, secret])?)
+        Ok(folder.commit(vec![eval, public, secret])?)
     }
 }

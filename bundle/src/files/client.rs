@@ -1,0 +1,122 @@
+//! `client.json`.
+//!
+//! Its checksum is taken of the file's own values, and not of a [`ClientSpec`]. So an editor may lay the file out anew, and
+//! a later release may give the spec more fields.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Kind, Source, VERSION, check_version, refuse, text};
+use crate::host::require_memory;
+use crate::{ClientSpec, Error, require};
+
+pub(super) const CLIENT: &str = "client.json";
+const MAGIC: &str = "cer client";
+/// The most memory that a byte of JSON takes as a [`Value`], in a vector that has just grown.
+const BYTES_PER_BYTE: u64 = size_of::<Value>() as u64;
+
+#[derive(Serialize)]
+struct File<'a> {
+    magic: &'a str,
+    version: u32,
+    /// Of the parameters.
+    fingerprint: String,
+    checksum: &'a str,
+    #[serde(flatten)]
+    spec: &'a ClientSpec,
+}
+
+fn absorb(hasher: &mut blake3::Hasher, value: &Value) {
+    let mut tagged = |tag: u8, word: u64| _ = hasher.update(&[tag]).update(&word.to_le_bytes());
+    match value {
+        Value::Null => tagged(b'0', 0),
+        Value::Bool(bit) => tagged(b'b', u64::from(*bit)),
+        // Adding zero drops the sign of a zero, as some editors do.
+        Value::Number(number) => tagged(b'n', number.as_f64().map_or(0, |number| (number + 0.0).to_bits())),
+        Value::String(text) => {
+            tagged(b's', text.len() as u64);
+            hasher.update(text.as_bytes());
+        }
+        Value::Array(items) => {
+            tagged(b'[', items.len() as u64);
+            items.iter().for_each(|item| absorb(hasher, item));
+        }
+        Value::Object(fields) => {
+            tagged(b'{', fields.len() as u64);
+            let mut fields: Vec<_> = fields.iter().collect();
+            fields.sort_by_key(|(name, _)| *name);
+            for (name, value) in fields {
+                absorb(hasher, &name.as_str().into());
+                absorb(hasher, value);
+            }
+        }
+    }
+}
+
+/// Sets the `checksum` of a `client.json`, which is an object, and returns it.
+pub fn seal_client(json: &mut Value) -> String {
+    let mut hasher = blake3::Hasher::new();
+    json["checksum"] = Value::Null;
+    absorb(&mut hasher, json);
+    let checksum = &hasher.finalize().to_hex()[..32];
+    json["checksum"] = checksum.into();
+    checksum.into()
+}
+
+/// The text, one top-level field a line, and its checksum.
+pub(super) fn print(spec: &ClientSpec) -> (String, String) {
+    let file = File { magic: MAGIC, version: VERSION, fingerprint: spec.parameters.fingerprint(), checksum: "", spec };
+    let mut json = serde_json::to_value(&file).expect("a spec is plain data");
+    let checksum = seal_client(&mut json);
+    let fields = json.as_object().into_iter().flatten();
+    let lines: Vec<_> = fields.map(|(name, value)| format!("  \"{name}\": {value}")).collect();
+    (format!("{{\n{}\n}}\n", lines.join(",\n")), checksum)
+}
+
+/// The text of `client.json`.
+pub fn client_json(spec: &ClientSpec) -> String {
+    print(spec).0
+}
+
+/// Reads a `client.json`, or the one in a bundle's folder.
+pub fn read_client(path: &Path) -> Result<ClientSpec, Error> {
+    read(&if path.is_dir() { path.join(CLIENT) } else { path.into() }).map(|(spec, _)| spec)
+}
+
+/// From the bytes of a `client.json`, which messages call `path`.
+pub fn parse_client(path: &Path, bytes: &[u8]) -> Result<ClientSpec, Error> {
+    parse(path, bytes).map(|(spec, _)| spec)
+}
+
+/// With its checksum.
+pub(super) fn read(path: &Path) -> Result<(ClientSpec, String), Error> {
+    let source = Source::open(path)?;
+    if let Some(kind) = Kind::of_source(&source)? {
+        return Err(refuse(path, format!("it is {}, not a bundle or its {CLIENT}", kind.describe())));
+    }
+    parse(path, &source.to_vec()?)
+}
+
+fn parse(path: &Path, bytes: &[u8]) -> Result<(ClientSpec, String), Error> {
+    let foreign = |cause: String| refuse(path, format!("it is not a {CLIENT} of cer's{cause}"));
+    let text = text(bytes);
+    if !text.trim_start().starts_with('{') {
+        return Err(foreign(String::new()));
+    }
+    require_memory(BYTES_PER_BYTE * text.len() as u64).map_err(|cause| refuse(path, cause))?;
+    let mut json: Value = serde_json::from_str(&text).map_err(|error| foreign(format!(" ({error})")))?;
+    if json["magic"] != MAGIC {
+        return Err(foreign(String::new()));
+    }
+    check_version(path, json["version"].as_u64().unwrap_or(0))?;
+    let damaged = |cause: String| refuse(path, format!("the file is damaged: {cause}"));
+    let (stated, checksum) = (json["checksum"].take(), seal_client(&mut json));
+    require(stated == *checksum, "it fails its checksum").map_err(damaged)?;
+    let spec = ClientSpec::deserialize(&json).map_err(|error| damaged(error.to_string()))?;
+    spec.check().map_err(damaged)?;
+    let is_named = json["fingerprint"] == spec.parameters.fingerprint();
+    require(is_named, "its fingerprint is not that of its parameters").map_err(damaged)?;
+    Ok((spec, checksum))
+}
