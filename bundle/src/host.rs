@@ -1,9 +1,12 @@
 //! What this machine can spare.
 
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-/// Less memory than this is not worth asking the system about.
-const TRIFLE: u64 = 8 << 20;
+/// Less memory than this is not worth asking the system about, until it adds up.
+const TRIFLE: u64 = 32 << 20;
+
+static UNASKED: AtomicU64 = AtomicU64::new(0);
 
 /// The number after `name`, at the start of a line of one of the kernel's files.
 fn figure(path: impl AsRef<Path>, name: &str) -> Option<u64> {
@@ -34,7 +37,13 @@ pub fn available_memory() -> Option<u64> {
 
 /// Refuses at once what the system would kill part of the way through.
 pub fn require_memory(bytes: u64) -> Result<(), String> {
-    match (bytes > TRIFLE).then(available_memory).flatten() {
+    if bytes < TRIFLE && UNASKED.fetch_add(bytes, Ordering::Relaxed) + bytes < TRIFLE {
+        return Ok(());
+    }
+    UNASKED.store(0, Ordering::Relaxed);
+    // There must be room for the trifles that may follow.
+    let bytes = bytes.max(TRIFLE);
+    match available_memory() {
         Some(free) if bytes > free => {
             Err(format!("this needs {} of memory, but the machine has {} free", size(bytes), size(free)))
         }

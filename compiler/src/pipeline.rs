@@ -104,6 +104,7 @@ impl Compiled {
 pub fn compile(program: Program, options: &Options, observer: Observer) -> Result<Compiled, Diagnostic> {
     let _span = tracing::info_span!("compile").entered();
     show(observer, "elaborate", Ir::Tensor(&program));
+    crate::front::limits::admit(&program)?;
     let Lowered { stages, positions, choice } = share::lower(&program, options)?;
     stages.iter().for_each(|(pass, program)| show(observer, pass, Ir::Tensor(program)));
     let choice = choice?;

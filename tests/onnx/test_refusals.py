@@ -138,3 +138,9 @@ def test_damage_is_refused_or_gives_a_program_that_runs(desk):
             # With no input, this stops just after it has read the program.
             assert "is not given" in desk.run("eval model.cer").stderr
     assert 0 < refused < 200
+
+
+def test_empty_messages_are_counted_before_they_are_decoded(desk):
+    model = desk.model(DENSE, w=(4, 3))
+    empty_tensors = onnx.ModelProto(graph=onnx.GraphProto(initializer=[onnx.TensorProto()] * 100)).SerializeToString()
+    desk.refuses(model.SerializeToString() + empty_tensors * 100_000, "model.onnx", "far more nodes")

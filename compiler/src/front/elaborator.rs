@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use cer_bundle::clear::shape::unravel;
 use cer_bundle::clear::{Op, Tensor};
+use cer_bundle::host::require_memory;
 use cer_bundle::interrupt::checkpoint;
 use cer_grammar::ast;
 
-use super::limits::{MAX_DEPTH, MAX_FOLDING, MAX_OPERATIONS, MAX_STEPS, MAX_STORED};
+use super::limits::{ELEMENT_WORK, MAX_DEPTH, MAX_FOLDING, MAX_OPERATIONS, MAX_STEPS, MAX_STORED, work};
 use super::modules::Module;
 use super::names::Frame;
 use super::{Diagnostic, Origin, Result, Span};
@@ -89,8 +90,13 @@ impl Elaborator {
         result
     }
 
-    /// Counts arithmetic on constants, before it is done.
-    pub fn spend_folding(&mut self, operations: u64, span: ast::Span) -> Result<()> {
+    /// Counts the elements of a constant, before it is made.
+    pub fn spend_folding(&mut self, elements: u64, span: ast::Span) -> Result<()> {
+        self.spend_work(elements.saturating_mul(ELEMENT_WORK), span)?;
+        require_memory(8 * elements).map_err(|cause| self.error(span, cause))
+    }
+
+    fn spend_work(&mut self, operations: u64, span: ast::Span) -> Result<()> {
         self.folded = self.folded.saturating_add(operations);
         if self.folded > MAX_FOLDING {
             let message = format!("the constants of this program take more than {MAX_FOLDING} operations to compute");
@@ -105,11 +111,19 @@ impl Elaborator {
 
     pub fn apply(&mut self, op: Op, arguments: &[&Operand], span: ast::Span) -> Result<Operand> {
         let shape = self.builder.result_shape(&op, arguments).map_err(|message| self.error(span, message))?;
-        if arguments.iter().all(|argument| argument.constant().is_some()) {
+        let (folds, nodes) =
+            (arguments.iter().all(|argument| argument.constant().is_some()), self.builder.program.nodes.len());
+        let elements = shape.iter().product::<usize>() as u64;
+        if folds {
             let shapes: Vec<_> = arguments.iter().map(|argument| self.builder.shape(argument)).collect();
-            self.spend_folding(work(&op, &shapes, &shape), span)?;
+            self.spend_work(work(&op, &shapes, &shape), span)?;
+            self.spend_folding(elements, span)?;
         }
         let result = self.builder.op(op, arguments, self.origin(span));
+        // With no new node, algebra has given the result, and may have gone through whole constants for that.
+        if !folds && self.builder.program.nodes.len() == nodes {
+            self.spend_work(elements.saturating_mul(if result.constant().is_some() { ELEMENT_WORK } else { 1 }), span)?;
+        }
         self.checked(result, span)
     }
 
@@ -135,17 +149,5 @@ impl Elaborator {
             return Err(error.help("look for a division by zero, an overflow, or a root or `log` of a negative number"));
         }
         Ok(result)
-    }
-}
-
-/// About how many operations on single numbers `op` takes.
-fn work(op: &Op, arguments: &[&[usize]], result: &[usize]) -> u64 {
-    let len = |shape: &[usize]| shape.iter().product::<usize>() as u64;
-    match op {
-        Op::MatMul => len(result) * len(&arguments[0][arguments[0].len() - 1..]).max(1),
-        Op::Conv2d { .. } => len(result) * len(&arguments[1][1..]).max(1),
-        Op::Poly | Op::Chebyshev => len(result) * len(arguments[1]),
-        Op::Move(_) => len(result),
-        _ => len(result).max(len(arguments[0])),
     }
 }

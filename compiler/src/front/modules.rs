@@ -42,6 +42,9 @@ pub fn read_source(path: &Path) -> std::result::Result<String, String> {
     if bytes.len() > MAX_SOURCE_BYTES {
         return Err(format!("{name} is longer than the {MAX_SOURCE_BYTES} bytes that a source file may have"));
     }
+    if matches!(bytes[..], [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) {
+        return Ok(cer_bundle::files::text(&bytes).into());
+    }
     String::from_utf8(bytes).map_err(|error| {
         let valid =
             cer_grammar::normalize(&String::from_utf8_lossy(&error.as_bytes()[..error.utf8_error().valid_up_to()]));

@@ -15,7 +15,8 @@ mod write;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
-use onnx::{Store, proto, quoted};
+use cer_bundle::host::require_memory;
+use onnx::{MAX_MODEL_BYTES, Store, proto, quoted};
 use translate::Job;
 
 #[derive(Clone, Copy)]
@@ -109,8 +110,12 @@ fn read(model: Model) -> Result<(proto::Model, Store), String> {
         Model::Bytes(bytes) => (bytes.to_vec(), None),
         Model::File(path) if path.exists() && !path.is_file() => return Err("it is not an ordinary file".into()),
         Model::File(path) => {
-            let bytes = fs::read(path).map_err(|error| format!("cannot read this file: {error}"))?;
-            (bytes, Path::new(".").join(path).parent().map(Path::to_path_buf))
+            let unreadable = |error| format!("cannot read this file: {error}");
+            match path.metadata().map_err(unreadable)?.len() {
+                size @ ..=MAX_MODEL_BYTES => require_memory(size)?,
+                size => return Err(format!("an ONNX model may have {MAX_MODEL_BYTES} bytes, but this has {size}")),
+            }
+            (fs::read(path).map_err(unreadable)?, Path::new(".").join(path).parent().map(Path::to_path_buf))
         }
     };
     let store = Store::new(folder, bytes.len());

@@ -1,8 +1,9 @@
+mod allocator;
+
 use std::process::ExitCode;
 
-/// The system's allocator hands each large tensor back at once, and half of a compilation goes to faulting it in again.
 #[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+static ALLOCATOR: allocator::Watchful = allocator::Watchful;
 
 fn main() -> ExitCode {
     cer_cli::main(std::env::args_os()).into()

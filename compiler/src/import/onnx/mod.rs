@@ -1,5 +1,6 @@
 //! The ONNX file: its messages, its tensors and the order of its nodes.
 
+mod census;
 mod element;
 mod order;
 pub mod proto;
@@ -9,8 +10,12 @@ pub use element::Element;
 pub use order::schedule;
 pub use store::Store;
 
+use cer_bundle::host::require_memory;
 use prost::Message;
 use prost::bytes::Bytes;
+
+/// The most that protocol buffers allow. A larger model keeps its weights in other files.
+pub const MAX_MODEL_BYTES: u64 = 1 << 31;
 
 /// A model has a graph and an opset. Protocol buffers have no checksum, so little else can be known of it here.
 pub fn decode(bytes: Bytes) -> Result<proto::Model, String> {
@@ -22,6 +27,7 @@ pub fn decode(bytes: Bytes) -> Result<proto::Model, String> {
     if let Some((_, cause)) = foreign.iter().find(|(magic, _)| bytes.starts_with(magic)) {
         return Err(format!("this is not an ONNX model: {cause}"));
     }
+    require_memory(census::memory(&bytes)?)?;
     let cause = match proto::Model::decode(bytes) {
         Ok(proto::Model { graph: None, .. }) => "it has no graph".into(),
         Ok(model) if model.opsets.is_empty() => "it names no opset".into(),

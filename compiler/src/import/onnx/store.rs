@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use cer_bundle::clear::Tensor;
 use cer_bundle::clear::shape::checked_len;
+use cer_bundle::host::require_memory;
 
 use super::{Element, proto, quoted};
 
@@ -55,6 +56,7 @@ impl Store {
             if bytes.len() != needed {
                 return Err(format!("shape {shape:?} needs {needed} bytes, but it has {}", bytes.len()));
             }
+            require_memory((8 * needed / element.bytes()) as u64)?;
             let word = |bytes: &[u8]| bytes.iter().rfold(0, |word, &byte| word << 8 | u64::from(byte));
             Ok(bytes.chunks_exact(element.bytes()).map(|bytes| element.value(word(bytes))).collect())
         };
@@ -96,6 +98,7 @@ impl Store {
             if self.external_bytes_read.get() / 8 > self.bytes() {
                 return Err("has the same bytes for too many tensors".into());
             }
+            require_memory(length).map_err(|cause| format!("cannot be read: {cause}"))?;
             let mut bytes = vec![0; needed];
             file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(&mut bytes)).map_err(unreadable)?;
             Ok(bytes)

@@ -19,6 +19,7 @@ use std::sync::Arc;
 
 use cer_bundle::clear::shape::checked_len;
 use cer_bundle::clear::{Op, Tensor};
+use cer_bundle::host::require_memory;
 use typed_arena::Arena;
 
 pub use activations::Helper;
@@ -129,9 +130,10 @@ pub struct Graph<'g> {
 impl<'g> Graph<'g> {
     pub fn spend(&self, numbers: usize) -> Result<()> {
         self.spent.set(self.spent.get().saturating_add(numbers));
-        let fits = self.spent.get() <= self.allowance.get();
-        fits.then_some(())
-            .ok_or_else(|| "it makes far more constants or steps than a model of this size can need".into())
+        if self.spent.get() > self.allowance.get() {
+            return Err("it makes far more constants or steps than a model of this size can need".into());
+        }
+        require_memory(8 * numbers as u64)
     }
 
     /// For a model of so many bytes.

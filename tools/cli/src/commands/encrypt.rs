@@ -9,9 +9,9 @@ use cer_steps::encrypt::{Query, encryptor};
 
 use crate::arguments::InputFlags;
 use crate::compile_flags::SecurityFlag;
-use crate::inputs;
 use crate::report::Report;
 use crate::terminal::{Bar, counted};
+use crate::{inputs, needs};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example: cer encrypt score.bundle --key keys/public.key --input x=rows.csv -o query.ct")]
@@ -35,6 +35,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     inputs::spare(&arguments.output, inputs::files(&arguments.inputs))?;
     let encryptor = encryptor(&spec, &Source::open(&arguments.key)?)?;
     let query = Query::new(&spec, inputs::all(&arguments.inputs))?;
+    needs::require("encrypting", query.memory(&spec), Some((&arguments.output, query.bytes)))?;
     let (start, mut file) = (Instant::now(), Kind::Ciphertexts.stage(&arguments.output)?);
     Bar::during("encrypting", |progress| query.write(&encryptor, &mut file, progress))?;
     commit(vec![file])?;

@@ -66,3 +66,13 @@ fn a_program_that_needs_another_client_is_not_compatible() {
         desk.refuses(&format!("compile {program} -o new --compatible bundle/client.json"), &["--compatible"]);
     }
 }
+
+#[test]
+fn source_may_be_utf_16() {
+    let desk = Desk::empty();
+    desk.write(
+        "p.cer",
+        "\u{feff}# Größe\r\noutput y = 2\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>(),
+    );
+    assert_eq!(desk.json("eval p.cer")["outputs"]["y"], 2.0);
+}

@@ -10,6 +10,7 @@ mod feedback;
 mod gpus;
 mod harness;
 mod import;
+mod limits;
 mod lola;
 mod manual;
 mod mismatches;

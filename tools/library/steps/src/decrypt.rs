@@ -5,10 +5,14 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use cer_bundle::clear::Tensor;
 use cer_bundle::files::{CiphertextReader, Source, refuse};
+use cer_bundle::host::require_memory;
 use cer_bundle::{ClientSpec, OutputSpec, Progress};
 use cer_client::SecretKey;
 
 use crate::{Broken, Output, inputs};
+
+/// For each element of the sample that is being decrypted.
+const DECODING_BYTES: u64 = 24;
 
 /// One sample of one output.
 pub fn one(secret: &SecretKey, output: &OutputSpec, ciphertext: &[u32]) -> Result<Tensor, Broken> {
@@ -42,6 +46,10 @@ pub fn all(
             bail!(refuse(file.path(), cause));
         };
         file.require(place, &output.tensor)?;
+        // Any number of elements may lie in one slot, so the file's size does not bound them.
+        let elements = tensor.encoding.layout.map.count();
+        let bytes = elements.saturating_mul(8 * count.unwrap_or(1) as u64 + DECODING_BYTES);
+        require_memory(bytes).map_err(|cause| refuse(file.path(), cause))?;
         let mut samples = Vec::new();
         for sample in 0..count.unwrap_or(1) {
             samples.push(one(secret, output, &file.read(spec, place, sample)?)?);

@@ -49,6 +49,11 @@ impl<'a> Query<'a> {
         Ok(Self { bytes: each.fold(0, u64::saturating_add), given, samples: count.unwrap_or(1) })
     }
 
+    /// Of the largest input's ciphertexts, for one sample.
+    pub fn memory(&self, spec: &ClientSpec) -> u64 {
+        self.given.iter().map(|(input, _)| crate::bytes(spec, input, 1)).max().unwrap_or(0)
+    }
+
     pub fn names(&self) -> String {
         inputs::names(self.given.iter().map(|(input, _)| &input.name))
     }
