@@ -126,6 +126,7 @@ impl<'a> Session<'a> {
         ring: Option<Arc<Ring>>,
         progress: Progress,
     ) -> Result<Self, DeviceError> {
+        cer_bundle::host::require_memory(bundle.clear_bytes()).map_err(DeviceError)?;
         let values = bundle.clear.evaluate(None);
         let known =
             |&index: &usize| bundle.plaintexts[index].recipe.source.is_none_or(|id| values[id.index()].is_some());

@@ -13,8 +13,8 @@ use super::{Folder, Kind, Reader, Source, Writer, refuse, text};
 use crate::clear::{Tensor, shape};
 use crate::plan::Plan;
 use crate::{
-    Accelerator, Basis, ClearProgram, ClientSpec, Error, IndexMap, KlssKey, Level, Parameters, Plaintext, TensorSpec,
-    require,
+    Accelerator, Basis, ClearNode, ClearProgram, ClientSpec, Error, IndexMap, KlssKey, Level, Parameters, Plaintext,
+    TensorSpec, require,
 };
 
 const KERNELS: &str = "kernels.cu";
@@ -39,6 +39,20 @@ pub struct Report {
     /// The machine, if it is one that the simulator can build.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub accelerator: Option<Accelerator>,
+}
+
+impl Report {
+    fn check(&self) -> Result<(), String> {
+        self.accelerator.iter().try_for_each(Accelerator::check)?;
+        let counted = self.levels.iter().all(|level| level.klss_switches <= level.switches.min(u32::MAX as usize));
+        let placed = self.bootstraps.iter().all(|bootstrap| !bootstrap.sites.is_empty());
+        require(counted && placed, "the report is not one of a run")
+    }
+
+    /// What is printed of it.
+    fn texts(&mut self) -> impl Iterator<Item = &mut String> {
+        self.bootstraps.iter_mut().flat_map(|bootstrap| &mut bootstrap.sites).chain([&mut self.machine])
+    }
 }
 
 /// The key switches of one run at one level, and what the cost model makes of all of them under each method.
@@ -160,14 +174,18 @@ impl Bundle {
         let mut clear = header.clear.into_owned();
         for (record, dims) in header.tensors.into_iter().enumerate() {
             let count = shape::checked_len(&dims).map_err(|cause| reader.damaged(&cause))?;
-            clear.tensors.push(Arc::new(Tensor::new(dims, reader.items(record, count)?)));
+            let tensor = Tensor::new(dims, reader.items(record, count)?);
+            require(tensor.is_finite(), "a weight is not a finite number").map_err(|cause| reader.damaged(&cause))?;
+            clear.tensors.push(Arc::new(tensor));
         }
-        let (plan, mut plaintexts) = (header.plan.into_owned(), header.plaintexts.into_owned());
+        let (mut plan, mut plaintexts) = (header.plan.into_owned(), header.plaintexts.into_owned());
         for (at, plain) in plaintexts.iter_mut().enumerate() {
             let map = header.map_of.get(at).and_then(|&number| header.maps.get(number));
             plain.recipe.map = map.ok_or_else(|| reader.damaged("a plaintext has no index map"))?.clone();
         }
-        let (klss, report) = (header.klss.into_owned(), header.report.into_owned());
+        let (klss, mut report) = (header.klss.into_owned(), header.report.into_owned());
+        // These are shown, so nothing in them is left to steer a terminal.
+        report.texts().chain(&mut plan.sites).for_each(|text| *text = text.replace(char::is_control, " "));
         let bundle = Self { spec, plan, klss, clear, plaintexts, cuda, report };
         bundle.check().map_err(|cause| reader.damaged(&cause))?;
         Ok(bundle)
@@ -176,6 +194,13 @@ impl Bundle {
     /// The client's, with the plan's auxiliary primes.
     pub fn parameters(&self) -> Parameters {
         self.spec.parameters.with_primes(&self.plan.auxiliary)
+    }
+
+    /// What a session computes in the clear, beside the stored weights. A few operations can ask for gigabytes.
+    pub fn clear_bytes(&self) -> u64 {
+        let sizes = self.clear.sizes(&self.spec.public_inputs).unwrap_or_default();
+        let made = self.clear.nodes.iter().zip(sizes).filter(|(node, _)| !matches!(node, ClearNode::Stored(_)));
+        made.map(|(_, elements)| 8 * elements as u64).sum()
     }
 
     fn check_keys(&self, parameters: &Parameters) -> Result<(), String> {
@@ -198,7 +223,7 @@ impl Bundle {
         spec.check()?;
         let parameters = &self.parameters();
         parameters.check()?;
-        self.report.accelerator.iter().try_for_each(Accelerator::check)?;
+        self.report.check()?;
         // A plan for several devices lists each one's primes together.
         let sorted = |primes: &[u32]| BinaryHeap::from(primes.to_vec()).into_sorted_vec();
         let reordered = !plan.ranks.is_empty() && sorted(&plan.primes) == sorted(&parameters.primes);

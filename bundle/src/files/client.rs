@@ -103,17 +103,18 @@ fn parse(path: &Path, bytes: &[u8]) -> Result<(ClientSpec, String), Error> {
     let foreign = |cause: String| refuse(path, format!("it is not a {CLIENT} of cer's{cause}"));
     let text = text(bytes);
     if !text.trim_start().starts_with('{') {
-        return Err(foreign(String::new()));
+        return Err(foreign(": it is no JSON object".into()));
     }
     require_memory(BYTES_PER_BYTE * text.len() as u64).map_err(|cause| refuse(path, cause))?;
     let mut json: Value = serde_json::from_str(&text).map_err(|error| foreign(format!(" ({error})")))?;
     if json["magic"] != MAGIC {
-        return Err(foreign(String::new()));
+        return Err(foreign(format!(": its `magic` is not `{MAGIC}`")));
     }
     check_version(path, json["version"].as_u64().unwrap_or(0))?;
     let damaged = |cause: String| refuse(path, format!("the file is damaged: {cause}"));
     let (stated, checksum) = (json["checksum"].take(), seal_client(&mut json));
-    require(stated == *checksum, "it fails its checksum").map_err(damaged)?;
+    require(stated == *checksum, "it fails its checksum, so a value has changed since it was compiled")
+        .map_err(damaged)?;
     let spec = ClientSpec::deserialize(&json).map_err(|error| damaged(error.to_string()))?;
     spec.check().map_err(damaged)?;
     let is_named = json["fingerprint"] == spec.parameters.fingerprint();

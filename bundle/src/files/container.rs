@@ -21,6 +21,8 @@ type Checksum = [u8; 16];
 const PREAMBLE: u64 = 20;
 /// A record's length and checksum.
 const FRAME: u64 = 24;
+/// About the most memory that a byte of a header takes once it is parsed: `[],` is a vector.
+const BYTES_PER_BYTE: u64 = 8;
 
 #[derive(Clone, Copy, Debug, Eq)]
 pub enum Kind {
@@ -171,6 +173,7 @@ impl Reader {
         if offset != size || reader.number(12, 8)? == 0 {
             return Err(reader.damaged("it has bytes after its last record"));
         }
+        require_memory(BYTES_PER_BYTE.saturating_mul(reader.index[0].1 as u64)).map_err(|cause| refuse(path, cause))?;
         let mut json = reader.zeros(reader.index[0].1)?;
         reader.header = reader.fill(0, &mut json)?;
         let header = serde_json::from_slice(&json).map_err(|error| reader.damaged(&error.to_string()))?;

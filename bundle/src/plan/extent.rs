@@ -9,6 +9,8 @@ const MAX_INLINED: u64 = 1 << 28;
 const ALLOCATIONS: usize = 32;
 /// A limb's entry in the tables of hazards and of shares.
 const LIMB_BYTES: u64 = 64;
+/// A frame may have gaps, but no more limbs than twice those that its steps name, and so many.
+const SPARE_LIMBS: u64 = 1 << 12;
 
 #[derive(Clone, Copy, Default)]
 struct Extent {
@@ -60,6 +62,8 @@ pub(super) fn admit(plan: &Plan) -> Result<u64, InvalidPlan> {
     let mains = plan.ranks.iter().map(|rank| rank.main as usize).chain(plan.functions.len().checked_sub(1));
     let (mut all, mut limbs) = (Extent::default(), 0);
     for (function, &extent) in mains.filter_map(|main| plan.functions.get(main).zip(extents.get(main))) {
+        let is_used = u64::from(function.frame).saturating_sub(SPARE_LIMBS) / 2 <= extent.places;
+        require(is_used, "it asks for far more memory than its steps use")?;
         let sizes = function.arguments.iter().chain(&function.results).chain([&function.frame]);
         (all, limbs) = (all.and(extent), limbs + sizes.map(|&limbs| u64::from(limbs)).sum::<u64>());
     }

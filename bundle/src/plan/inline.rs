@@ -123,16 +123,19 @@ impl Builder<'_> {
         whole.part(operand.limb as usize, limbs).ok_or_else(out_of_bounds)
     }
 
-    /// One place for each of `primes`. Only an [`Op::Plain`] knows how to read a plaintext.
+    /// One place for each of `primes`. Only an [`Op::Plain`] knows how to read a plaintext, and only an [`Op::Gather`] has
+    /// an automorphism.
     fn places(
         &self,
         scope: &Scope,
         primes: &Range<u32>,
         operand: &Operand,
-        plain: bool,
+        op: Option<&Op>,
     ) -> Result<Vec<Place>, InvalidPlan> {
         require(!primes.is_empty() && primes.end as usize <= self.plan.primes.len(), "a prime is out of bounds")?;
         let (block, galois) = (self.block(scope, operand, primes.len())?, operand.galois);
+        let (plain, gathers) = (matches!(op, Some(Op::Plain(_))), matches!(op, Some(Op::Gather(_))));
+        require(gathers || galois == 1, "an automorphism is not a gather's")?;
         require(plain == (block.region == Region::Plaintexts), "a plaintext is read as something else")?;
         require(galois % 2 == 1 && galois < 2 << self.plan.log_n, "an automorphism is not one")?;
         let shift = self.plan.log_n - block.words.ilog2();
@@ -144,7 +147,7 @@ impl Builder<'_> {
         require(operands.len() == body.accesses().count(), "a launch has the wrong number of operands")?;
         require(scalars.len() == body.scalars(), "a launch has the wrong number of scalars")?;
         let columns = body.accesses().zip(operands);
-        let columns = columns.map(|(op, operand)| self.places(scope, primes, operand, matches!(op, Op::Plain(_))));
+        let columns = columns.map(|(op, operand)| self.places(scope, primes, operand, Some(op)));
         let columns = columns.collect::<Result<Vec<_>, _>>()?;
         for (at, prime) in primes.clone().enumerate() {
             let q = self.plan.primes[prime as usize];
@@ -162,13 +165,14 @@ impl Builder<'_> {
         let side = |spans: &[(Range<u32>, Operand)]| {
             let (mut primes, mut places) = (Vec::new(), Vec::new());
             for (range, operand) in spans {
-                places.extend(self.places(scope, range, operand, false)?);
+                places.extend(self.places(scope, range, operand, None)?);
                 primes.extend(range.clone().map(|prime| self.schedule.primes()[prime as usize]));
             }
             Ok::<_, InvalidPlan>((primes, places))
         };
         let ((from, sources), (to, targets)) = (side(&transfer.from)?, side(&transfer.to)?);
-        require((1..=most).contains(&from.len()) && !to.is_empty(), "a conversion does not fit its kernel")?;
+        let fits = (1..=most).contains(&from.len()) && (1..=self.plan.primes.len()).contains(&to.len());
+        require(fits, "a conversion does not fit its kernel")?;
         let table = &mut self.schedule.conversions;
         let conversion = *self.conversions.entry((from, to, exact)).or_insert_with_key(|(from, to, exact)| {
             table.push(Conversion::new(from.clone(), to.clone(), *exact));
@@ -186,7 +190,7 @@ impl Builder<'_> {
             let sizes = pattern.sizes(primes.len(), self.rank, communicator.len());
             let side = |operand: Option<Operand>, limbs: usize| {
                 require(operand.is_some() == (limbs > 0), "a collective has the wrong buffers")?;
-                let places = operand.map(|operand| self.places(scope, &(0..limbs as u32), &operand, false));
+                let places = operand.map(|operand| self.places(scope, &(0..limbs as u32), &operand, None));
                 let places = places.transpose()?.unwrap_or_default();
                 require(places.iter().all(|place| place.region == Region::Pool), "a key leaves its device")?;
                 Ok::<_, InvalidPlan>(places)

@@ -16,6 +16,9 @@ use super::program::{Opcode, Operand, Primitive};
 use crate::DeviceError;
 use crate::dataflow::{Access, Dataflow};
 
+/// Values on demand that rest on each other. A key switch has a few for each digit, and each takes some of the stack.
+const MAX_DEMANDS: usize = 500;
+
 /// The cores that stand for the plan's auxiliary primes, in their order.
 pub(super) fn wide_cores(schedule: &Schedule, accelerator: &Accelerator) -> Vec<Core> {
     Core::wide().take(if accelerator.solinas_cores { schedule.auxiliary().len().div_ceil(2) } else { 0 }).collect()
@@ -33,7 +36,7 @@ pub(super) fn translate(schedule: &Schedule, accelerator: &Accelerator) -> Resul
     }
     out.program.cores.extend(wide);
     let words = vec![None; flow.values.len()];
-    let mut walk = Walk { schedule, flow: &flow, cores, out, words, prepared: HashMap::new() };
+    let mut walk = Walk { schedule, flow: &flow, cores, out, words, prepared: HashMap::new(), demands: 0 };
 
     // For each value, the last stretch that it rests on, and whether it is computed on demand.
     let (mut rests, mut stretch, mut waiting) = (vec![(0, false); flow.values.len()], 1, BTreeMap::new());
@@ -68,6 +71,8 @@ struct Walk<'a> {
     words: Vec<Option<(u16, Word)>>,
     /// By unit.
     prepared: HashMap<usize, Prepared>,
+    /// Those in progress.
+    demands: usize,
 }
 
 impl<'a> Walk<'a> {
@@ -111,7 +116,12 @@ impl<'a> Walk<'a> {
 
     /// What one wide core reads, or one or two narrow ones.
     fn read(&mut self, accesses: &[(u16, Access)]) -> Result<Word, DeviceError> {
+        if self.demands == MAX_DEMANDS {
+            return Err(DeviceError("the plan has too long a chain of conversions to be simulated".into()));
+        }
+        self.demands += 1;
         self.demand(&accesses.iter().filter_map(|(_, access)| access.value).collect::<Vec<_>>())?;
+        self.demands -= 1;
         let [first, last] = [accesses[0], accesses[accesses.len() - 1]].map(|(core, access)| match access.value {
             Some(value) => self.words[value].filter(|own| own.0 == core).map(|own| own.1).ok_or_else(misuse),
             None => Ok(self.out.stored(access.place, core)),

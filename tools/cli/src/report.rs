@@ -18,6 +18,8 @@ use crate::usage::Usage;
 /// Longer outputs are cut short in text; `--json` and `-o` have them whole.
 const MOST_VALUES: usize = 2000;
 const EDGE: usize = 3;
+/// A longer label, which a name may make, is not lined up with the others.
+const WIDEST_LABEL: usize = 60;
 
 fn text(output: &Output) -> String {
     let (shape, data) = (output.value.shape(), output.value.data());
@@ -215,7 +217,7 @@ impl Report {
         if json {
             return print(Value::Object(self.fields));
         }
-        let width = self.facts.iter().map(|fact| fact.0.len()).max().unwrap_or(0);
+        let width = self.facts.iter().map(|fact| fact.0.len()).filter(|&len| len <= WIDEST_LABEL).max().unwrap_or(0);
         let facts = self.facts.iter().map(|(label, text)| format!("{label:width$}  {text}"));
         let parts = [self.results.join("\n"), facts.collect::<Vec<_>>().join("\n")];
         print(parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n"))
