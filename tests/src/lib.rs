@@ -1,7 +1,11 @@
 //! Whole-program tests, run on every back end.
 
+pub mod damage;
 pub mod emulator;
 pub mod encrypted;
+pub mod forge;
+pub mod frozen;
+pub mod fuzz;
 pub mod nvrtc;
 pub mod random_plan;
 pub mod random_program;

@@ -1,8 +1,7 @@
 //! Files that were harmed on their way, and results that are intact but wrong.
 
-use std::ops::Range;
-
 use cer_bundle::files::{CiphertextReader, CiphertextWriter, Source, Staged, commit, read_client};
+use cer_tests::forge::records;
 
 use crate::harness::{DECRYPT, Desk, ENCRYPT, RUN};
 
@@ -27,15 +26,6 @@ fn assert_noticed(desk: &Desk, cause: &str, harm: impl Fn(&mut Vec<u8>)) {
         desk.refuses(&format!("inspect {file}"), &[file, cause]);
         desk.write(file, intact);
     }
-}
-
-/// Where each record lies, with its length and checksum.
-fn records(bytes: &[u8]) -> Vec<Range<usize>> {
-    let next = |previous: &Range<usize>| {
-        let length = u64::from_le_bytes(*bytes[previous.end..].first_chunk()?);
-        Some(previous.end..previous.end + 8 + length as usize + 16)
-    };
-    std::iter::successors(Some(0..20), next).skip(1).collect()
 }
 
 #[test]

@@ -9,6 +9,7 @@ mod faults;
 mod feedback;
 mod gpus;
 mod harness;
+mod hostile;
 mod import;
 mod limits;
 mod lola;

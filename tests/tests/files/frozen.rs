@@ -1,0 +1,65 @@
+//! Every later release must open the frozen files, and make the same of them.
+
+use cer_bundle::clear::Tensor;
+use cer_bundle::files::{Bundle, Source, VERSION, read_client};
+use cer_runtime::Session;
+use cer_steps::encrypt::{Query, encryptor};
+use cer_steps::inputs::{Data, Inputs};
+use cer_steps::keygen;
+use cer_tests::encrypted::{distance, one_thread};
+use cer_tests::forge::Container;
+use cer_tests::frozen::{self, BUNDLE, source};
+
+const FINGERPRINT: &str = "4b702d78aa12ab2a1ece6b70302d8354";
+
+fn run(bundle: &Bundle, keys: &Source, query: &Source) -> Vec<u8> {
+    frozen::run(&mut Session::new(bundle, one_thread(), &|_, _| {}).unwrap(), keys, query).unwrap()
+}
+
+fn assert_right(key: &Source, result: Vec<u8>) {
+    let [output] = &frozen::decrypt(key, &Source::memory("result.ct", result)).unwrap()[..] else { panic!() };
+    let expected = Tensor::vector(vec![0.6673, -0.0430]);
+    assert!(output.name == "y" && distance(&output.value, &expected) <= output.within, "{}", output.value);
+}
+
+fn encrypt(key: &Source) -> Source {
+    let inputs = Inputs { named: vec![("x".into(), Data::Text("[0.25, 1]".into()))], limit: None };
+    let (query, mut file) = (Query::new(&BUNDLE.spec, inputs).unwrap(), Vec::new());
+    query.write(&encryptor(&BUNDLE.spec, key).unwrap(), &mut file, &|_, _| {}).unwrap();
+    Source::memory("query.ct", file)
+}
+
+#[test]
+fn each_version_has_its_files() {
+    assert!((1..=VERSION).all(|version| frozen::path(&format!("../{version}/bundle/plan.bin")).is_file()));
+}
+
+#[test]
+fn the_old_result_decrypts() {
+    assert_eq!(BUNDLE.spec.parameters.fingerprint(), FINGERPRINT);
+    assert_right(&source("keys/secret.key"), frozen::bytes("result.ct"));
+}
+
+#[test]
+fn the_old_bundles_make_the_old_words_of_the_old_query() {
+    for name in ["bundle", "split"] {
+        let result = run(&Bundle::read(&frozen::path(name)).unwrap(), &source("keys/eval.keys"), &source("query.ct"));
+        assert!(Container::of(&result).records == Container::of(&frozen::bytes("result.ct")).records, "{name}");
+    }
+}
+
+#[test]
+fn the_old_keys_serve_new_ciphertexts() {
+    for key in ["keys/public.key", "keys/secret.key"] {
+        assert_right(&source("keys/secret.key"), run(&BUNDLE, &source("keys/eval.keys"), &encrypt(&source(key))));
+    }
+}
+
+#[test]
+fn the_old_clients_make_new_keys() {
+    let (spec, mut files) = (read_client(&frozen::path("bundle")).unwrap(), [Vec::new(), Vec::new(), Vec::new()]);
+    keygen::write(&spec, files.each_mut().map(|file| file as _), &|_, _| {}).unwrap();
+    let [secret, public, eval] = files.map(|bytes| Source::memory("key", bytes));
+    assert_right(&secret, run(&BUNDLE, &eval, &encrypt(&public)));
+    assert!(read_client(&frozen::path("bootstrap.json")).unwrap().parameters.bootstrap.is_some());
+}
