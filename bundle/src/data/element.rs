@@ -50,16 +50,17 @@ impl Element {
         let (mut bytes, needed) = (Vec::new(), len * self.size());
         reader.take(needed as u64).read_to_end(&mut bytes).map_err(|error| format!("the data is damaged: {error}"))?;
         if bytes.len() < needed {
-            return Err(format!("the file is cut short: it has {} of {needed} bytes of data", bytes.len()));
+            return Err("the file is cut short: it has less data than its header says".into());
         }
         let push = |bits: u128, &byte: &u8| bits << 8 | u128::from(byte);
         let bits = |word: &[u8]| if big_endian { word.iter().fold(0, push) } else { word.iter().rfold(0, push) };
-        let values: Vec<_> = bytes.chunks_exact(self.size()).map(|word| self.value(bits(word))).collect();
-        // Arm's 128-bit `long double` has the same name in a header, and its round values look like x86's zero.
-        if matches!(self, Self::Extended(_)) && values.iter().all(|&x| x == 0.0) && bytes.iter().any(|&byte| byte != 0)
-        {
+        let words = || bytes.chunks_exact(self.size()).map(bits);
+        // Arm's 128-bit `long double` has the same name in a header. Its round values look like x86's zero, with the
+        // exponent of a float64 in the padding.
+        let is_quadruple = |bits: u128| bits << 48 == 0 && (bits >> 112 & 0x7fff).abs_diff(16383) < 1024;
+        if self == Self::Extended(16) && words().any(is_quadruple) {
             return Err("this `long double` is not x86's; save the array as float64".into());
         }
-        Ok(values)
+        Ok(words().map(|bits| self.value(bits)).collect())
     }
 }

@@ -6,7 +6,7 @@ use super::{choose, place, quoted};
 use crate::clear::Tensor;
 
 pub fn read(text: &str, name: Option<&str>) -> Result<Tensor, String> {
-    let document: Value = serde_json::from_str(text).map_err(|error| format!("this is not valid JSON: {error}"))?;
+    let document: Value = serde_json::from_str(text).map_err(|error| explain(text, &error))?;
     let root = match (&document, name) {
         (Value::Object(fields), _) => {
             let names: Vec<_> = fields.keys().map(String::as_str).collect();
@@ -19,6 +19,16 @@ pub fn read(text: &str, name: Option<&str>) -> Result<Tensor, String> {
     let (shape, mut data): (Vec<_>, _) = (firsts.map(Vec::len).collect(), Vec::new());
     flatten(root, &shape, &mut Vec::new(), &mut data)?;
     Tensor::try_new(shape, data)
+}
+
+/// Python writes `NaN` and `Infinity`, which JSON lacks.
+fn explain(text: &str, error: &serde_json::Error) -> String {
+    let (line, column) = (error.line(), error.column());
+    let rest = text.lines().nth(line.saturating_sub(1)).and_then(|line| line.get(column.saturating_sub(1)..));
+    match ["NaN", "Infinity"].into_iter().find(|word| rest.is_some_and(|rest| rest.starts_with(word))) {
+        Some(word) => format!("line {line}, column {column}: `{word}` is not a finite number"),
+        None => format!("this is not valid JSON: {error}"),
+    }
 }
 
 /// `value` stands at `index`, and must have `shape`. `serde_json` bounds the depth.

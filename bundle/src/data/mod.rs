@@ -2,17 +2,17 @@
 //!
 //! Whatever is read is finite and within the size limits, and memory grows only as data really arrives.
 
+mod array;
 mod element;
 mod encode;
 mod json;
 mod npy;
-mod number;
 mod safetensors;
 mod samples;
 mod table;
 mod text;
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::BufReader;
 use std::path::Path;
 
@@ -20,6 +20,13 @@ use crate::clear::Tensor;
 use crate::clear::shape::unravel;
 pub use encode::{check_writable_format, encode};
 pub use samples::{Samples, fit};
+
+const MAX_TABLE_BYTES: u64 = 1 << 30;
+/// Less than a table's, since its parser makes a tree that is many times as large.
+const MAX_JSON_BYTES: u64 = 1 << 28;
+
+/// Is given a tensor's shape with each piece of its elements, in row-major order. It is called at least once.
+pub type Take<'a> = &'a mut dyn FnMut(&[usize], Vec<f64>) -> Result<(), String>;
 
 /// Displays as `FILE: cause`, where the cause names the row and column or the index.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -61,48 +68,88 @@ impl Format {
 
 /// Reads `FILE`, `FILE:NAME`, `TABLE:COLUMNS` or inline JSON.
 pub fn read(spec: &str) -> Result<Tensor, DataError> {
-    let is_file = |text: &str| Format::of(Path::new(text)).is_some();
-    let mut splits = spec.match_indices(':').map(|(at, _)| (&spec[..at], &spec[at + 1..]));
-    if let Some((file, name)) = splits.find(|(file, _)| is_file(file)).filter(|_| !Path::new(spec).is_file()) {
-        return read_file(Path::new(file), Some(name));
-    }
+    collect(|take| stream(spec, take))
+}
+
+/// `name` picks a tensor of an archive or a JSON object, or columns of a table; it may also follow the path after a
+/// colon. A table of one row or one column is a vector.
+pub fn read_file(path: &Path, name: Option<&str>) -> Result<Tensor, DataError> {
+    collect(|take| stream_file(path, name, take))
+}
+
+/// As [`read`]. A binary file in row-major order comes in small pieces, and any other in one.
+pub fn stream(spec: &str, take: Take) -> Result<(), DataError> {
     let inline = spec.trim();
     let is_inline = inline.starts_with('[') || inline.parse::<f64>().is_ok() || matches!(inline, "true" | "false");
-    if is_file(spec) || !is_inline {
-        return read_file(Path::new(spec), None);
+    if !is_inline || Format::of(split_name(Path::new(spec)).0).is_some() {
+        return stream_file(Path::new(spec), None, take);
     }
     // A lone number may be spelt in ways that JSON forbids, such as `.5`.
     let tensor = inline.parse().map_or_else(|_| json::read(inline, None), |number| Ok(Tensor::scalar(number)));
-    tensor.and_then(finite).map_err(|cause| DataError { file: "inline data".into(), cause })
+    let given = tensor.and_then(|tensor| give(tensor, &mut finite(take)));
+    given.map_err(|cause| DataError { file: "inline data".into(), cause })
 }
 
-/// `name` picks a tensor of an archive or a JSON object, or columns of a table. A table of one row or one column is a
-/// vector.
-pub fn read_file(path: &Path, name: Option<&str>) -> Result<Tensor, DataError> {
-    read_format(path, name).and_then(finite).map_err(|cause| DataError::new(path, cause))
+/// The name starts at the first colon that follows a known extension.
+fn split_name(path: &Path) -> (&Path, Option<&str>) {
+    let spec = path.to_str().filter(|_| !path.is_file()).unwrap_or_default();
+    let mut splits = spec.match_indices(':').map(|(at, _)| (Path::new(&spec[..at]), Some(&spec[at + 1..])));
+    splits.find(|(file, _)| Format::of(file).is_some()).unwrap_or((path, None))
 }
 
-fn read_format(path: &Path, name: Option<&str>) -> Result<Tensor, String> {
-    let format = Format::of(path).ok_or("data must be in a .npy, .npz, .safetensors, .json, .csv or .tsv file")?;
-    let unreadable = |error| format!("cannot read this file: {error}");
-    let open = || File::open(path).map(BufReader::new).map_err(unreadable);
-    let text = || text::decode(&fs::read(path).map_err(unreadable)?);
+fn stream_file(path: &Path, name: Option<&str>, take: Take) -> Result<(), DataError> {
+    let (path, name) = if name.is_some() { (path, name) } else { split_name(path) };
+    stream_format(path, name, &mut finite(take)).map_err(|cause| DataError::new(path, cause))
+}
+
+fn stream_format(path: &Path, name: Option<&str>, take: Take) -> Result<(), String> {
+    let format = Format::of(path).ok_or(
+        "data must be in a .npy, .npz, .safetensors, .json, .csv or .tsv file; save or rename a table as .csv",
+    )?;
+    let file = File::open(path).map(BufReader::new).map_err(|error| format!("cannot read this file: {error}"))?;
     match (format, name) {
-        (Format::Npy, None) => npy::read(open()?),
+        (Format::Npy, None) => npy::read(file, take),
         (Format::Npy, Some(name)) => Err(format!("a .npy file holds one tensor with no name, so it has no `{name}`")),
-        (Format::Npz, _) => npy::read_archive(open()?, name),
-        (Format::Safetensors, _) => safetensors::read(open()?, name),
-        (Format::Json, _) => json::read(&text()?, name),
-        (Format::Csv | Format::Tsv, _) => table::read(&text()?, name),
+        (Format::Npz, _) => npy::read_archive(file, name, take),
+        (Format::Safetensors, _) => safetensors::read(file, name, take),
+        (Format::Json, _) => give(json::read(&text::read(file, MAX_JSON_BYTES)?, name)?, take),
+        (Format::Csv | Format::Tsv, _) => {
+            give(table::read(&text::read(file, MAX_TABLE_BYTES)?, name, format == Format::Tsv)?, take)
+        }
     }
 }
 
-fn finite(tensor: Tensor) -> Result<Tensor, String> {
-    match tensor.data().iter().position(|value| !value.is_finite()) {
-        None => Ok(tensor),
-        Some(at) => {
-            Err(format!("{} is {}, not a finite number", place(&unravel(at, tensor.shape())), tensor.data()[at]))
+fn give(tensor: Tensor, take: Take) -> Result<(), String> {
+    let shape = tensor.shape().to_vec();
+    take(&shape, tensor.into_data())
+}
+
+/// Its room grows with the data that has come, and never beyond the shape.
+fn collect<E>(source: impl FnOnce(Take) -> Result<(), E>) -> Result<Tensor, E> {
+    let (mut shape, mut data) = (Vec::new(), Vec::new());
+    source(&mut |whole, values| {
+        if data.is_empty() {
+            (shape, data) = (whole.to_vec(), values);
+            return Ok(());
         }
+        if data.capacity() < data.len() + values.len() {
+            let more = data.len().min(whole.iter().product::<usize>() - data.len());
+            data.try_reserve_exact(more).map_err(|_| format!("there is no memory for a tensor of shape {whole:?}"))?;
+        }
+        data.extend(values);
+        Ok(())
+    })?;
+    Ok(Tensor::new(shape, data))
+}
+
+fn finite(take: Take) -> impl FnMut(&[usize], Vec<f64>) -> Result<(), String> {
+    let mut done = 0;
+    move |shape, values| {
+        if let Some(at) = values.iter().position(|value| !value.is_finite()) {
+            return Err(format!("{} is {}, not a finite number", place(&unravel(done + at, shape)), values[at]));
+        }
+        done += values.len();
+        take(shape, values)
     }
 }
 

@@ -16,6 +16,7 @@ mod lola;
 mod manual;
 mod mismatches;
 mod models;
+mod names;
 mod needs;
 mod reports;
 mod steps;

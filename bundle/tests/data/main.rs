@@ -1,10 +1,13 @@
 //! Data files as people and programs save them, and damaged ones.
 
+mod tables;
+
 use std::fs;
+use std::io::{Seek, Write};
 use std::path::Path;
 
 use cer_bundle::clear::Tensor;
-use cer_bundle::data::{check_writable_format, encode, fit, read};
+use cer_bundle::data::{check_writable_format, encode, fit, read, read_file};
 
 /// Reads `spec`, whose file holds `bytes`.
 fn load(spec: &str, bytes: impl AsRef<[u8]>) -> Result<Tensor, String> {
@@ -44,55 +47,34 @@ fn binary_types_and_orders() {
         assert_eq!(load("a.npy", npy(descr, "False", "", bytes)), Ok(Tensor::scalar(value)), "{descr}");
     }
     assert_eq!(load("a.NPY", npy("|u1", "True", "2, 3", &[1, 4, 2, 5, 3, 6])), Ok(json("[[1, 2, 3], [4, 5, 6]]")));
+    assert_eq!(load("a.npy", npy("|u1", "False", "1L, 2L", &[1, 2])), Ok(json("[[1, 2]]")));
     assert_eq!(load("a.safetensors:m.half", safetensors()), Ok(json("[1.5]")));
     assert_eq!(load("a.safetensors:m.brain", safetensors()), Ok(json("[1, -2.5]")));
 }
 
+/// The other tensor is a hole in the file, and larger than any that could be read.
 #[test]
-fn tables_as_people_save_them() {
-    let expected = Ok(json("[[1234.5, -2], [0.25, 4]]"));
-    for (spec, text) in [
-        ("t.csv", "1234.5,-2\n.25,4e0"),
-        ("t.csv", "\u{feff}Report, of 2024\r\n\r\na,b\r\n 1234.5 , \"-2\" \r\n,\r\n0.25,+4,\r\n"),
-        ("t.csv", "sep=;\ra;b\r1.234,5;\u{2212}2\r0,25;4"),
-        ("t.csv", "a,b\n\"1,234.5\",-2\n0.25,4"),
-        ("t.csv", "1.2345e+03  -2\n0.25 4"),
-        ("t.tsv", "a\tb\n1 234,5\t-2\n2,5E-1\t4"),
-        ("t.csv:b,a", "name,A ,B\n\"x, y\",-2,1234.5\nz,4,0.25"),
-        ("t.csv:2023..2024", "Sales\nid,2023,2024,note\nx,1234.5,-2,\nz,0.25,4,late"),
-    ] {
-        assert_eq!(load(spec, text), expected, "{text:?}");
-    }
-    let text = "größe;b\n1234,5;-2\n0,25;4";
-    let utf16: Vec<u8> = "\u{feff}".encode_utf16().chain(text.encode_utf16()).flat_map(u16::to_le_bytes).collect();
-    let latin: Vec<u8> = text.chars().map(|c| c as u8).collect();
-    for bytes in [&utf16, &utf16[2..], &latin] {
-        assert_eq!(load("t.csv:Größe,b", bytes), expected);
-    }
-    assert_eq!(load("t.csv", "a\n1\n2\n"), Ok(json("[1, 2]")));
-    assert_eq!(load("t.csv", "1,2\n"), Ok(json("[1, 2]")));
+fn one_tensor_of_a_huge_file_is_read_alone() {
+    let hole = 16u64 << 30;
+    let header = serde_json::json!({
+        "huge": {"dtype": "U8", "shape": [hole], "data_offsets": [0, hole]},
+        "last": {"dtype": "I8", "shape": [2], "data_offsets": [hole, hole + 2]},
+    });
+    let (header, mut file) = (header.to_string(), tempfile::NamedTempFile::with_suffix(".safetensors").unwrap());
+    file.write_all(&[&(header.len() as u64).to_le_bytes(), header.as_bytes()].concat()).unwrap();
+    file.seek_relative(hole as i64).and_then(|()| file.write_all(&[3, 255])).unwrap();
+    assert_eq!(read_file(file.path(), Some("last")), Ok(json("[3, -1]")));
+    assert!(read_file(file.path(), Some("huge")).unwrap_err().cause.contains("may have"));
 }
 
 #[test]
 fn refusals_name_the_place_and_the_cause() {
     for (spec, text, words) in [
-        ("t.csv", "a,b\n\n1,2\n\n,4", "t.csv: row 5, column 1 (`a`): this cell is empty"),
-        ("t.csv", "1,2\n3", "row 2, column 2"),
-        ("t.csv", "1,2\n3,4,5", "row 2, column 3"),
-        ("t.csv", "NaN,NaN\n3,4", "row 1, column 1"),
-        ("t.csv", "1,x\n3,4", "row 1, column 2"),
-        ("t.csv", "1.2.3\n4", "row 1, column 1"),
-        ("t.csv", "a\n1\n\"\"\n2", "row 3, column 1"),
-        ("t.csv", "a;b\n1,234;5", "could be 1234 or 1.234"),
-        ("t.csv", "a;b\n1,5;2.5", "decimal mark"),
-        ("t.csv", "a\n1,5\n2,5", "decimal commas"),
-        ("t.csv", "a,b\n1,5,2,5", "row 2, column 3"),
-        ("t.csv", "a,b\n", "no numbers"),
-        ("t.csv:c", "a,b\n1,2", "no column `c`"),
-        ("t.csv:a", "a,a\n1,2", "several columns"),
         ("t.json", "[[1, 2], [3]]", "ragged: element [1]"),
         ("t.json", "[1, null]", "element [1] is `null`"),
-        ("t.json", "[1,\nNaN]", "line 2"),
+        ("t.json", "[1,\nNaN]", "line 2, column 1: `NaN` is not a finite number"),
+        ("t.json", "[-Infinity]", "`Infinity` is not"),
+        ("t.json", "[1,]", "not valid JSON"),
         ("t.json", r#"{"a": 1, "b": 2}"#, "it has `a`, `b`"),
         ("t.txt", "1", "must be in a .npy"),
     ] {
@@ -103,7 +85,10 @@ fn refusals_name_the_place_and_the_cause() {
         (npy("<f4", "False", "1,", &f32::NAN.to_le_bytes()), "element [0] is NaN"),
         (npy("<f8", "False", "100000000,", &[0; 8]), "cut short"),
         (npy("<f8", "False", "4294967296, 4294967296, 4", &[]), "may have"),
-        (npy("<c8", "False", "", &[0; 8]), "not an integer"),
+        (npy("<c8", "False", "", &[1; 8]), "has an imaginary part"),
+        (npy("<U2", "False", "", &[0; 8]), "not an integer"),
+        (npy("<f16", "False", "", &(0x3fff_u128 << 112).to_le_bytes()), "not x86's"),
+        (npy("<f4", "False", "5001,", &[&[0; 20000][..], &f32::INFINITY.to_le_bytes()].concat()), "[5000] is inf"),
     ] {
         let said = load("a.npy", bytes).unwrap_err();
         assert!(said.contains(words), "{said}");
