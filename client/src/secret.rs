@@ -69,6 +69,11 @@ impl SecretKey {
         &self.owner
     }
 
+    #[cfg(test)]
+    pub(crate) fn coefficients(&self) -> &[i8] {
+        &self.coefficients
+    }
+
     pub(crate) fn ring(&self) -> &Ring {
         &self.ring
     }
@@ -105,7 +110,7 @@ impl SecretKey {
     }
 
     /// The secret that a bootstrap switches to and from. It is derived, so all its keys agree and no file holds it.
-    fn sparse(&self) -> &Self {
+    pub(crate) fn sparse(&self) -> &Self {
         self.sparse.get_or_init(|| {
             let (parameters, mut generator) =
                 (self.ring.parameters(), Generator::derived_from(&self.coefficients, "cer sparse secret 1"));

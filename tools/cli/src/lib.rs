@@ -40,6 +40,9 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             .init();
     }
     leave_no_partial_files();
+    if matches!(command, Command::Keygen(_) | Command::Encrypt(_) | Command::Decrypt(_)) {
+        leave_no_core_file();
+    }
     let done = match command {
         Command::Try(arguments) => commands::attempt::run(&arguments, json),
         Command::Eval(arguments) => commands::eval::run(&arguments, json),
@@ -65,6 +68,15 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
 fn refuse(error: &anyhow::Error) -> u8 {
     terminal::note(cer_steps::message(error));
     if error.is::<Broken>() { BROKEN_PROMISE } else { REFUSED }
+}
+
+/// It would hold the secret key.
+fn leave_no_core_file() {
+    #[cfg(unix)]
+    // SAFETY: it reads one limit, which outlives the call.
+    unsafe {
+        libc::setrlimit(libc::RLIMIT_CORE, &libc::rlimit { rlim_cur: 0, rlim_max: 0 });
+    }
 }
 
 fn leave_no_partial_files() {

@@ -111,11 +111,27 @@ impl Client {
 
     /// Decrypts what [`Server::run`](crate::Server::run) gave, and refuses a result that no valid input allows.
     ///
-    /// Keep the outputs from whoever holds the result: together they can betray the key.
+    /// Keep the outputs from whoever holds the result: together they can betray the key. To share them, see
+    /// [`Client::decrypt_flooded`].
     pub fn decrypt(&self, key: &SecretKey, result: &Encrypted) -> Result<Outputs> {
+        Ok(Outputs::new(self.outputs_of(key, result)?, Vec::new()))
+    }
+
+    /// As [`Client::decrypt`], with noise that lets the outputs be shared with `bits` of statistical security, at most 64.
+    ///
+    /// Its deviation is an output's `within` times `sqrt(12 * values * 2^bits)`, where `values` counts the numbers in all
+    /// outputs and samples. [`Outputs::warnings`] says what precision is left. It is no defence against a server that
+    /// runs another program.
+    pub fn decrypt_flooded(&self, key: &SecretKey, result: &Encrypted, bits: u32) -> Result<Outputs> {
+        let mut outputs = self.outputs_of(key, result)?;
+        let flooded = decrypt::flood(&self.spec, &mut outputs, bits).map_err(Error::of)?;
+        Ok(Outputs::new(outputs, flooded.into_iter().map(|flooded| flooded.warning).collect()))
+    }
+
+    fn outputs_of(&self, key: &SecretKey, result: &Encrypted) -> Result<Vec<cer_steps::Output>> {
         let secret = key.open(self)?;
         let file = decrypt::open(&self.spec, &secret, key.source.path(), &result.0).map_err(Error::of)?;
-        Ok(Outputs::new(decrypt::all(&self.spec, &secret, file, &quietly).map_err(Error::of)?, Vec::new()))
+        decrypt::all(&self.spec, &secret, file, &quietly).map_err(Error::of)
     }
 
     pub(crate) fn require_secure(&self) -> anyhow::Result<()> {

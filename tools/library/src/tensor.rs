@@ -112,7 +112,8 @@ impl Outputs {
         self.named.iter().map(|(name, tensor)| (name.as_str(), tensor))
     }
 
-    /// From [`Program::eval`](crate::Program::eval): each comparison whose gap the inputs do not keep.
+    /// From [`Program::eval`](crate::Program::eval): each comparison whose gap the inputs do not keep. From
+    /// [`Client::decrypt_flooded`](crate::Client::decrypt_flooded): the precision that each output has left.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }

@@ -6,6 +6,7 @@ use pyo3::types::{PyBytes, PyDict, PyTuple};
 use crate::arrays::{self, bytes, named, tensor};
 use crate::crew::call;
 use crate::files::{EitherKey, Encrypted, Keys, SecretKey};
+use crate::program::warn;
 
 /// A program's `client.json`. It makes keys, encrypts and decrypts.
 #[pyclass(module = "cer", frozen)]
@@ -86,10 +87,24 @@ impl Client {
         call(py, move || client.encrypt(key.borrow(), inputs)).map(Encrypted)
     }
 
-    /// Each output by name. Keep them from whoever holds the result: together they can betray the key.
-    fn decrypt<'py>(&self, py: Python<'py>, key: SecretKey, result: Encrypted) -> PyResult<Bound<'py, PyDict>> {
+    /// Each output by name. Keep them from whoever holds the result: together they can betray the key. `flood` adds
+    /// noise against that, for so many bits of statistical security, and warns of the precision that is left.
+    #[pyo3(signature = (key, result, *, flood = None))]
+    fn decrypt<'py>(
+        &self,
+        py: Python<'py>,
+        key: SecretKey,
+        result: Encrypted,
+        flood: Option<u32>,
+    ) -> PyResult<Bound<'py, PyDict>> {
         let client = self.0.clone();
-        arrays::outputs(py, &call(py, move || client.decrypt(&key.0, &result.0))?)
+        let decrypt = move || match flood {
+            Some(bits) => client.decrypt_flooded(&key.0, &result.0, bits),
+            None => client.decrypt(&key.0, &result.0),
+        };
+        let outputs = call(py, decrypt)?;
+        warn(py, outputs.warnings())?;
+        arrays::outputs(py, &outputs)
     }
 
     fn __repr__(&self) -> String {

@@ -10,7 +10,7 @@ use crate::arrays::{self, bytes, named, tensor};
 use crate::client::Client;
 use crate::crew::call;
 
-fn warn(py: Python, warnings: &[String]) -> PyResult<()> {
+pub fn warn(py: Python, warnings: &[String]) -> PyResult<()> {
     let kind = py.get_type::<PyUserWarning>();
     warnings.iter().try_for_each(|text| PyErr::warn(py, &kind, &CString::new(text.replace('\0', " "))?, 1))
 }

@@ -106,3 +106,14 @@ def test_eval_warns_of_a_broken_gap():
 def test_a_secret_key_shows_nothing(keys):
     assert repr(keys.secret) == "<cer.SecretKey(hidden)>"
     assert "secret: SecretKey(hidden)" in repr(keys)
+
+
+def test_a_flood_adds_noise_and_says_so():
+    bundle = cer.Program.from_source("input x: secret[300] in 0 .. 1\noutput y = x within 1e-6").compile()
+    keys = bundle.client.keygen()
+    result = cer.Server(bundle, keys.eval).run(bundle.client.encrypt(keys.public, x=np.zeros(300)))
+    with pytest.warns(UserWarning, match="deviation 1.9e-3"):
+        noise = bundle.client.decrypt(keys.secret, result, flood=10)["y"]
+    assert noise.std() == pytest.approx(1.92e-3, rel=0.3)
+    with pytest.raises(cer.Error, match="may have 64 bits"):
+        bundle.client.decrypt(keys.secret, result, flood=65)

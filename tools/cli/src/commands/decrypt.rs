@@ -4,15 +4,16 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Result;
-use cer_bundle::data;
 use cer_bundle::files::{Source, Staged, commit, read_client};
-use cer_client::SecretKey;
-use cer_steps::decrypt;
+use cer_bundle::{ClientSpec, data};
+use cer_client::{Flood, SecretKey};
 use cer_steps::inputs::names;
+use cer_steps::{Output, decrypt};
+use serde_json::json;
 
 use crate::inputs;
 use crate::report::{Report, warn_if_insecure};
-use crate::terminal::Bar;
+use crate::terminal::{Bar, note};
 
 #[derive(clap::Args)]
 #[command(after_help = "Example: cer decrypt score.bundle --key keys/secret.key result.ct -o scores.csv")]
@@ -28,6 +29,21 @@ pub struct Arguments {
     /// A .npy, .npz, .csv or .json file; several outputs need .npz or .json [default: print them]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
+    /// Add noise, so that the outputs can be shared without betraying the key, with BITS of statistical security. Its
+    /// deviation is an output's `within` times sqrt(12 * the number of values * 2^BITS)
+    #[arg(long, value_name = "BITS", value_parser = clap::value_parser!(u32).range(..=i64::from(Flood::MOST_BITS)))]
+    flood: Option<u32>,
+}
+
+fn flood(spec: &ClientSpec, outputs: &mut [Output], bits: u32, report: &mut Report) -> Result<()> {
+    let mut field = json!({"bits": bits});
+    for (flooded, output) in decrypt::flood(spec, outputs, bits)?.into_iter().zip(outputs) {
+        note(format!("warning: {}", flooded.warning));
+        field["deviation"][&output.name] = flooded.deviation.into();
+        field["within"][&output.name] = output.within.into();
+    }
+    report.field("flood", field);
+    Ok(())
 }
 
 pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
@@ -36,14 +52,21 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     let file = decrypt::open(&spec, &secret, &arguments.key, &Source::open(&arguments.result)?)?;
     if let Some(path) = &arguments.output {
         data::check_writable_format(path, file.header.tensors.len())?;
-        inputs::spare(path, [&arguments.client, &arguments.client.join("client.json"), &arguments.result])?;
+        inputs::spare(
+            path,
+            [&arguments.client, &arguments.client.join("client.json"), &arguments.result, &arguments.key],
+        )?;
     }
 
     let start = Instant::now();
-    let outputs = Bar::during("decrypting", |progress| decrypt::all(&spec, &secret, file, progress))?;
+    let mut outputs = Bar::during("decrypting", |progress| decrypt::all(&spec, &secret, file, progress))?;
 
     let mut report = Report::default();
-    report.outputs(&outputs, !json && arguments.output.is_none());
+    arguments.flood.map(|bits| flood(&spec, &mut outputs, bits, &mut report)).transpose()?;
+    // A report holds each number in many more bytes than a tensor does.
+    if json || arguments.output.is_none() {
+        report.outputs(&outputs, !json);
+    }
     if json {
         report.client(&spec);
         report.seconds("decrypt", start.elapsed().as_secs_f64());

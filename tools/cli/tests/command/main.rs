@@ -19,5 +19,6 @@ mod models;
 mod names;
 mod needs;
 mod reports;
+mod secrets;
 mod steps;
 mod writing;

@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use cer_bundle::clear::Tensor;
 use cer_bundle::files::{CiphertextReader, Source, refuse};
 use cer_bundle::host::require_memory;
 use cer_bundle::{ClientSpec, OutputSpec, Progress};
-use cer_client::SecretKey;
+use cer_client::{Flood, Generator, SecretKey};
 
 use crate::{Broken, Output, inputs};
 
@@ -50,13 +50,42 @@ pub fn all(
         let elements = tensor.encoding.layout.map.count();
         let bytes = elements.saturating_mul(8 * count.unwrap_or(1) as u64 + DECODING_BYTES);
         require_memory(bytes).map_err(|cause| refuse(file.path(), cause))?;
-        let mut samples = Vec::new();
+        let mut values = Vec::new();
         for sample in 0..count.unwrap_or(1) {
-            samples.push(one(secret, output, &file.read(spec, place, sample)?)?);
+            values.extend(one(secret, output, &file.read(spec, place, sample)?)?.into_data());
             done += 1;
             progress(done, parts);
         }
-        outputs.push(Output::new(&tensor.name, samples, count.is_some(), output.within));
+        let value = Tensor::new(count.iter().chain(&tensor.shape).copied().collect(), values);
+        outputs.push(Output { name: tensor.name.clone(), value, stacked: count.is_some(), within: output.within });
     }
     Ok(outputs)
+}
+
+/// What a flood did to one output.
+pub struct Flooded {
+    pub deviation: f64,
+    /// For the user, who no longer has the promised precision.
+    pub warning: String,
+}
+
+/// Adds noise for `bits` of statistical security to all the outputs together, and widens the `within` of each.
+pub fn flood(spec: &ClientSpec, outputs: &mut [Output], bits: u32) -> Result<Vec<Flooded>> {
+    let flood = Flood::new(bits, outputs.iter().map(|output| output.value.len()).sum());
+    let flood = flood.with_context(|| format!("a flood may have {} bits, not {bits}", Flood::MOST_BITS))?;
+    let generator = &mut Generator::from_system()?;
+    let one = |Output { name, value, within, .. }: &mut Output| {
+        let (promised, deviation, mut data) = (*within, flood.deviation(*within), value.data().to_vec());
+        flood.add(&mut data, promised, generator);
+        (*value, *within) = (Tensor::new(value.shape().to_vec(), data), Flood::REACH * deviation);
+        let mut warning = format!(
+            "`{name}` is flooded with noise of deviation {deviation:.1e}, so it is within {within:.1e}, not {promised:e}"
+        );
+        if spec.outputs.iter().any(|own| own.tensor.name == *name && own.tensor.range.hi.max() < deviation) {
+            warning +=
+                "\nhelp: that is more than any value it can have; compile with a smaller `within`, or take fewer bits";
+        }
+        value.is_finite().then_some(Flooded { deviation, warning })
+    };
+    outputs.iter_mut().map(one).collect::<Option<_>>().context("this flood is too large for float64")
 }
