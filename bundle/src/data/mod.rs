@@ -19,7 +19,7 @@ use std::path::Path;
 use crate::clear::Tensor;
 use crate::clear::shape::unravel;
 pub use encode::{check_writable_format, encode};
-pub use samples::{Samples, fit};
+pub use samples::{Samples, fit, sample_count};
 
 const MAX_TABLE_BYTES: u64 = 1 << 30;
 /// Less than a table's, since its parser makes a tree that is many times as large.

@@ -10,16 +10,16 @@ pub struct Samples {
     pub has_axis: bool,
 }
 
-/// One more leading axis than declared holds samples. Otherwise axes of length 1 need not match.
-pub fn fit(tensor: Tensor, declared: &[usize]) -> Result<Samples, String> {
+/// How many samples data of this shape holds, if it has their axis: one more leading axis than declared. Otherwise axes
+/// of length 1 need not match.
+pub fn sample_count(shape: &[usize], declared: &[usize]) -> Result<Option<usize>, String> {
     let alike = |shape: &[usize]| shape.iter().filter(|&&len| len != 1).eq(declared.iter().filter(|&&len| len != 1));
-    let shape = tensor.shape();
-    if tensor.is_empty() {
+    if shape.contains(&0) {
         return Err(format!("the data is empty: it has shape {shape:?}"));
     }
     let sample = shape.get(1..);
     if sample != Some(declared) && alike(shape) {
-        return Ok(Samples { tensors: vec![tensor.reshaped(declared)], has_axis: false });
+        return Ok(None);
     }
     if !sample.is_some_and(alike) {
         let several = ["N".to_owned()].into_iter().chain(declared.iter().map(usize::to_string)).collect::<Vec<_>>();
@@ -28,6 +28,14 @@ pub fn fit(tensor: Tensor, declared: &[usize]) -> Result<Samples, String> {
             "the data has shape {shape:?}, but the input needs {declared:?}, or [{several}] for N samples"
         ));
     }
-    let rows = tensor.data().chunks(tensor.len() / shape[0]);
+    Ok(Some(shape[0]))
+}
+
+/// Cuts a tensor as [`sample_count`] says.
+pub fn fit(tensor: Tensor, declared: &[usize]) -> Result<Samples, String> {
+    let Some(count) = sample_count(tensor.shape(), declared)? else {
+        return Ok(Samples { tensors: vec![tensor.reshaped(declared)], has_axis: false });
+    };
+    let rows = tensor.data().chunks(tensor.len() / count);
     Ok(Samples { tensors: rows.map(|row| Tensor::new(declared.to_vec(), row.to_vec())).collect(), has_axis: true })
 }

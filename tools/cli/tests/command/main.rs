@@ -1,6 +1,7 @@
 //! The `cer` command, through the built binary.
 
 mod accelerator;
+mod batches;
 mod bootstraps;
 mod calibration;
 mod compiling;

@@ -1,11 +1,11 @@
 //! Encrypts some of a program's secret inputs.
 
 use anyhow::{Result, bail};
-use cer_bundle::data::Samples;
 use cer_bundle::files::{CiphertextHeader, CiphertextWriter, Kind, PublicKey, Sink, Source};
 use cer_bundle::{ClientSpec, InputSpec, Progress, PublicSpec};
 use cer_client::{Encryptor, Generator, SECRET_KEY, SecretKey};
 
+use crate::batch::Batch;
 use crate::inputs::{self, Inputs};
 
 /// From either key.
@@ -18,7 +18,7 @@ pub fn encryptor(spec: &ClientSpec, key: &Source) -> Result<Encryptor> {
 
 /// Secret inputs that have passed their checks.
 pub struct Query<'a> {
-    given: Vec<(&'a InputSpec, Samples)>,
+    given: Vec<(&'a InputSpec, Batch)>,
     pub samples: usize,
     /// About the size of its file.
     pub bytes: u64,
@@ -38,14 +38,14 @@ impl<'a> Query<'a> {
                 range: input.range.clone(),
             })
             .collect();
-        let given = spec.inputs.iter().zip(inputs.read_some(&declared, "secret inputs")?);
+        let given = spec.inputs.iter().zip(inputs.spool_some(&declared, "secret inputs")?);
         let given: Vec<_> = given.filter_map(|(input, samples)| Some((input, samples?))).collect();
         if given.is_empty() {
             let names = inputs::names(spec.inputs.iter().map(|input| &input.name));
             bail!("there is nothing to encrypt\nhelp: add `--input NAME=DATA`; the secret inputs are: {names}");
         }
-        let count = inputs::common_count(given.iter().map(|(input, samples)| (&input.name, inputs::count(samples))))?;
-        let each = given.iter().map(|(input, samples)| crate::bytes(spec, input, samples.tensors.len()));
+        let count = inputs::common_count(given.iter().map(|(input, samples)| (&input.name, samples.count())))?;
+        let each = given.iter().map(|(input, samples)| crate::bytes(spec, input, samples.len()));
         Ok(Self { bytes: each.fold(0, u64::saturating_add), given, samples: count.unwrap_or(1) })
     }
 
@@ -60,12 +60,12 @@ impl<'a> Query<'a> {
 
     pub fn write(&self, encryptor: &Encryptor, sink: &mut dyn Sink, progress: Progress) -> Result<()> {
         let generator = &mut Generator::from_system()?;
-        let tensors = self.given.iter().map(|&(input, ref samples)| (input.clone(), inputs::count(samples))).collect();
+        let tensors = self.given.iter().map(|&(input, ref samples)| (input.clone(), samples.count())).collect();
         let mut file = CiphertextWriter::new(sink, &CiphertextHeader { owner: encryptor.owner().clone(), tensors })?;
         for sample in 0..self.samples {
             for (input, samples) in &self.given {
-                if let Some(value) = samples.tensors.get(sample) {
-                    file.push(&encryptor.encrypt(input, value, generator))?;
+                if sample < samples.len() {
+                    file.push(&encryptor.encrypt(input, &*samples.get(sample)?, generator))?;
                 }
             }
             progress(sample + 1, self.samples);

@@ -5,6 +5,8 @@ use cer_bundle::PublicSpec;
 use cer_bundle::clear::Tensor;
 use cer_bundle::data::{self, Samples};
 
+use crate::batch::Batch;
+
 #[derive(Clone)]
 pub enum Data {
     /// What follows `NAME=` on a command line: a file, or inline JSON.
@@ -24,9 +26,22 @@ impl Inputs {
         self.named.iter().map(|(name, _)| name)
     }
 
-    /// The data of each declared input that was given. `what` says which inputs the step takes.
+    /// The data of each declared input that was given, in memory. `what` says which inputs the step takes.
     pub(crate) fn read_some(self, declared: &[PublicSpec], what: &str) -> Result<Vec<Option<Samples>>> {
-        let mut given = vec![None; declared.len()];
+        Ok(self.batches(declared, what, false)?.into_iter().map(|batch| Some(batch?.held)).collect())
+    }
+
+    pub(crate) fn read_all(self, declared: &[PublicSpec], what: &str) -> Result<Vec<Samples>> {
+        all(self.read_some(declared, what)?, declared)
+    }
+
+    /// As [`Inputs::read_some`], for a step that takes one sample at a time.
+    pub(crate) fn spool_some(self, declared: &[PublicSpec], what: &str) -> Result<Vec<Option<Batch>>> {
+        self.batches(declared, what, true)
+    }
+
+    fn batches(self, declared: &[PublicSpec], what: &str, may_spill: bool) -> Result<Vec<Option<Batch>>> {
+        let mut given: Vec<_> = declared.iter().map(|_| None).collect();
         for (name, data) in self.named {
             let Some(index) = declared.iter().position(|input| input.name == name) else {
                 bail!(
@@ -37,36 +52,65 @@ impl Inputs {
             if given[index].is_some() {
                 bail!("input `{name}` is given twice");
             }
-            let (PublicSpec { shape, range, .. }, (tensor, place)) = (&declared[index], data.read(&name)?);
-            let mut samples = data::fit(tensor, shape).map_err(|cause| anyhow!("input `{name}`: {place}{cause}"))?;
-            samples.tensors.truncate(self.limit.unwrap_or(usize::MAX));
-            for (sample, tensor) in samples.tensors.iter().enumerate() {
-                let admitted = range.admit(&name, tensor, samples.has_axis.then_some(sample));
-                admitted.map_err(|cause| anyhow!("{place}{cause}"))?;
-            }
-            given[index] = Some(samples);
+            given[index] = Some(data.read(&declared[index], self.limit.unwrap_or(usize::MAX), may_spill)?);
         }
         Ok(given)
     }
+}
 
-    pub(crate) fn read_all(self, declared: &[PublicSpec], what: &str) -> Result<Vec<Samples>> {
-        let given = self.read_some(declared, what)?.into_iter().zip(declared);
-        let missing = |name: &str| anyhow!("input `{name}` is not given\nhelp: add `--input {name}=DATA`");
-        given.map(|(samples, input)| samples.ok_or_else(|| missing(&input.name))).collect()
-    }
+/// Refuses a declared input that was not given.
+pub(crate) fn all<T>(given: Vec<Option<T>>, declared: &[PublicSpec]) -> Result<Vec<T>> {
+    let missing = |name: &str| anyhow!("input `{name}` is not given\nhelp: add `--input {name}=DATA`");
+    given.into_iter().zip(declared).map(|(data, input)| data.ok_or_else(|| missing(&input.name))).collect()
 }
 
 impl Data {
-    /// With the words that lead a message about its values.
-    fn read(self, name: &str) -> Result<(Tensor, String)> {
-        let source = match self {
-            Data::Tensor(tensor) => return Ok((tensor, String::new())),
-            Data::Text(source) if source.trim().is_empty() => bail!("input `{name}` has no data after its `=`"),
-            Data::Text(source) => source,
+    /// Takes the first `limit` samples, and checks each as it comes.
+    fn read(self, PublicSpec { name, shape, range }: &PublicSpec, limit: usize, may_spill: bool) -> Result<Batch> {
+        let (place, len) = (self.place(), shape.iter().product::<usize>());
+        let (mut batch, mut sample) = (Batch::new(may_spill && matches!(self, Data::Text(_))), Vec::new());
+        let mut take = |whole: &[usize], mut values: &[f64]| -> Result<()> {
+            let count = data::sample_count(whole, shape).map_err(|cause| anyhow!("input `{name}`: {place}{cause}"))?;
+            batch.held.has_axis = count.is_some();
+            while !values.is_empty() && batch.len() < limit {
+                sample.extend(values.split_off(..values.len().min(len - sample.len())).unwrap_or_default());
+                if sample.len() == len {
+                    sample.shrink_to_fit();
+                    let tensor = Tensor::new(shape.clone(), std::mem::take(&mut sample));
+                    range
+                        .admit(name, &tensor, count.map(|_| batch.len()))
+                        .map_err(|cause| anyhow!("{place}{cause}"))?;
+                    batch.push(tensor)?;
+                }
+            }
+            Ok(())
         };
-        let is_inline = source.trim_start().starts_with('[') || source.parse::<f64>().is_ok();
-        let place = format!("{}: ", if is_inline { "inline data" } else { &source });
-        Ok((data::read(&source).with_context(|| format!("input `{name}`"))?, place))
+        match self {
+            Data::Tensor(tensor) => take(tensor.shape(), tensor.data())?,
+            Data::Text(source) if source.trim().is_empty() => bail!("input `{name}` has no data after its `=`"),
+            Data::Text(source) => {
+                // A fault that `take` finds has its own words, and only stops the reader.
+                let mut taken = Ok(());
+                let read = data::stream(&source, &mut |whole, values| {
+                    taken = take(whole, &values);
+                    taken.as_ref().map_err(|_| String::new()).copied()
+                });
+                taken?;
+                read.with_context(|| format!("input `{name}`"))?;
+            }
+        }
+        Ok(batch)
+    }
+
+    /// The words that lead a message about its values.
+    fn place(&self) -> String {
+        match self {
+            Data::Tensor(_) => String::new(),
+            Data::Text(text) if text.trim_start().starts_with('[') || text.parse::<f64>().is_ok() => {
+                "inline data: ".into()
+            }
+            Data::Text(file) => format!("{file}: "),
+        }
     }
 }
 

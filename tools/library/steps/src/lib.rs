@@ -3,6 +3,7 @@
 //! A step reads a [`cer_bundle::files::Source`] and writes to a [`cer_bundle::files::Sink`], a record at a time. So the
 //! command streams files that are larger than memory, and the libraries' bytes are the same files.
 
+mod batch;
 pub mod decrypt;
 pub mod device;
 pub mod encrypt;

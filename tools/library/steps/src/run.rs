@@ -4,12 +4,12 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, bail};
 use blake3::{Hash, Hasher};
-use cer_bundle::data::Samples;
 use cer_bundle::files::{CiphertextHeader, CiphertextReader, CiphertextWriter, EvalKeys, Owner, Sink, Source, refuse};
 use cer_bundle::{ClientSpec, Progress};
 use cer_client::refuse_secret;
 use cer_runtime::Session;
 
+use crate::batch::Batch;
 use crate::inputs::{self, Inputs};
 
 /// Whose evaluation keys a session has.
@@ -101,7 +101,7 @@ pub struct Work<'a> {
     /// For each secret input: its file and its place there, and its number of samples if it has that axis.
     places: Vec<(usize, usize)>,
     counts: Vec<Option<usize>>,
-    public: Vec<Samples>,
+    public: Vec<Batch>,
     count: Option<usize>,
 }
 
@@ -122,14 +122,15 @@ impl<'a> Work<'a> {
             files.push(Opened { reader, fed_back });
         }
         let limit = public.limit.unwrap_or(usize::MAX);
-        let (places, public) = (locate(spec, &files)?, public.read_all(&spec.public_inputs, "public inputs")?);
+        let places = locate(spec, &files)?;
+        let public = inputs::all(public.spool_some(&spec.public_inputs, "public inputs")?, &spec.public_inputs)?;
         let counts: Vec<_> = places
             .iter()
             .map(|&(file, place)| files[file].reader.header.tensors[place].1.map(|count| count.min(limit)))
             .collect();
         let names =
             spec.inputs.iter().map(|input| &input.name).chain(spec.public_inputs.iter().map(|input| &input.name));
-        let count = inputs::common_count(names.zip(counts.iter().copied().chain(public.iter().map(inputs::count))))?;
+        let count = inputs::common_count(names.zip(counts.iter().copied().chain(public.iter().map(Batch::count))))?;
         Ok(Self { spec, owner: keys.owner.clone(), files, places, counts, public, count })
     }
 
@@ -144,7 +145,7 @@ impl<'a> Work<'a> {
     }
 
     fn public_varies(&self) -> bool {
-        self.public.iter().any(|samples| samples.has_axis)
+        self.public.iter().any(|samples| samples.count().is_some())
     }
 
     /// The samples that have the same public inputs, and so can share a run.
@@ -164,7 +165,7 @@ impl<'a> Work<'a> {
         hasher.update(format!("{places:?} {:?}", self.count).as_bytes());
         for sample in 0..if self.public_varies() { self.samples() } else { 1 } {
             for samples in &self.public {
-                hasher.update(bytemuck::cast_slice(inputs::sample(samples, sample).data()));
+                hasher.update(bytemuck::cast_slice(samples.get(sample)?.data()));
             }
         }
         Ok(hasher)
@@ -199,9 +200,8 @@ impl<'a> Work<'a> {
                 }
             }
             if first == 0 || public_varies {
-                session.set_public(
-                    &public.iter().map(|samples| inputs::sample(samples, first).clone()).collect::<Vec<_>>(),
-                )?;
+                let values = public.iter().map(|samples| Ok(samples.get(first)?.into_owned()));
+                session.set_public(&values.collect::<Result<Vec<_>>>()?)?;
             }
             execute(session, seats)?;
             for seat in 0..seats {
