@@ -7,6 +7,7 @@ use crate::commands;
 
 #[derive(Parser)]
 #[command(name = "cer", version, about = "Computes on encrypted data: compiles .cer programs to CKKS, and runs them")]
+#[command(after_help = "Start with `cer try`. `cer COMMAND --help` shows a command's flags and an example.")]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
@@ -41,7 +42,10 @@ pub enum Command {
     /// Time single operations
     Bench(commands::bench::Arguments),
     /// Say what this machine offers, and how to get what is missing
+    #[command(after_help = "Example: cer doctor --json")]
     Doctor,
+    /// Print a script that completes cer's commands and flags in a shell
+    Completions(commands::completions::Arguments),
 }
 
 pub type Named = (String, String);

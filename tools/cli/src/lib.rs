@@ -55,6 +55,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Import(arguments) => commands::import::run(&arguments, json),
         Command::Bench(arguments) => commands::bench::run(&arguments, json),
         Command::Doctor => commands::doctor::run(json),
+        Command::Completions(arguments) => commands::completions::run(&arguments, json),
     };
     let status = done.map_or_else(|error| refuse(&error), |()| 0);
     #[cfg(unix)]

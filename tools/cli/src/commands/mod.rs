@@ -3,6 +3,7 @@
 pub mod attempt;
 pub mod bench;
 pub mod compile;
+pub mod completions;
 pub mod decrypt;
 pub mod doctor;
 pub mod encrypt;

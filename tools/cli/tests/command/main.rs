@@ -10,6 +10,7 @@ mod faults;
 mod feedback;
 mod gpus;
 mod harness;
+mod help;
 mod hostile;
 mod import;
 mod limits;
