@@ -1,8 +1,8 @@
-//! The README and the numbered examples do what they say.
+//! The README, the walk-through and the numbered examples do what they say.
 
 use std::fs;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::harness::{Desk, assert_close, code_blocks, entries};
 
@@ -16,6 +16,34 @@ fn the_readmes_commands_work() {
     for script in [attempt.lines().last().unwrap(), &steps] {
         assert_close(&desk.shell(script, "--json").exits(0).json()["outputs"], &json!({"total": 23}), 1e-3);
     }
+}
+
+/// A block that starts with a party's name runs in that party's folder. Any other copies files, or is what the last one printed.
+#[test]
+fn the_walk_through_works_in_two_folders() {
+    let (desk, mut printed, mut compared) = (Desk::empty(), String::new(), 0);
+    desk.shell("mkdir client server", "").exits(0);
+    for block in code_blocks("docs/deploying.md") {
+        if let Some((party, script)) = block.strip_prefix("# ").and_then(|rest| rest.split_once('\n')) {
+            assert!(!script.contains("../"), "{party} stays in its folder");
+            printed = desk.shell(&format!("cd {party}\n{script}"), "").exits(0).stdout;
+        } else if block.starts_with("cp ") {
+            desk.shell(&block, "").exits(0);
+        } else {
+            let values = |text: &str| -> Value {
+                let pairs = text.lines().map(|line| line.split_once(" = ").unwrap());
+                pairs.map(|(name, value)| (name, value.parse::<f64>().unwrap())).collect()
+            };
+            assert_close(&values(&printed), &values(&block), 0.01);
+            compared += 1;
+        }
+    }
+    assert_eq!(compared, 2);
+    let left = desk.shell("rm server/score.cer server/weights.json server/result.ct; ls -A client server", "").exits(0);
+    let files = "client: applicants.csv client.json keys query.ct result.ct server: bundle eval.keys query.ct";
+    assert_eq!(left.stdout.split_whitespace().collect::<Vec<_>>().join(" "), files);
+    desk.shell("cd server; cer run bundle --keys eval.keys query.ct -o result.ct", "").exits(0);
+    assert!(desk.read("server/result.ct") == desk.read("client/result.ct"));
 }
 
 /// Each `$ COMMAND` in an example's comments, with the lines below it.
