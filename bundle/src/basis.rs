@@ -19,7 +19,7 @@ impl Basis {
     /// If the range ends beyond [`Basis::CAPACITY`].
     pub fn range(range: Range<usize>) -> Self {
         assert!(range.end <= Self::CAPACITY);
-        Self(range.fold(0, |bits, prime| bits | 1 << prime))
+        Self(if range.is_empty() { 0 } else { u128::MAX >> (Self::CAPACITY - range.len()) << range.start })
     }
 
     pub fn len(self) -> usize {

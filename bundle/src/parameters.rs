@@ -149,7 +149,8 @@ impl Parameters {
 
     /// The Galois element that rotates the slots `steps` to the left.
     pub fn rotation(&self, steps: usize) -> u32 {
-        (0..steps % self.slots()).fold(1, |element, _| element * 5 % (2 << self.log_n))
+        // The modulus divides 2^32.
+        5u32.wrapping_pow((steps % self.slots()) as u32) % (2 << self.log_n)
     }
 
     /// Tells files made for these parameters from all others.

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::clear::{Op, Tensor, shape};
 use crate::plan::PlainSize;
-use crate::{Basis, IndexMap, Parameters, Phases, PublicSpec, Ring, Scale, encoder, require};
+use crate::{Basis, IndexMap, Mapped, Parameters, Phases, PublicSpec, Ring, Scale, encoder, require};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ClearId(pub u32);
@@ -22,7 +22,7 @@ impl ClearId {
 pub enum ClearNode {
     /// An index into [`ClearProgram::tensors`].
     Stored(usize),
-    /// An index into the public inputs.
+    /// An index into the public inputs, which [`ClearProgram::mapped`] follow.
     Input(usize),
     Op(Op, Vec<ClearId>),
 }
@@ -34,10 +34,37 @@ pub struct ClearProgram {
     /// Stored as records of their own.
     #[serde(skip)]
     pub tensors: Vec<Arc<Tensor>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mapped: Vec<Mapped>,
+    /// After its first pass the plan runs this often again, on its own result and with the next mapped weights.
+    #[serde(default)]
+    pub repeats: u16,
 }
 
 impl ClearProgram {
-    /// The value of each node; `None` where it needs a public input and none are given.
+    pub fn passes(&self) -> usize {
+        usize::from(self.repeats) + 1
+    }
+
+    /// The public inputs, and then the mapped weights of one pass.
+    pub fn inputs(&self, public: &[Tensor], pass: usize) -> Result<Vec<Tensor>, String> {
+        public.iter().cloned().map(Ok).chain(self.mapped.iter().map(|mapped| mapped.read(pass))).collect()
+    }
+
+    /// For each node, whether it is made from mapped weights.
+    pub fn mapped_nodes(&self, public_inputs: usize) -> Vec<bool> {
+        let mut mapped: Vec<bool> = Vec::new();
+        for node in &self.nodes {
+            mapped.push(match node {
+                ClearNode::Stored(_) => false,
+                ClearNode::Input(index) => *index >= public_inputs,
+                ClearNode::Op(_, arguments) => arguments.iter().any(|id| mapped[id.index()]),
+            });
+        }
+        mapped
+    }
+
+    /// The value of each node; `None` where it needs one of the [`ClearProgram::inputs`] and none are given.
     pub fn evaluate(&self, public: Option<&[Tensor]>) -> Vec<Option<Arc<Tensor>>> {
         let mut values: Vec<Option<Arc<Tensor>>> = Vec::new();
         for node in &self.nodes {
@@ -55,11 +82,13 @@ impl ClearProgram {
 
     /// Checks every node, and gives its number of elements.
     pub(crate) fn sizes(&self, public: &[PublicSpec]) -> Result<Vec<usize>, String> {
-        let mut shapes: Vec<Vec<usize>> = Vec::new();
+        self.mapped.iter().try_for_each(|mapped| mapped.check(self.passes()))?;
+        let inputs = public.iter().map(|input| &input.shape).chain(self.mapped.iter().map(|mapped| &mapped.shape));
+        let (inputs, mut shapes): (Vec<_>, Vec<Vec<usize>>) = (inputs.collect(), Vec::new());
         for node in &self.nodes {
             let shape = match node {
                 ClearNode::Stored(index) => self.tensors.get(*index).map(|tensor| tensor.shape().to_vec()),
-                ClearNode::Input(index) => public.get(*index).map(|input| input.shape.clone()),
+                ClearNode::Input(index) => inputs.get(*index).map(|&shape| shape.clone()),
                 ClearNode::Op(op, ids) => {
                     let arguments: Option<Vec<_>> =
                         ids.iter().map(|id| shapes.get(id.index()).map(Vec::as_slice)).collect();

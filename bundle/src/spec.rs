@@ -24,6 +24,9 @@ pub struct ClientSpec {
     pub inputs: Vec<InputSpec>,
     pub public_inputs: Vec<PublicSpec>,
     pub outputs: Vec<OutputSpec>,
+    /// Whether it was planned at a nominal precision, so that no `within` is promised.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub nominal: bool,
 }
 
 /// What a key switches from. All but one switch to the secret `s`.

@@ -37,6 +37,7 @@ impl Samples {
 /// of secrets. So the float64 meaning checks a calibration as it does any other `assume`.
 pub fn calibrate(program: &Program, inputs: Vec<Vec<Tensor>>) -> Result<(Program, Samples), Diagnostic> {
     let _span = tracing::info_span!("calibrate").entered();
+    let program = &pinned(program)?;
     let secret = |value: &ValueId| program[*value].kind == Kind::Secret;
     let margin = |node: &Node| match &node.def {
         Def::Op(Op::Add | Op::Sub | Op::Neg | Op::Sum { .. } | Op::Move(_), _) => None,
@@ -90,6 +91,20 @@ pub fn calibrate(program: &Program, inputs: Vec<Vec<Tensor>>) -> Result<(Program
     }
     calibrated.outputs.iter_mut().for_each(|output| output.value = moved[output.value.index()]);
     Ok((calibrated, Samples { inputs, outputs }))
+}
+
+/// The program rolled, and tied to the very weights that the samples are about to be run on.
+fn pinned(program: &Program) -> Result<Program, Diagnostic> {
+    let mut program = program.clone();
+    tensor::roll(&mut program);
+    let used: Vec<_> = program.mapped_nodes().map(|(node, index)| (node.origin, index)).collect();
+    for (origin, index) in used {
+        for pass in 0..program.passes() {
+            let weights = program.mapped[index].read(pass).map_err(|cause| program.error(origin, cause))?;
+            program.mapped[index].sources[pass].pin(&weights);
+        }
+    }
+    Ok(program)
 }
 
 fn is_whole(node: &Node) -> bool {

@@ -3,12 +3,13 @@
 use cer_bundle::clear::Tensor;
 use cer_bundle::{ClientSpec, Domain, Encoding, KeySpec, OutputSpec, PublicSpec, Scale, TensorSpec};
 
+use crate::Options;
 use crate::pack::Port;
 use crate::select::Choice;
 use crate::tensor::{self, Program};
 
-/// With `spare`, the bounds of a program that has weights are twice what it needs, so that new weights may fit them.
-pub fn client_spec(program: &Program, choice: &Choice, keys: Vec<KeySpec>, spare: bool) -> ClientSpec {
+/// Unless a client is given, the bounds of a program that has weights are twice what it needs, so that new weights may fit them.
+pub fn client_spec(program: &Program, choice: &Choice, keys: Vec<KeySpec>, options: &Options) -> ClientSpec {
     let Choice { packing, chain, verdict, .. } = choice;
     let (main, parameters) = (packing.module.main(), &chain.parameters);
     let encoding = |port: &Port, level| Encoding {
@@ -28,7 +29,7 @@ pub fn client_spec(program: &Program, choice: &Choice, keys: Vec<KeySpec>, spare
         TensorSpec { name, shape, range, encoding: encoding(port, level) }
     };
     let inputs: Vec<_> = declared(true).zip(&packing.inputs).map(input).collect();
-    let headroom = if spare && !packing.module.clear.tensors.is_empty() { 2.0 } else { 1.0 };
+    let headroom = if options.compatible.is_none() && !packing.module.clear.tensors.is_empty() { 2.0 } else { 1.0 };
     let mut levels = main.results.iter().map(|&result| main[result].ty.level);
     let output = |(index, output): (usize, &tensor::Output)| {
         let bound = libm::exp2(libm::log2(headroom * verdict.bounds[index].magnitude.max(output.within)).ceil());
@@ -50,6 +51,7 @@ pub fn client_spec(program: &Program, choice: &Choice, keys: Vec<KeySpec>, spare
         inputs,
         public_inputs: declared(false).map(|(name, shape, range)| PublicSpec { name, shape, range }).collect(),
         outputs: program.outputs.iter().enumerate().map(output).collect(),
+        nominal: options.nominal.is_some(),
     }
 }
 
@@ -69,6 +71,7 @@ pub fn serves(client: &ClientSpec, wanted: &ClientSpec) -> Result<(), String> {
             client.inputs != wanted.inputs || client.public_inputs != wanted.public_inputs,
             "the inputs, or their encodings, differ",
         ),
+        (client.nominal != wanted.nominal, "only one of the two has a promise"),
         (!has_all, "the program needs a key that the client does not make"),
         (
             client.outputs.len() != wanted.outputs.len() || !client.outputs.iter().zip(&wanted.outputs).all(holds),

@@ -25,5 +25,5 @@ mod trial;
 pub mod workloads;
 
 pub use calibrate::{Samples, calibrate};
-pub use options::{KeySwitch, Options, Pass};
+pub use options::{KeySwitch, Nominal, Options, Pass};
 pub use pipeline::{Compiled, Ir, Observer, STAGES, compile};

@@ -45,6 +45,28 @@ impl KeySwitch {
         [("adaptive", KeySwitch::Adaptive), ("hybrid", KeySwitch::Hybrid), ("klss", KeySwitch::Klss)];
 }
 
+/// A precision in bits, for a program that is too large to be judged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Nominal(pub u32);
+
+impl Nominal {
+    pub const BITS: std::ops::RangeInclusive<u32> = 4..=32;
+
+    /// The share of its size that a function may miss by.
+    pub(crate) fn approximation(self) -> f64 {
+        libm::exp2(-f64::from(self.0))
+    }
+
+    /// Noise arises inside the polynomials too, and they magnify it. So it is kept further down.
+    pub(crate) fn bootstrap_bits(self) -> f64 {
+        f64::from(self.0 + 6)
+    }
+
+    pub(crate) fn rounding(self) -> f64 {
+        libm::exp2(-f64::from(self.0 + 9))
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub machine: Machine,
@@ -56,6 +78,10 @@ pub struct Options {
     pub disabled: Vec<Pass>,
     /// From [`crate::calibrate`]. With any, errors come from them.
     pub calibration: Samples,
+    /// Plans at this precision, and promises nothing.
+    pub nominal: Option<Nominal>,
+    /// Lets no slot of an output hold anything but an element or zero.
+    pub clear_unused_slots: bool,
     /// The client that the bundle must serve, unchanged.
     pub compatible: Option<ClientSpec>,
     /// Takes the smallest ring that holds the tensors, whatever its modulus. That is not secure: it is for tests.

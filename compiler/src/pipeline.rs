@@ -101,8 +101,12 @@ impl Compiled {
     }
 }
 
-pub fn compile(program: Program, options: &Options, observer: Observer) -> Result<Compiled, Diagnostic> {
+pub fn compile(mut program: Program, options: &Options, observer: Observer) -> Result<Compiled, Diagnostic> {
     let _span = tracing::info_span!("compile").entered();
+    // Analysis cannot follow an error from pass to pass. Calibration can, and has rolled the program already.
+    if options.nominal.is_some() {
+        tensor::roll(&mut program);
+    }
     show(observer, "elaborate", Ir::Tensor(&program));
     crate::front::limits::admit(&program)?;
     let Lowered { stages, positions, choice } = share::lower(&program, options)?;
@@ -117,12 +121,12 @@ pub fn compile(program: Program, options: &Options, observer: Observer) -> Resul
     let expand = |bootstrap| bootstrap::expand::run(&mut module, bootstrap, &model, options.runs(Pass::Hoisting));
     let bootstraps = choice.chain.parameters.bootstrap.as_ref().map_or(Vec::new(), expand);
     let keys = ckks::bind::keys(&module, &choice.chain);
-    let mut spec = client_spec(&stages[stages.len() - 1].1, &choice, keys, options.compatible.is_none());
+    let mut spec = client_spec(&stages[stages.len() - 1].1, &choice, keys, options);
     if let Some(client) = &options.compatible {
         spec = serves(client, &spec).map(|()| client.clone()).map_err(|cause| incompatible(&cause))?;
     }
     let report = Report {
-        calibrated: !options.calibration.is_empty(),
+        calibrated: !options.calibration.is_empty() && options.nominal.is_none(),
         predicted_errors: choice.verdict.bounds.iter().map(|bound| bound.error).collect(),
         bootstraps,
         ..Report::default()
@@ -153,8 +157,8 @@ pub(crate) fn finish(
     show(observer, "emit", Ir::Cuda(&cuda));
 
     let (key_switches, modelled_seconds) = (module.key_switches(), machine.run(&split));
-    let unsplit =
-        (arrangement.devices > 1).then(|| lower(module, &Arrangement::single(), options, &machine, &mut |_, _| {}));
+    let unsplit = (arrangement.devices > 1 && !module.is_large())
+        .then(|| lower(module, &Arrangement::single(), options, &machine, &mut |_, _| {}));
     let unsplit_seconds = unsplit.transpose()?.map(|(_, split, _)| machine.run(&split));
     let Machine { name: machine, accelerator, .. } = machine;
     let report = Report { key_switches, levels, machine, modelled_seconds, unsplit_seconds, accelerator, ..report };

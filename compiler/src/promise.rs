@@ -5,13 +5,14 @@ use cer_bundle::clear::Tensor;
 
 use rayon::prelude::*;
 
+use crate::Nominal;
 use crate::bootstrap::layers::Layers;
 use crate::calibrate::Calibration;
 use crate::ckks::interpret::{self, Slots, interpret};
 use crate::ckks::noise::{self, Analysis, Ends, Model};
 use crate::ckks::simulate::Simulator;
 use crate::ckks::slots::{Slot, largest, zip};
-use crate::ckks::{Type, probe};
+use crate::ckks::{Type, probe, sizes};
 use crate::pack::{Packing, Port};
 use crate::tensor::{Program, Range, ValueId};
 
@@ -81,15 +82,30 @@ impl Packing {
         Layers::new(&self.module, &periods.collect::<Vec<_>>(), 1 << (log_n - 1))
     }
 
-    /// Gives `run` one period of each parameter.
-    fn with_inputs<T>(&self, secret: &[Tensor], run: impl FnOnce(&[&[f64]]) -> T) -> T {
-        let scatter = |(port, value): (&Port, &Tensor)| port.layout.scatter(value.map(|x| x / port.factor).data());
-        let inputs: Vec<_> = self.inputs.iter().zip(secret).map(scatter).collect();
-        run(&inputs
-            .iter()
-            .zip(&self.inputs)
-            .flat_map(|(slots, port)| slots.chunks(port.layout.period))
-            .collect::<Vec<_>>())
+    /// Calls `run` with each pass, a period of each parameter, and the clear program's inputs. Gives the last results, which
+    /// are NaN if the mapped weights cannot be read: the float64 meaning says why.
+    fn run_passes(
+        &self,
+        secret: &[Tensor],
+        public: &[Tensor],
+        mut run: impl FnMut(usize, &[&[f64]], &[Tensor]) -> Vec<Slots>,
+    ) -> Vec<Slots> {
+        let scatter = |(port, value): (&Port, &Tensor)| {
+            let slots = port.layout.scatter(value.map(|x| x / port.factor).data());
+            slots.chunks(port.layout.period).map(<[f64]>::to_vec).collect::<Vec<_>>()
+        };
+        let mut inputs: Vec<_> = self.inputs.iter().zip(secret).map(scatter).collect();
+        let mut results: Vec<Slots> = Vec::new();
+        for pass in 0..self.module.clear.passes() {
+            let Ok(clear) = self.module.clear.inputs(public, pass) else {
+                return vec![vec![f64::NAN.into()]; self.module.main().results.len()];
+            };
+            if let Some(at) = self.inputs.iter().position(|port| pass > 0 && port.input == self.outputs[0].input) {
+                inputs[at] = results.iter().map(|slots| slots.iter().map(|slot| slot.re).collect()).collect();
+            }
+            results = run(pass, &inputs.iter().flatten().map(Vec::as_slice).collect::<Vec<_>>(), &clear);
+        }
+        results
     }
 }
 
@@ -101,8 +117,11 @@ pub fn simulate(
     public: &[Tensor],
     (seed, stress): (u64, f64),
 ) -> Vec<(Vec<f64>, f64)> {
-    let noise = simulator.noise(&packing.module, seed, stress);
-    let results = packing.with_inputs(secret, |inputs| interpret(&packing.module, inputs, public, Some(noise)));
+    let run = |pass: usize, inputs: &[&[f64]], public: &[Tensor]| {
+        let noise = simulator.noise(&packing.module, seed + ((pass as u64) << 32), stress);
+        interpret(&packing.module, inputs, public, Some(noise))
+    };
+    let results = packing.run_passes(secret, public, run);
     let output = |(port, blocks): (&Port, &[Slots])| {
         // Decryption averages the copies of a slot. Summing their offsets from the first adds no rounding.
         let mean = |slots: &Slots, slot: usize| {
@@ -120,13 +139,18 @@ pub struct Judge<'a> {
     pub program: &'a Program,
     pub ranges: &'a [Range],
     pub calibration: Option<&'a Calibration<'a>>,
+    pub nominal: Option<Nominal>,
 }
 
 impl Judge<'_> {
     pub fn judge(&self, packing: &Packing, model: &Model) -> Verdict {
-        match self.calibration {
-            Some(calibration) => self.verdict(self.calibrated(packing, model, calibration), 0.0),
-            None => {
+        match (self.nominal, self.calibration) {
+            (Some(nominal), _) => {
+                let bounds = packing.outputs.iter().map(|port| self.unjudged(port)).collect();
+                Verdict { bounds, worst: 0, excess: model.fresh(Type::default()) / nominal.rounding() }
+            }
+            (_, Some(calibration)) => self.verdict(self.calibrated(packing, model, calibration), 0.0),
+            _ => {
                 let Analysis { results, overrun, .. } =
                     self.analyse(packing, model, model.tail(packing.module.main().nodes.len()));
                 self.verdict(bounds(packing, &results), overrun)
@@ -136,10 +160,17 @@ impl Judge<'_> {
 
     /// How large the slots of each node may be.
     pub fn sizes(&self, packing: &Packing, model: &Model) -> Vec<f64> {
+        if self.nominal.is_some() {
+            return sizes::bound(&packing.module, self.inputs(packing, None), &self.clear(packing));
+        }
         let Some(calibration) = self.calibration else { return self.analyse(packing, model, 0.0).sizes };
         let seen = |run: usize| {
             let (_, secret, public) = self.sample(calibration, run, SIZED_RUNS);
-            packing.with_inputs(&secret, |inputs| interpret::sizes(&packing.module, inputs, &public))
+            let mut sizes = vec![0.0; packing.module.main().nodes.len()];
+            packing.run_passes(&secret, &public, |_, inputs, clear| {
+                interpret::sized(&packing.module, inputs, clear, &mut sizes)
+            });
+            sizes
         };
         let runs: Vec<_> = (0..SIZED_RUNS).into_par_iter().map(seen).collect();
         (0..runs[0].len()).map(|node| UNSEEN_SLOTS * largest(runs.iter().map(|sizes| sizes[node]))).collect()
@@ -157,7 +188,7 @@ impl Judge<'_> {
         let periods =
             packing.outputs.iter().flat_map(|port| std::iter::repeat_n(port.layout.period, port.layout.ciphertexts));
         let periods: Vec<_> = periods.collect();
-        let deviations = self.calibration.is_none().then(|| probe::deviations(&packing.module, model, &periods));
+        let deviations = self.is_analysing().then(|| probe::deviations(&packing.module, model, &periods));
         let deviations = deviations.flatten()?;
         let (tail, rounded) = (model.tail(periods.len()), self.analyse(packing, model, 0.0).results);
         let noisy = |(slots, deviations): (&Vec<Slot>, &Vec<f64>)| {
@@ -179,25 +210,47 @@ impl Judge<'_> {
         Verdict { bounds, worst, excess: if finite { excess.max(overrun) } else { f64::INFINITY } }
     }
 
-    fn analyse(&self, packing: &Packing, model: &Model, tail: f64) -> Analysis {
-        let ends =
-            |value: &ValueId| -> Ends { (self.ranges[value.index()].lo.data(), self.ranges[value.index()].hi.data()) };
-        let input = |Port { layout, factor, value, input }: &Port| {
-            let ((lo, hi), mut blocks) = (ends(value), vec![vec![Slot::default(); layout.period]; layout.ciphertexts]);
+    pub fn is_analysing(&self) -> bool {
+        self.calibration.is_none() && self.nominal.is_none()
+    }
+
+    fn ends(&self, value: ValueId) -> Ends<'_> {
+        (self.ranges[value.index()].lo.data(), self.ranges[value.index()].hi.data())
+    }
+
+    fn clear(&self, packing: &Packing) -> Vec<Ends<'_>> {
+        packing.clear.iter().map(|&value| self.ends(value)).collect()
+    }
+
+    /// The slots of each parameter. With a model, those that are fed back carry its noise.
+    fn inputs(&self, packing: &Packing, model: Option<&Model>) -> impl Iterator<Item = Vec<Slot>> {
+        packing.inputs.iter().flat_map(move |Port { layout, factor, value, input }| {
+            let (lo, hi) = self.ends(*value);
+            let mut blocks = vec![vec![Slot::default(); layout.period]; layout.ciphertexts];
             for (at, element) in layout.map.pairs() {
                 blocks[at / layout.period][at % layout.period] =
                     Slot::between(lo[element] / factor, hi[element] / factor);
             }
-            if packing.outputs.iter().any(|output| output.input == *input) {
+            if let Some(model) = model.filter(|_| packing.outputs.iter().any(|output| output.input == *input)) {
                 let size = largest(blocks.iter().flatten().map(|slot| slot.magnitude()));
                 let carried =
                     model.tail(1) * (CARRIED_NOISE * model.fresh(Type::default()) + size * model.bootstrap_noise());
                 blocks.iter_mut().flatten().for_each(|slot| slot.error = carried);
             }
             blocks
-        };
-        let (inputs, clear) = (packing.inputs.iter().flat_map(input), packing.clear.iter().map(ends));
-        noise::analyse(&packing.module, model, tail, inputs, &clear.collect::<Vec<_>>())
+        })
+    }
+
+    fn analyse(&self, packing: &Packing, model: &Model, tail: f64) -> Analysis {
+        noise::analyse(&packing.module, model, tail, self.inputs(packing, Some(model)), &self.clear(packing))
+    }
+
+    /// What the ranges alone say of an output with nothing between its elements.
+    fn unjudged(&self, port: &Port) -> Bound {
+        let like = port.input.map(|input| &self.program.inputs[input]);
+        let most = like.map_or(f64::INFINITY, |input| input.hi.max().max(-input.lo.min()));
+        let magnitude = self.ranges[port.value.index()].magnitude().min(most);
+        Bound { magnitude, error: 0.0, content: 2.0 * magnitude / port.factor.abs(), padding: f64::INFINITY }
     }
 
     fn calibrated(&self, packing: &Packing, model: &Model, calibration: &Calibration) -> Vec<Bound> {

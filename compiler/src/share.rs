@@ -9,7 +9,7 @@ use crate::graph::Site;
 use crate::promise::Judge;
 use crate::select::{Choice, Failure, Selector};
 use crate::tensor::{self, Diagnostic, Kind, Program};
-use crate::{Options, trial};
+use crate::{Options, pack, trial};
 
 /// The last is for a root at zero, whose margin shrinks with the square of its share, down to float64's rounding.
 const SHARES: [f64; 5] = [0.5, 0.125, 1.0 / 64.0, 1.0 / 4096.0, 0.95];
@@ -31,17 +31,21 @@ pub struct Lowered {
 
 pub fn lower(program: &Program, options: &Options) -> Result<Lowered, Diagnostic> {
     let samples = &options.calibration;
-    let (budget, mut measured) = match fit::is_needed(program) && samples.vouch() {
-        true => trial::loosest(program, samples)?,
-        false => (Budget::Analysed(SHARES[0]), None),
+    let is_fitted = fit::is_needed(program);
+    let (budget, mut measured) = match options.nominal {
+        Some(nominal) => (Budget::Relative(vec![nominal.approximation()]), None),
+        None if is_fitted && samples.vouch() => trial::loosest(program, samples)?,
+        None if is_fitted && pack::is_vast(program) => return Err(too_vast()),
+        None => (Budget::Analysed(SHARES[0]), None),
     };
+    let is_judged = options.nominal.is_none();
     let measure = |budget: &Budget| {
         let _span = tracing::info_span!("calibrate").entered();
         samples.measure(&fit::replace(program, budget, Form::Whole).ok()?, None)
     };
 
     let mut first = None;
-    for share in &SHARES[..if fit::is_needed(program) { SHARES.len() } else { 1 }] {
+    for share in &SHARES[..if is_fitted && is_judged { SHARES.len() } else { 1 }] {
         let budget = budget.scaled(share / SHARES[0]);
         let stages = match (stages(program, &budget), first.is_some()) {
             (Err(_), true) => continue,
@@ -49,8 +53,10 @@ pub fn lower(program: &Program, options: &Options) -> Result<Lowered, Diagnostic
         };
         let last = &stages[stages.len() - 1].1;
         let (ranges, positions) = (tensor::ranges(last)?, positions(last));
-        let calibration = if samples.is_empty() { None } else { measured.take().or_else(|| measure(&budget)) };
-        let judge = Judge { program: last, ranges: &ranges, calibration: calibration.as_ref() };
+        let calibration =
+            if samples.is_empty() || !is_judged { None } else { measured.take().or_else(|| measure(&budget)) };
+        let judge =
+            Judge { program: last, ranges: &ranges, calibration: calibration.as_ref(), nominal: options.nominal };
         let choice = Selector { judge, sites: &positions.sites, options }.choose();
         let settled = !matches!(choice, Err(Failure::Precision(_)));
         let lowered = Lowered { stages, positions, choice: choice.map_err(Diagnostic::from) };
@@ -60,6 +66,11 @@ pub fn lower(program: &Program, options: &Options) -> Result<Lowered, Diagnostic
         first.get_or_insert(lowered);
     }
     Ok(first.expect("a share was tried"))
+}
+
+fn too_vast() -> Diagnostic {
+    Diagnostic::plain("this model is too large for its error to be analysed")
+        .help("give samples with `--calibrate`, or plan it with no promise, as with `--nominal-bits 14`")
 }
 
 fn stages(program: &Program, budget: &Budget) -> Result<Vec<(&'static str, Program)>, Diagnostic> {

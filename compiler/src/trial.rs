@@ -70,7 +70,8 @@ pub fn loosest<'a>(program: &Program, samples: &'a Samples) -> Result<(Budget, O
 
 /// The outputs of a sample, where each value of the group is off by up to `share` of its size.
 fn disturbed(program: &Program, group: &Group, share: f64, samples: &Samples, sample: usize) -> Vec<Tensor> {
-    let (mut members, mut random) = (group.iter().rev().peekable(), Xoshiro256PlusPlus::seed_from_u64(sample as u64));
+    let (mut members, mut random) =
+        (group.iter().rev().cycle().peekable(), Xoshiro256PlusPlus::seed_from_u64(sample as u64));
     let evaluation = tensor::interpret_with(program, &samples.inputs[sample], |id, value| {
         if let Some((_, size)) = members.next_if(|member| member.0 == id) {
             let data = value.data().iter().map(|x| x + share * size * random.random_range(-1.0..1.0));

@@ -79,6 +79,7 @@ fn run(program: &Program, inputs: &[Tensor], text: &str) -> Tensor {
         }
         values.push(match &node.def {
             Def::Input(index) => inputs[*index].clone(),
+            Def::Mapped(_) => unreachable!("these programs map nothing"),
             Def::Const(tensor) => (**tensor).clone(),
             Def::Op(op, _) => op.eval(&arguments),
             Def::Hint(..) => arguments[0].clone(),

@@ -28,7 +28,7 @@ pub fn build(program: &Program, options: &Options) -> Compiled {
 
 /// Keys and one sample's inputs, for any bundle with the same client.
 pub struct Client {
-    secret: SecretKey,
+    pub secret: SecretKey,
     keys: Vec<SeededKey>,
     ciphertexts: Vec<Vec<u32>>,
     public: Vec<Tensor>,

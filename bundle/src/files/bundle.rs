@@ -13,8 +13,8 @@ use super::{Folder, Kind, Reader, Source, Writer, refuse, text};
 use crate::clear::{Tensor, shape};
 use crate::plan::Plan;
 use crate::{
-    Accelerator, Basis, ClearNode, ClearProgram, ClientSpec, Error, IndexMap, KlssKey, Level, Parameters, Plaintext,
-    TensorSpec, require,
+    Accelerator, Basis, ClearNode, ClearProgram, ClientSpec, Error, IndexMap, KlssKey, Level, OutputSpec, Parameters,
+    Plaintext, TensorSpec, require,
 };
 
 const KERNELS: &str = "kernels.cu";
@@ -33,7 +33,7 @@ pub struct Report {
     pub bootstraps: Vec<Refreshed>,
     pub machine: String,
     pub modelled_seconds: f64,
-    /// For a plan of several devices, what it would take on one.
+    /// For a plan of several devices, what it would take on one, unless it is too large to plan twice.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unsplit_seconds: Option<f64>,
     /// The machine, if it is one that the simulator can build.
@@ -152,7 +152,25 @@ impl Bundle {
             file.append(text.as_bytes())?;
             files.push(file);
         }
-        folder.commit(files)
+        folder.commit(files)?;
+        super::weights::link(path, &self.clear.mapped)
+    }
+
+    /// The bound on the error of each output that has one.
+    pub fn predicted_errors(&self) -> impl Iterator<Item = (&OutputSpec, f64)> {
+        self.spec.outputs.iter().zip(self.report.predicted_errors.iter().copied()).filter(|_| !self.spec.nominal)
+    }
+
+    /// For each plaintext, whether it is made from mapped weights.
+    pub fn mapped_plaintexts(&self) -> Vec<bool> {
+        let nodes = self.clear.mapped_nodes(self.spec.public_inputs.len());
+        self.plaintexts.iter().map(|plain| plain.recipe.source.is_some_and(|source| nodes[source.index()])).collect()
+    }
+
+    /// Of those plaintexts in one pass, encoded.
+    pub fn mapped_bytes(&self) -> u64 {
+        let mapped = self.plan.plaintexts.iter().zip(self.mapped_plaintexts()).filter(|(_, mapped)| *mapped);
+        mapped.map(|(size, _)| 4 * u64::from(size.limbs) * (self.spec.parameters.n() >> size.shift) as u64).sum()
     }
 
     pub fn read(path: &Path) -> Result<Self, Error> {
@@ -172,6 +190,7 @@ impl Bundle {
             }
         }
         let mut clear = header.clear.into_owned();
+        clear.mapped.iter_mut().try_for_each(|mapped| mapped.root(path)).map_err(|cause| reader.damaged(&cause))?;
         for (record, dims) in header.tensors.into_iter().enumerate() {
             let count = shape::checked_len(&dims).map_err(|cause| reader.damaged(&cause))?;
             let tensor = Tensor::new(dims, reader.items(record, count)?);
@@ -239,6 +258,11 @@ impl Bundle {
         require(inputs && outputs, "the plan has other inputs or outputs")?;
         require(self.report.predicted_errors.len() == spec.outputs.len(), "the report has other outputs")?;
         require(self.plaintexts.len() == plan.plaintexts.len(), "the plan has other plaintexts")?;
+        let is_like = |output: &OutputSpec, input: &TensorSpec| {
+            output.like.as_ref() == Some(&input.name) && output.tensor.encoding == input.encoding
+        };
+        let feeds_itself = matches!(&spec.outputs[..], [only] if spec.inputs.iter().any(|input| is_like(only, input)));
+        require(self.clear.repeats == 0 || feeds_itself, "the plan cannot run on its own result")?;
         let sizes = self.clear.sizes(&spec.public_inputs)?;
         self.plaintexts
             .iter()

@@ -10,6 +10,7 @@ mod medium;
 mod scratch;
 mod staging;
 mod system;
+mod weights;
 
 use std::borrow::Cow;
 use std::fmt::Display;

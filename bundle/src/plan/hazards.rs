@@ -1,8 +1,7 @@
 //! Derives the edges between launches from the pool limbs that they touch, and refuses races within a launch.
 
-use std::collections::HashMap;
-
 use super::{Block, InvalidPlan, Kernel, Op, Place, Region, Work, require};
+use crate::hashed::HashMap;
 
 #[derive(Default)]
 struct History {

@@ -1,6 +1,5 @@
 //! Makes a function's schedule: inlines its calls, and checks and resolves every operand.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
 use cer_kernels::{Conversion, Modulus};
@@ -11,6 +10,7 @@ use super::schedule::Sizes;
 use super::{Action, Body, Call, Function, InvalidPlan, Kernel, Op, Operand, PlainRef, Plan, Segment, Space, require};
 use super::{Block, Job, Launch, Place, Region, Row, Schedule, Work};
 use crate::Basis;
+use crate::hashed::HashMap;
 
 const MAX_CALL_DEPTH: usize = 200;
 
@@ -20,7 +20,7 @@ pub(super) fn run(plan: &Plan, main: usize, sizes: &Sizes, rank: usize) -> Resul
     let (arguments, results) = (schedule.arguments.clone(), schedule.results.clone());
     let hazards = Hazards::new(&arguments);
     let scope = Scope { arguments, results, plaintexts: Vec::new(), frame: schedule.frame };
-    let mut builder = Builder { plan, rank, schedule, hazards, conversions: HashMap::new() };
+    let mut builder = Builder { plan, rank, schedule, hazards, conversions: HashMap::default() };
     builder.inline(main, &scope, 0)?;
     require(scope.results.iter().all(|block| builder.hazards.is_written(block)), "a result is never written")?;
     Ok(builder.schedule)

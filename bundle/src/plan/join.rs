@@ -1,12 +1,12 @@
 //! The schedules of all ranks as one, for a CPU: each frame gets a place of its own, and collectives become rows.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
 use super::collective::{Group, MAX_SUMMANDS, Message, Pattern};
 use super::hazards::Hazards;
 use super::split::{Meeting, Offsets};
 use super::{Body, InvalidPlan, Kernel, Launch, Op, Place, Region, Row, Schedule, Value, Work};
+use crate::hashed::HashMap;
 
 /// `whole` has the program's buffers and no launch. `origins` gives the place there of each rank's shares.
 pub(super) fn run(
@@ -124,9 +124,9 @@ impl Joiner<'_> {
 
 /// The messages that answer each other, in the order of their ranks.
 fn calls<'a>(groups: &[(usize, &'a Group)]) -> Vec<Vec<(usize, &'a Message)>> {
-    let (mut calls, mut numbers) = (Vec::<Vec<_>>::new(), HashMap::new());
+    let (mut calls, mut numbers) = (Vec::<Vec<_>>::new(), HashMap::default());
     for &(rank, group) in groups {
-        let mut counts = HashMap::new();
+        let mut counts = HashMap::default();
         for message in &group.messages {
             let channel = match message.pattern {
                 Pattern::Send { to } => Some((rank, to)),

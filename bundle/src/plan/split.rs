@@ -1,12 +1,11 @@
 //! A plan on its devices: each rank's schedule, the limbs that it holds, and the one order of their collectives.
 
-use std::collections::HashMap;
-
 use serde::{Deserialize, Serialize};
 
 use super::collective::{Group, MAX_DEVICES, agree};
 use super::schedule::Sizes;
 use super::{Block, InvalidPlan, PlainSize, Plan, Region, Schedule, Work, extent, inline, join, require};
+use crate::hashed::HashMap;
 
 /// One device's part of a plan. Its arguments, results, keys and plaintexts are shares of the program's.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -148,7 +147,7 @@ fn schedule_rank(plan: &Plan, rank: usize, whole: &Schedule) -> Result<(Schedule
         plan.plaintexts.iter().zip(limbs).map(|(&all, limbs)| PlainSize { limbs, ..all }).collect();
     let schedule = inline::run(plan, *main as usize, &Sizes { function, keys: &keys, plaintexts: &plaintexts }, rank)?;
 
-    let mut origins = Offsets::new();
+    let mut origins = Offsets::default();
     let blocks = schedule.blocks().into_iter().flatten().zip(whole.blocks().into_iter().flatten());
     for (share, (own, all)) in shares.into_iter().flatten().zip(blocks) {
         let offsets = share.iter().map(|limb| all.offset + limb as usize * all.stride);

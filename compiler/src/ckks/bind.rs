@@ -1,7 +1,8 @@
 //! Ties a levelled program to its chain: lists the keys, and gives each plaintext the scale and basis of its use.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
+use cer_bundle::hashed::HashMap;
 use cer_bundle::plan::PlainRef;
 use cer_bundle::{Basis, KeyKind, KeySpec, Level, Parameters, Plaintext, Scale};
 
@@ -58,7 +59,7 @@ pub fn keys(module: &Module, chain: &Chain) -> Vec<KeySpec> {
 pub fn run(module: &mut Module, parameters: Parameters, keys: Vec<KeySpec>) {
     super::notes::remove(module);
     let (unbound, values) = (std::mem::take(&mut module.plaintexts), module.clear.evaluate(None));
-    let (mut plaintexts, mut known) = (Vec::new(), HashMap::new());
+    let (mut plaintexts, mut known) = (Vec::new(), HashMap::default());
     // For each function, the encoding of each plaintext that it takes.
     let mut taken: Vec<BTreeMap<u32, (Scale, Basis)>> = Vec::new();
     for function in &mut module.functions {

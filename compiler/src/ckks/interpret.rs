@@ -18,19 +18,16 @@ pub fn interpret(module: &Module, inputs: &[&[f64]], public: &[Tensor], noise: O
     Machine { module, clear: module.clear.evaluate(Some(public)), noise, sizes: None }.run(inputs)
 }
 
-/// The largest slot of each node of a program without calls.
-pub fn sizes(module: &Module, inputs: &[&[f64]], public: &[Tensor]) -> Vec<f64> {
-    let mut machine =
-        Machine { module, clear: module.clear.evaluate(Some(public)), noise: None, sizes: Some(Vec::new()) };
-    machine.run(inputs);
-    machine.sizes.unwrap_or_default()
+/// The same without noise, for a program without calls. Raises each node's size to its largest slot.
+pub fn sized(module: &Module, inputs: &[&[f64]], public: &[Tensor], sizes: &mut [f64]) -> Vec<Slots> {
+    Machine { module, clear: module.clear.evaluate(Some(public)), noise: None, sizes: Some(sizes) }.run(inputs)
 }
 
 struct Machine<'a> {
     module: &'a Module,
     clear: Vec<Option<Arc<Tensor>>>,
     noise: Option<Noise<'a>>,
-    sizes: Option<Vec<f64>>,
+    sizes: Option<&'a mut [f64]>,
 }
 
 impl Machine<'_> {
@@ -67,7 +64,9 @@ impl Machine<'_> {
                 Op::Result(index) => args[0][index].clone(),
             };
             self.noise.iter_mut().for_each(|noise| noise.add(node, &mut slots));
-            self.sizes.iter_mut().for_each(|sizes| sizes.push(largest(slots.iter().map(|slot| slot.l1_norm()))));
+            if let Some(sizes) = &mut self.sizes {
+                sizes[at] = largest(slots.iter().map(|slot| slot.l1_norm()).chain([sizes[at]]));
+            }
             vec![slots]
         });
         values.into_iter().flatten().collect()

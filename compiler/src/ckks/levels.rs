@@ -4,8 +4,7 @@
 //! and quadratic through the sums, negations and rotations that are its only users, so a sum of products is
 //! relinearised and rescaled once.
 
-use std::collections::HashMap;
-
+use cer_bundle::hashed::HashMap;
 use cer_bundle::plan::PlainRef;
 use cer_bundle::{Level, Recipe};
 
@@ -98,7 +97,7 @@ pub fn apply(old: &Function, ties: &Ties, one: PlainRef) -> Result<Function, usi
         needs,
         sole: old.users().iter().map(is_sole).collect(),
         parts: Vec::new(),
-        settled: HashMap::new(),
+        settled: HashMap::default(),
         one,
         floor: ties.bootstrap[0],
     };

@@ -15,6 +15,7 @@ pub mod outline;
 mod print;
 pub mod probe;
 pub mod simulate;
+pub mod sizes;
 pub mod slots;
 mod verify;
 
@@ -167,6 +168,11 @@ impl Module {
     pub fn new(main: Function, sites: Vec<String>) -> Self {
         let (plaintexts, clear, notes) = Default::default();
         Self { functions: vec![main], plaintexts, clear, notes, sites, stage: Stage::Slots }
+    }
+
+    /// Whether it takes too long to plan more than once.
+    pub fn is_large(&self) -> bool {
+        self.functions.iter().map(|function| function.nodes.len()).sum::<usize>() > 1 << 16
     }
 
     pub fn main(&self) -> &Function {

@@ -7,6 +7,7 @@
 use std::collections::HashMap;
 use std::f64::consts::SQRT_2;
 
+use cer_bundle::plan::PlainRef;
 use cer_bundle::{Basis, Level, Parameters, Recipe, Rung, Scale, encoder};
 use num_complex::Complex64;
 
@@ -176,13 +177,18 @@ fn encoded(model: &Model, function: &Function, node: &Node, slots: &[Slot]) -> V
     zip(slots, &rounded, |slot, held| slot.widen((held - slot.lo).l1_norm() + float))
 }
 
-/// The ends of the range of each element of a tensor.
+/// The ends of the range of each element of a tensor, or of all of them at once.
 pub type Ends<'a> = (&'a [f64], &'a [f64]);
 
-/// The slots that a recipe makes from a source within these ends.
-fn placed(recipe: &Recipe, (lo, hi): Ends) -> Vec<Slot> {
-    let ends = recipe.slots_of(lo).into_iter().zip(recipe.slots_of(hi));
-    ends.map(|(a, b)| Slot::between(a, b)).collect()
+/// The slots of a plaintext, where the clear values lie within these ends.
+pub(super) fn placed(module: &Module, plain: PlainRef, clear: &[Ends]) -> Vec<Slot> {
+    let Recipe { source, map, period, factor } = &module.plaintexts[resolve(plain, &[])].recipe;
+    let (lo, hi): Ends = source.map_or((&[1.0], &[1.0]), |source| clear[source.index()]);
+    let mut ends = vec![(0.0, 0.0); *period];
+    for (slot, element) in map.pairs().map(|(slot, element)| (slot, element.min(lo.len() - 1))) {
+        ends[slot] = (ends[slot].0 + lo[element] * factor, ends[slot].1 + hi[element] * factor);
+    }
+    ends.into_iter().map(|(a, b)| Slot::between(a, b)).collect()
 }
 
 pub struct Analysis {
@@ -204,10 +210,7 @@ pub fn analyse(
 ) -> Analysis {
     let (main, mut regions, mut sizes) = (module.main(), Regions::default(), Vec::new());
     let results = main.evaluate(|node, args: &[&Vec<Slot>]| {
-        let exact = |plain| {
-            let recipe = &module.plaintexts[resolve(plain, &[])].recipe;
-            placed(recipe, recipe.source.map_or((&[1.0], &[1.0]), |source| clear[source.index()]))
-        };
+        let exact = |plain| placed(module, plain, clear);
         let plain = |plain| encoded(model, main, node, &exact(plain));
         let mut slots = match node.op {
             Op::Parameter(_) => {

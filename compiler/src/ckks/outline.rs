@@ -4,8 +4,9 @@
 //! differ only in their plaintexts become one function, which all that follows compiles once.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BinaryHeap, HashMap};
+use std::collections::{BTreeMap, BinaryHeap};
 
+use cer_bundle::hashed::HashMap;
 use cer_bundle::plan::PlainRef;
 use petgraph::Direction::{Incoming, Outgoing};
 use petgraph::algo::kosaraju_scc;
@@ -41,7 +42,7 @@ pub fn run(module: &mut Module, calls: &[Call], call_of: &[usize]) {
     for (index, call) in calls.iter().enumerate().skip(1).rev() {
         heights[call.caller] = heights[call.caller].max(heights[index] + 1);
     }
-    let mut known: HashMap<Shape, usize> = HashMap::new();
+    let mut known: HashMap<Shape, usize> = HashMap::default();
     for height in 0..heights[0] {
         let mut members: BTreeMap<usize, Vec<Id>> = BTreeMap::new();
         for (id, _) in main.iter().filter(|(id, _)| heights[owners[id.index()]] == height) {
@@ -52,7 +53,7 @@ pub fn run(module: &mut Module, calls: &[Call], call_of: &[usize]) {
             cycle.iter().for_each(|unit| drop(members.remove(&owners[unit.index()])));
         }
         let users = main.users();
-        let mut groups: HashMap<Shape, Vec<(usize, Instance)>> = HashMap::new();
+        let mut groups: HashMap<Shape, Vec<(usize, Instance)>> = HashMap::default();
         for (&call, nodes) in &members {
             let instance = extract(&main, nodes, &users, &calls[call].function);
             let nodes = instance.body.nodes.iter().map(|node| (node.op.clone(), node.args.clone(), node.ty));
@@ -61,7 +62,7 @@ pub fn run(module: &mut Module, calls: &[Call], call_of: &[usize]) {
         let mut groups: Vec<_> =
             groups.into_iter().filter(|(shape, all)| all.len() > 1 || known.contains_key(shape)).collect();
         groups.sort_by_key(|(_, all)| all[0].0);
-        let mut folded = HashMap::new();
+        let mut folded = HashMap::default();
         for (shape, all) in groups {
             let function = *known.entry(shape).or_insert_with(|| {
                 module.functions.push(all[0].1.body.clone());
@@ -149,7 +150,7 @@ fn order(main: &Function, members: &BTreeMap<usize, Vec<Id>>) -> Vec<Id> {
 /// `nodes` ascend.
 fn extract(main: &Function, nodes: &[Id], users: &[Vec<Option<Id>>], name: &str) -> Instance {
     let inside = |id: &Id| nodes.binary_search(id).is_ok();
-    let (mut body, mut moved, mut arguments) = (Function::new(name, 0), HashMap::new(), Vec::new());
+    let (mut body, mut moved, mut arguments) = (Function::new(name, 0), HashMap::default(), Vec::new());
     for (node, &arg) in nodes.iter().flat_map(|&id| main[id].args.iter().map(move |arg| (&main[id], arg))) {
         if !inside(&arg) && !moved.contains_key(&arg) {
             moved.insert(arg, body.push(Op::Parameter(arguments.len()), &[], main[arg].ty, node.site));

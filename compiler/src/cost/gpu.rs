@@ -1,7 +1,6 @@
 //! What each kernel of a schedule asks of a GPU: instructions, bytes through L2, and bytes that miss it.
 
-use std::collections::{HashMap, HashSet};
-
+use cer_bundle::hashed::{HashMap, HashSet};
 use cer_bundle::plan::{
     Body, Direction, Job, Kernel, Launch, Meeting, Op, Place, Region, Row, Schedule, Split, Value, Work, abi,
 };
@@ -211,7 +210,7 @@ impl<'a> Device<'a> {
             Load { instructions: thread * (blocks as f64 * f64::from(entry.threads)), blocks, ..Load::default() };
         let ops = body.transform().map_or(&body.ops[..], |(at, _)| [&body.ops[..at], &body.ops[at..]][phase]);
         // What is streamed takes no room in L2, and lasts only for the rows of one prime, which are neighbours.
-        let mut streamed = HashSet::new();
+        let mut streamed = HashSet::default();
         for row in rows {
             let scratch = &row.operands[row.operands.len() - 1];
             if phase == 1 {

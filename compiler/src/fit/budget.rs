@@ -86,7 +86,8 @@ struct Step<'a> {
 
 impl Step<'_> {
     fn sizes(&self, at: usize) -> Tensor {
-        self.fitter.ranges[self.node.def.arguments()[at].index()].magnitudes()
+        let argument = self.node.def.arguments()[at];
+        self.fitter.ranges[argument.index()].magnitudes().broadcast_to(&self.fitter.program[argument].shape)
     }
 
     fn meet(&self, demand: &Demand, argument: ValueId, of_margin: f64) -> Tensor {

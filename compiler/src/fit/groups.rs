@@ -46,7 +46,7 @@ fn size(fitter: &Fitter, id: ValueId) -> f64 {
 /// What each node's own approximation may miss by; `None` where there is none, or no output needs the node.
 pub(super) fn tolerances(fitter: &Fitter, shares: &[f64]) -> Vec<Option<Tensor>> {
     let mut own = vec![None; fitter.program.nodes.len()];
-    for (group, share) in find(fitter).into_iter().zip(shares) {
+    for (group, share) in find(fitter).into_iter().zip(shares.iter().cycle()) {
         for (id, size) in group {
             own[id.index()] = Some(Tensor::full(&fitter.program[id].shape, share * size));
         }

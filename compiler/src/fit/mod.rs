@@ -45,7 +45,7 @@ pub fn is_needed(program: &Program) -> bool {
 pub(crate) enum Budget {
     /// This share of each `within`, in the worst case.
     Analysed(f64),
-    /// For each of the [`groups`], this share of a function's size.
+    /// For each of the [`groups`], or one for all, this share of a function's size.
     Relative(Vec<f64>),
 }
 

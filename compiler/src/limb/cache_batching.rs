@@ -3,9 +3,8 @@
 //! So the limbs that a conversion makes are transformed, multiplied by keys and summed with plaintexts while they are
 //! still there. Keys and plaintexts are streamed, and take no room. Each part reads the conversions' sources again.
 
-use std::collections::HashSet;
-
 use cer_bundle::Basis;
+use cer_bundle::hashed::HashSet;
 use cer_bundle::plan::Space;
 
 use super::cut::Cutter;
@@ -45,7 +44,7 @@ pub fn run(module: &mut Module, machine: &Machine, overlapped: bool) {
 
 /// Equal shares of the limbs that the steps touch, from the last prime down: the next conversion waits for those.
 fn primes_of_parts(function: &Function, steps: &[Step], limits: &Limits) -> Vec<Basis> {
-    let (mut touched, mut sources, mut traffic) = (HashSet::new(), 0, 0);
+    let (mut touched, mut sources, mut traffic) = (HashSet::default(), 0, 0);
     for step in steps {
         match &step.work {
             Work::Tasks(tasks) => {
@@ -84,7 +83,7 @@ fn primes_of_parts(function: &Function, steps: &[Step], limits: &Limits) -> Vec<
 }
 
 fn cut(cutter: &mut Cutter, steps: &[Step], parts: &[Basis]) {
-    let (mut late, mut uncut, mut cut) = (HashSet::new(), Vec::new(), Vec::new());
+    let (mut late, mut uncut, mut cut) = (HashSet::default(), Vec::new(), Vec::new());
     for step in steps {
         if !cutter.may_cut(step) || step.reads().iter().any(|read| late.contains(read)) {
             late.extend(step.writes());

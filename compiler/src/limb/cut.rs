@@ -1,8 +1,7 @@
 //! Rewrites a function's steps a few primes at a time. Each part writes buffers of its own.
 
-use std::collections::HashSet;
-
 use cer_bundle::Basis;
+use cer_bundle::hashed::HashSet;
 use cer_bundle::plan::Op;
 
 use super::{Buffer, BufferId, Function, Operand, Source, Step, Task, Transfer, View, Work};

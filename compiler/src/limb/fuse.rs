@@ -1,7 +1,6 @@
 //! Joins tasks over the same limbs into one.
 
-use std::collections::HashMap;
-
+use cer_bundle::hashed::HashMap;
 use cer_bundle::plan::{Body, Direction, Op, Value};
 use cer_kernels::MAX_TERMS;
 
@@ -25,7 +24,7 @@ enum Expression<'a> {
 /// become lazy sums. At most one task has a transform, and only its own result is used across it.
 pub(super) fn fuse(tasks: &[&Task], keep: impl Fn(BufferId) -> bool) -> Task {
     let (mut expressions, mut stores) = (Vec::new(), Vec::new());
-    let mut known: HashMap<Expression, usize> = HashMap::new();
+    let mut known: HashMap<Expression, usize> = HashMap::default();
     for task in tasks {
         let mut values: Vec<usize> = Vec::new();
         for op in &task.body.ops {
@@ -71,7 +70,7 @@ pub(super) fn fuse(tasks: &[&Task], keep: impl Fn(BufferId) -> bool) -> Task {
     stores.iter().for_each(|&(_, value)| uses[value] += 1);
     let Task { limbs, spread, .. } = *tasks[0];
     let task = Task { limbs, spread, body: Body::default(), operands: Vec::new(), scalars: Vec::new() };
-    let mut writer = Writer { expressions: &expressions, uses, written: HashMap::new(), task };
+    let mut writer = Writer { expressions: &expressions, uses, written: HashMap::default(), task };
     let transform = expressions.iter().position(|expression| matches!(expression, Expression::Transform(..)));
     let (before, after): (Vec<_>, Vec<_>) =
         stores.into_iter().partition(|&(_, value)| transform.is_none_or(|at| value < at));

@@ -7,9 +7,10 @@
 //! For a GPU, steps are first grouped into [`Stage`]s, by the most conversions and calls on a path to them. The bound
 //! is then on what each stage of a batch writes. A collective ends a batch, so nothing moves across one.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 
 use cer_bundle::Basis;
+use cer_bundle::hashed::{HashMap, HashSet};
 use cer_bundle::plan::{Body, PlainRef, Space};
 
 use super::fuse::{MAX_OPERANDS, MAX_REGISTERS, fuse, registers};
@@ -112,7 +113,7 @@ fn merge(front: Vec<Step>, rounds: &[Counted]) -> Vec<Step> {
 }
 
 fn join(old: Vec<(Task, Site)>, counted: Counted) -> Vec<(Task, Site)> {
-    let (mut tasks, mut maps) = (Vec::new(), HashMap::<_, Vec<usize>>::new());
+    let (mut tasks, mut maps) = (Vec::new(), HashMap::<_, Vec<usize>>::default());
     for (task, site) in old {
         if task.body.transform().is_none() {
             let peers = maps.entry((task.limbs, task.spread)).or_default();

@@ -1,7 +1,6 @@
 //! From the poly IR to the limb IR, with one launch for each operation.
 
-use std::collections::HashMap;
-
+use cer_bundle::hashed::HashMap;
 use cer_bundle::plan::{Body, Direction, Op, Space, Value};
 use cer_bundle::{Basis, Parameters};
 
@@ -45,7 +44,7 @@ struct Builder<'a> {
 /// For each inverse transform and prime, the basis that the limb is converted from; and for each conversion, its sources
 /// that come from no inverse transform.
 fn conversion_bases(source: &poly::Function) -> (HashMap<(Id, usize), Basis>, HashMap<Id, Basis>) {
-    let (mut bases, mut others) = (HashMap::new(), HashMap::<Id, Basis>::new());
+    let (mut bases, mut others) = (HashMap::default(), HashMap::<Id, Basis>::default());
     for (id, node) in source.iter().filter(|(_, node)| matches!(node.op, poly::Op::Convert { .. })) {
         let from = source[node.args[0]].ty.basis;
         for prime in from.iter() {

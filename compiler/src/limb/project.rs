@@ -3,9 +3,10 @@
 //! The primes are numbered anew, so that those of each device of a team are consecutive. A device's limbs are then
 //! ranges, and the shares of a gathered buffer lie in the order of their ranks, as NCCL has them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use cer_bundle::Basis;
+use cer_bundle::hashed::HashMap;
 use cer_bundle::plan::{PlainRef, Rank, Share, Space};
 
 use super::exchanges::{self, Calls};
@@ -88,6 +89,9 @@ impl<'a> Projector<'a> {
     }
 
     pub fn renumbered(&self, limbs: Basis) -> Basis {
+        if self.module.team == 1 {
+            return limbs;
+        }
         limbs.iter().map(|prime| Basis::range(self.numbers[prime]..self.numbers[prime] + 1)).collect()
     }
 
@@ -129,7 +133,7 @@ impl<'a> Projector<'a> {
             spread,
             home: home.map(|home| self.address(home, spread)),
         };
-        let (buffers, mut collectives) = (old.buffers.iter().map(buffer).collect::<Vec<_>>(), HashMap::new());
+        let (buffers, mut collectives) = (old.buffers.iter().map(buffer).collect::<Vec<_>>(), HashMap::default());
         let step = |(at, step): (usize, &Step)| {
             let work = match &step.work {
                 Work::Tasks(tasks) => Work::Tasks(tasks.iter().filter_map(|task| self.task(task)).collect()),

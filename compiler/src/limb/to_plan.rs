@@ -1,9 +1,9 @@
 //! From the limb IR to the plan: buffers get addresses, views are cut into runs, and equal bodies share a kernel.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
 use cer_bundle::Basis;
+use cer_bundle::hashed::HashMap;
 use cer_bundle::plan::{self, Action, Collective, Exchange, Kernel, PlainSize, Plan, Rank, Segment, Space, Transfer};
 use rayon::prelude::*;
 
@@ -22,9 +22,9 @@ pub fn to_plan(module: &Module, keys: &[u32], plaintexts: &[(Basis, u32)], reuse
         plaintexts: plaintexts.iter().map(|&(basis, shift)| PlainSize { limbs: basis.len() as u32, shift }).collect(),
         ..Plan::default()
     };
-    let mut writer = Writer { module, plan, kernels: HashMap::new(), sites: HashMap::new() };
+    let mut writer = Writer { module, plan, kernels: HashMap::default(), sites: HashMap::default() };
     if module.devices == 1 {
-        let none = HashMap::new();
+        let none = HashMap::default();
         writer.device(place(module.functions.iter().map(|function| Some((function, &none))), reuse));
         return writer.plan;
     }

@@ -54,6 +54,11 @@ impl Packer<'_> {
                 Def::Input(index) => {
                     add(ClearNode::Input(program.inputs[..*index].iter().filter(|input| !input.secret).count()))
                 }
+                Def::Mapped(index) => {
+                    clear.mapped.push(program.mapped[*index].clone());
+                    let public = program.inputs.iter().filter(|input| !input.secret).count();
+                    add(ClearNode::Input(public + clear.mapped.len() - 1))
+                }
                 Def::Op(op, arguments) => {
                     add(ClearNode::Op(op.clone(), arguments.iter().map(|id| exports.ids[id]).collect()))
                 }

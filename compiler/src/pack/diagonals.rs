@@ -1,8 +1,9 @@
 //! Emits a linear map as its arrangement says.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use cer_bundle::hashed::HashMap;
 use cer_bundle::{ClearId, IndexMap, Recipe};
 
 use super::Packer;
@@ -123,7 +124,7 @@ impl Packer<'_> {
     ) -> Vec<Option<Block>> {
         let fold = how.fold;
         let block = |(groups, zero): (&Groups, &[bool])| {
-            let (chained, mut sums) = (groups.len() > MOST_GIANT_KEYS, Vec::new());
+            let mut sums = Vec::new();
             for (&giant, group) in groups {
                 let mut sum = None;
                 for (&(from, baby), map) in group {
@@ -135,13 +136,16 @@ impl Packer<'_> {
                 let sum = sum.expect("a group has a diagonal");
                 sums.push((giant, sum));
             }
-            let total = if chained { self.chained(sums) } else { self.side_by_side(sums) };
-            total.map(|node| Block { node, zero: zero.into() })
+            self.giant_steps(sums).map(|node| Block { node, zero: zero.into() })
         };
         groups.iter().zip(zero.chunks(fold.span)).map(block).collect()
     }
 
-    /// The sum of each node rotated by its steps.
+    /// The sum of each node rotated by its steps, which ascend.
+    pub(super) fn giant_steps(&mut self, sums: Vec<(usize, Id)>) -> Option<Id> {
+        if sums.len() > MOST_GIANT_KEYS { self.chained(sums) } else { self.side_by_side(sums) }
+    }
+
     fn side_by_side(&mut self, sums: Vec<(usize, Id)>) -> Option<Id> {
         sums.into_iter().fold(None, |total, (giant, sum)| {
             let step = self.rotated(sum, giant);
@@ -149,7 +153,7 @@ impl Packer<'_> {
         })
     }
 
-    /// The same by Horner's rule, for ascending steps: as many rotations, but evenly spaced ones share a key.
+    /// By Horner's rule: as many rotations, but evenly spaced ones share a key.
     fn chained(&mut self, sums: Vec<(usize, Id)>) -> Option<Id> {
         let (steps, total) = sums.into_iter().rev().reduce(|(above, total), (giant, sum)| {
             let step = self.rotated(total, above - giant);
@@ -158,7 +162,7 @@ impl Packer<'_> {
         Some(self.rotated(total, steps))
     }
 
-    fn rotated(&mut self, node: Id, steps: usize) -> Id {
+    pub(super) fn rotated(&mut self, node: Id, steps: usize) -> Id {
         if steps == 0 { node } else { self.emit(Op::Rotate(steps), &[node]) }
     }
 

@@ -1,6 +1,6 @@
 //! Linear maps: products with clear tensors, sums, and moves between layouts.
 
-use std::collections::HashSet;
+use cer_bundle::hashed::HashSet;
 
 use super::arrange::{self, Arrangement, Problem};
 use super::diagonals::Map;
@@ -127,7 +127,7 @@ fn replication(own: &Table, wanted: &Table) -> (usize, Table, Vec<Term>) {
             copies |= bit;
         }
     }
-    let mut seen = HashSet::new();
+    let mut seen = HashSet::default();
     let firsts = wanted.cells.iter().map(|cell| (cell.block(), cell.slot() & !copies)).enumerate();
     let (elements, places): (Vec<_>, Vec<_>) = firsts.filter(|&(_, place)| copies == 0 || seen.insert(place)).unzip();
     (copies, Table::keyed(places).0, elements.into_iter().enumerate().map(|(out, input)| term(out, input, 0)).collect())

@@ -13,16 +13,17 @@ mod notes;
 mod ports;
 mod products;
 mod steps;
+mod strips;
 mod table;
 mod terms;
 mod value;
 
-use std::collections::HashMap;
 use std::iter::repeat_n;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use cer_bundle::clear::{self as tensors, Move, shape};
+use cer_bundle::hashed::HashMap;
 use cer_bundle::plan::PlainRef;
 use cer_bundle::{ClearId, IndexMap, Layout, Recipe};
 
@@ -31,6 +32,7 @@ use crate::ckks::{Function, Module, Op, Type};
 use crate::graph::{Id, Site};
 use crate::tensor::{Def, Diagnostic, Hint, Kind, Program, Range, ScopeId, ValueId};
 pub use hints::is_secret_product;
+pub use strips::is_vast;
 use table::{MAX_BLOCKS, Table, padded_strides};
 use value::{Block, Packed};
 
@@ -89,12 +91,22 @@ pub enum Refusal {
 
 type Result<T> = std::result::Result<T, Refusal>;
 
-/// Packs into ciphertexts of `slots` slots. With `tidy`, what lies between the elements is cleared before each product,
-/// for a level.
+/// Where what lies between the elements is cleared, for a level.
+#[derive(Clone, Copy)]
+pub struct Style {
+    /// Before each product.
+    pub tidy: bool,
+    pub clean_outputs: bool,
+}
+
+/// Packs into ciphertexts of `slots` slots.
 ///
 /// Where an input is a large matrix, the program is packed in each [`Order`], and the cheapest is kept.
-pub fn pack(program: &Program, ranges: &[Range], sites: &[String], slots: usize, tidy: bool) -> Result<Packing> {
-    let pack = |order| Packer::new(program, ranges, sites, slots, tidy, order).run();
+pub fn pack(program: &Program, ranges: &[Range], sites: &[String], slots: usize, style: Style) -> Result<Packing> {
+    let pack = |order| Packer::new(program, ranges, sites, slots, style, order).run();
+    if is_vast(program) {
+        return pack(Order::Strips);
+    }
     let secrets = || program.nodes.iter().filter(|node| node.kind == Kind::Secret);
     let is_wide =
         |dims: &[usize]| padded_size(dims) > slots.min(ORDERED) && dims.iter().filter(|&&dim| dim > 1).count() > 1;
@@ -150,7 +162,7 @@ struct Packer<'a> {
     hints: hints::Hints,
     module: Module,
     slots: usize,
-    tidy: bool,
+    style: Style,
     order: Order,
     /// The value being packed.
     at: ValueId,
@@ -168,7 +180,7 @@ impl<'a> Packer<'a> {
         ranges: &'a [Range],
         sites: &[String],
         slots: usize,
-        tidy: bool,
+        style: Style,
         order: Order,
     ) -> Self {
         Self {
@@ -177,14 +189,14 @@ impl<'a> Packer<'a> {
             hints: hints::Hints::new(program),
             module: Module::new(Function::new("main", 0), sites.into()),
             slots,
-            tidy,
+            style,
             order,
             at: ValueId::new(0),
             values: vec![None; program.nodes.len()],
             clear: clear::Exports::default(),
-            nodes: HashMap::new(),
-            recipes: HashMap::new(),
-            layers: HashMap::new(),
+            nodes: HashMap::default(),
+            recipes: HashMap::default(),
+            layers: HashMap::default(),
         }
     }
 
@@ -219,6 +231,7 @@ impl<'a> Packer<'a> {
         }
         let outputs = program.outputs.iter().map(|output| self.output(output)).collect::<Result<_>>()?;
         self.module.main_mut().remove_dead_nodes();
+        self.module.clear.repeats = program.repeats;
         Ok(Packing { module: self.module, inputs, outputs, clear: self.clear.values })
     }
 
@@ -270,14 +283,7 @@ impl<'a> Packer<'a> {
                 Table::keyed((0..elements).map(place)).0
             }
             (Order::Strips, &[.., columns]) if let Some(width) = strip_width(dims, self.slots) => {
-                let rows = Table::strided(
-                    &dims[..dims.len() - 1],
-                    &padded_strides(&dims[..dims.len() - 1], false),
-                    self.slots,
-                );
-                let place =
-                    |at: usize| (at % columns / width, rows.cells[at / columns].slot() * width + at % columns % width);
-                Table::keyed((0..elements).map(place)).0
+                strips::table(&dims[..dims.len() - 1], columns, width)
             }
             _ => Table::strided(dims, &padded_strides(dims, order == Order::Columns), self.slots),
         };

@@ -46,7 +46,11 @@ impl Packer<'_> {
     pub(super) fn output(&mut self, &Output { value: id, like, .. }: &Output) -> Result<Port> {
         self.at = id;
         let value = self.encrypted(id)?;
-        let value = if like.is_some() { self.like_an_input(value)? } else { value };
+        let value = match like {
+            Some(_) => self.like_an_input(value)?,
+            None if self.style.clean_outputs && !value.is_clean() => self.mask(value),
+            None => value,
+        };
         self.module.main_mut().results.extend(value.blocks.iter().map(|block| block.node));
         Ok(Port { layout: value.table.layout(), factor: value.factor, value: id, input: like })
     }

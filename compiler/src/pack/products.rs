@@ -10,10 +10,8 @@ use super::table::Table;
 use super::terms::{Term, sum_terms, term};
 use super::value::Packed;
 use super::{Packer, Refusal, Result};
+use crate::front::limits::MAX_TERMS;
 use crate::tensor::ValueId;
-
-/// The most products in one `@` or `conv2d`. Each is listed while it is compiled.
-const MAX_TERMS: usize = 1 << 27;
 
 /// All that decides the map of a product with dense weights, so that like layers are arranged once.
 #[derive(PartialEq, Eq, Hash)]
@@ -37,10 +35,15 @@ impl<'a> Packer<'a> {
         let (left, right, dims) = (self.shape(a), self.shape(b), self.shape(self.at));
         let depth = if *op == Tensor::MatMul { left[left.len() - 1] } else { right[1..].iter().product() };
         let count = dims.iter().product::<usize>().saturating_mul(depth);
+        if self.takes_strips(count) {
+            return self.strips_product(a, b);
+        }
         if count > MAX_TERMS {
             let message = format!("this has {count} products, and the limit is {MAX_TERMS}");
-            let error =
-                self.program.error(self.program[self.at].origin, message).help("split it into several products");
+            let error = self
+                .program
+                .error(self.program[self.at].origin, message)
+                .help("split it into several products; only a secret times a clear matrix may have more");
             return Err(Refusal::Unsupported(error));
         }
         let (x, y) = (self.secret(a), self.secret(b));

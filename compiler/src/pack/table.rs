@@ -1,10 +1,10 @@
 //! Where the elements of a tensor lie: a ciphertext, called a block, and a slot in it.
 
-use std::collections::HashMap;
 use std::hash::Hash;
 use std::rc::Rc;
 
 use cer_bundle::Layout;
+use cer_bundle::hashed::HashMap;
 
 /// A tensor has at most this many blocks.
 pub(super) const MAX_BLOCKS: usize = 1 << 16;
@@ -43,7 +43,7 @@ pub(super) struct Numbering<K> {
 
 impl<K: Copy + Eq + Hash> Numbering<K> {
     pub fn new() -> Self {
-        Self { keys: Vec::new(), known: HashMap::new(), last: 0 }
+        Self { keys: Vec::new(), known: HashMap::default(), last: 0 }
     }
 
     #[inline]

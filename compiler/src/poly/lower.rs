@@ -1,7 +1,8 @@
 //! From the ckks IR to the poly IR.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
+use cer_bundle::hashed::HashMap;
 use cer_bundle::{Basis, KeyKind, KeySpec, Parameters};
 
 use super::component::Component;
@@ -26,9 +27,9 @@ pub fn lower(module: &ckks::Module, arrangement: &Arrangement, methods: &Methods
             klss: None,
             spread: Spread::default(),
             sum: None,
-            loads: HashMap::new(),
+            loads: HashMap::default(),
             function: Function::new(&module.functions[instance.0].name, 0),
-            known: HashMap::new(),
+            known: HashMap::default(),
             site: Site::default(),
         };
         functions.push(builder.run(module, arrangement, instance, (&instances, &functions), hoisting));

@@ -17,13 +17,15 @@ pub use refusals::incompatible;
 use crate::ckks::chain::{Chain, MIN_SCALE_BITS};
 use crate::ckks::levels::Ties;
 use crate::ckks::{Module, Op, lazy_moddown, levels};
-use crate::pack::{self, Packing, Refusal};
+use crate::pack::{self, Packing, Refusal, Style};
 use crate::promise::{Judge, Verdict};
 use crate::tensor::Diagnostic;
 use crate::{Options, Pass};
 use refreshed::{Draft, Refresher};
 
 const SMALLEST_SECURE_LOG_N: u32 = 12;
+/// A vast program takes long to pack, and has the data to fill this ring. So it tries no other, unless it must.
+const VAST_LOG_N: u32 = 16;
 /// Spare bits at the outputs' level, for a scale that is not quite its nominal size, and for new weights under old keys.
 const HEADROOM: f64 = 2.5;
 /// The least bits of a chain that are not its levels'.
@@ -94,6 +96,7 @@ impl Selector<'_> {
         let Options { log_n, compatible, insecure_test_ring, .. } = self.options;
         let smallest = if *insecure_test_ring { MIN_LOG_N } else { SMALLEST_SECURE_LOG_N };
         let fixed = compatible.as_ref().map(|client| client.parameters.log_n).or(*log_n);
+        let smallest = if fixed.is_none() && pack::is_vast(self.judge.program) { VAST_LOG_N } else { smallest };
         if let Some(fixed) =
             fixed.filter(|fixed| !(smallest..=MAX_LOG_N).contains(fixed) || log_n.is_some_and(|n| n != *fixed))
         {
@@ -110,6 +113,9 @@ impl Selector<'_> {
             // The largest ring is slow, so it bootstraps only where no other can.
             if log_n == MAX_LOG_N {
                 found.settle(&mut refusal)?;
+                if smallest == VAST_LOG_N && found.best.is_some() {
+                    break;
+                }
             }
             let may_bootstrap = self.limits(log_n)[1] > 0.0 && found.best.is_none();
             let may_hold = depth as f64 * f64::from(scale_bits) + OVERHEAD <= self.limits(log_n)[0];
@@ -157,7 +163,9 @@ impl Selector<'_> {
 
     fn pack(&self, log_n: u32, tidy: bool) -> Result<Packing, Failure> {
         let _span = tracing::debug_span!("pack", log_n).entered();
-        pack::pack(self.judge.program, self.judge.ranges, self.sites, 1 << (log_n - 1), tidy).map_err(|refusal| {
+        // Nothing bounds what lies between the elements of an output that is not judged.
+        let style = Style { tidy, clean_outputs: self.options.clear_unused_slots || self.options.nominal.is_some() };
+        pack::pack(self.judge.program, self.judge.ranges, self.sites, 1 << (log_n - 1), style).map_err(|refusal| {
             match refusal {
                 Refusal::TooLarge(error) => Failure::Ring(error),
                 Refusal::Unsupported(error) => Failure::Final(error),

@@ -70,11 +70,14 @@ impl<'a> Refresher<'a> {
 
     /// Calibration allows for the tail by its own margin.
     fn tail(&self) -> f64 {
-        if self.selector.judge.calibration.is_some() { 1.0 } else { 32.0 }
+        if self.selector.judge.is_analysing() { 32.0 } else { 1.0 }
     }
 
     /// At a guess of the precision, or at less where the ring has no room for that.
     pub fn first_draft(&self) -> Option<Draft> {
+        if let Some(nominal) = self.selector.judge.nominal {
+            return self.draft(nominal.bootstrap_bits());
+        }
         let guess =
             (-libm::log2(FIRST_GUESS * self.tail() * self.rounding())).clamp(*PRECISIONS.start(), *PRECISIONS.end());
         let precisions = std::iter::successors(Some(guess), |bits| Some(bits - 8.0));
@@ -187,6 +190,9 @@ impl<'a> Refresher<'a> {
 
     /// Raises the precision, and the scale where that stops helping, until the promise holds; or lowers it while it does.
     pub fn settle(mut self, mut draft: Draft) -> Result<Choice, Failure> {
+        if self.selector.judge.nominal.is_some() {
+            return Ok(self.judged(draft));
+        }
         let (mut best, mut trims, mut failed) = (None::<Choice>, 0, (0.0, f64::INFINITY));
         for _ in 0..MOST_TRIALS {
             let mut precision = draft.precision;

@@ -46,6 +46,8 @@ impl Arrangement {
 
 /// One for each size of team that gives every team work, the largest first. `shared` says whether the `collectives` pass
 /// will run, and `hoisting` whether that does.
+///
+/// A [large](Module::is_large) module gets only one: the smallest teams whose keys fit, since they send the least.
 pub fn arrangements(
     module: &Module,
     machine: &Machine,
@@ -65,7 +67,14 @@ pub fn arrangements(
         let sums = module.functions.iter().enumerate().map(sums).collect();
         Some(Arrangement { devices, team, teams, sums })
     };
-    (1..=devices).rev().filter(|&team| devices.is_multiple_of(team)).filter_map(arrange).collect()
+    let sizes = (1..=devices).filter(|&team| devices.is_multiple_of(team));
+    if !module.is_large() {
+        return sizes.rev().filter_map(arrange).collect();
+    }
+    let (parameters, keys) = module.bound();
+    let keys: usize = keys.iter().map(|key| 4 * key.limbs() * parameters.n()).sum();
+    let fits = |&team: &usize| team == devices || (keys / team) as u64 <= machine.memory_bytes / 2;
+    sizes.filter(fits).find_map(arrange).into_iter().collect()
 }
 
 struct Costs<'a> {

@@ -67,7 +67,7 @@ impl Depths {
                 Def::Op(Op::Mul, factors) => usize::from(!factors.iter().any(is_scalar)),
                 Def::Op(Op::Add | Op::Sub | Op::Neg | Op::Sum { .. } | Op::Move(_), _) => 0,
                 Def::Op(..) => 1,
-                Def::Input(_) | Def::Const(_) | Def::Hint(..) => 0,
+                Def::Input(_) | Def::Mapped(_) | Def::Const(_) | Def::Hint(..) => 0,
             };
             self.0
                 .push(levels + node.def.arguments().iter().map(|argument| self.0[argument.index()]).max().unwrap_or(0));

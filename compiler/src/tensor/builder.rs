@@ -93,6 +93,12 @@ impl Builder {
         }))
     }
 
+    /// The node of weights that `program.mapped` already holds.
+    pub fn mapped(&mut self, index: usize, origin: Origin) -> Operand {
+        let shape = self.program.mapped[index].shape.clone();
+        Operand::Value(self.push(Node { def: Def::Mapped(index), shape, kind: Kind::Public, origin }))
+    }
+
     /// Panics on arguments that [`Builder::result_shape`] refuses.
     pub fn op(&mut self, op: Op, arguments: &[&Operand], origin: Origin) -> Operand {
         let constants: Option<Vec<&Tensor>> = arguments.iter().map(|a| a.constant().map(Arc::as_ref)).collect();

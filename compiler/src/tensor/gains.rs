@@ -233,6 +233,6 @@ fn rebuilt(builder: &mut Builder, node: &Node, arguments: &[Operand]) -> Operand
     match &node.def {
         Def::Op(op, _) => builder.op(op.clone(), &arguments, node.origin),
         Def::Hint(hint, _) => builder.hint(*hint, &arguments, node.origin),
-        Def::Input(_) | Def::Const(_) => unreachable!("it has no arguments"),
+        Def::Input(_) | Def::Mapped(_) | Def::Const(_) => unreachable!("it has no arguments"),
     }
 }

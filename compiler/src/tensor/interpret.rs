@@ -6,14 +6,17 @@ use cer_bundle::clear::shape::unravel;
 use cer_bundle::clear::{Binary, Op, Tensor};
 use cer_bundle::interrupt::checkpoint;
 
-use super::{Def, Diagnostic, Hint, Node, Program, RANGE_SLACK, ValueId};
+use super::{Def, Diagnostic, Hint, Node, Output, Program, RANGE_SLACK, ValueId};
 
 #[derive(Clone, Debug)]
 pub struct Evaluation {
     /// In the order of [`Program::outputs`].
     pub outputs: Vec<Tensor>,
-    /// Errors that void the promise: a broken `assume`, `like` range or mask, or the first value that is not finite.
+    /// Errors that void the promise: a broken `assume`, `like` range or mask, weights that cannot be read, or the first
+    /// value that is not finite.
     pub broken_assumes: Vec<Diagnostic>,
+    /// Whether the one such error is of weights. It is then no fault of the inputs.
+    pub lacks_weights: bool,
     /// Warnings: they harm only what is made from that element.
     pub broken_gaps: Vec<Diagnostic>,
 }
@@ -33,6 +36,33 @@ pub fn interpret_with(
     mut visit: impl FnMut(ValueId, &mut Arc<Tensor>),
 ) -> Evaluation {
     assert!(inputs.iter().map(Tensor::shape).eq(program.inputs.iter().map(|input| &input.shape[..])), "wrong inputs");
+    let mut all = run_pass(program, inputs, 0, &mut visit);
+    for pass in 1..program.passes() {
+        if !all.broken_assumes.is_empty() {
+            break;
+        }
+        let mut inputs = inputs.to_vec();
+        inputs[program.outputs[0].like.expect("it feeds itself")] = all.outputs.remove(0);
+        let Evaluation { outputs, broken_assumes, lacks_weights, broken_gaps } =
+            run_pass(program, &inputs, pass, &mut visit);
+        let noted = |fault: Diagnostic| fault.note(format_args!("in pass {} of {}", pass + 1, program.passes()));
+        all.broken_gaps.extend(broken_gaps.into_iter().map(noted).take(MAX_REPORTS - all.broken_gaps.len()));
+        all = Evaluation {
+            outputs,
+            broken_assumes: broken_assumes.into_iter().map(noted).collect(),
+            lacks_weights,
+            ..all
+        };
+    }
+    all
+}
+
+fn run_pass(
+    program: &Program,
+    inputs: &[Tensor],
+    pass: usize,
+    visit: &mut impl FnMut(ValueId, &mut Arc<Tensor>),
+) -> Evaluation {
     let mut uses = program.use_counts();
     let mut values: Vec<Option<Arc<Tensor>>> = Vec::with_capacity(uses.len());
     let (mut broken_assumes, mut broken_gaps) = (Vec::new(), Vec::new());
@@ -42,6 +72,19 @@ pub fn interpret_with(
         let arguments: Vec<&Tensor> = (0..node.def.arguments().len()).map(|at| held(at).as_ref()).collect();
         let mut value = match &node.def {
             Def::Input(index) => Arc::new(inputs[*index].clone()),
+            Def::Mapped(index) => match program.mapped[*index].read(pass) {
+                Ok(tensor) => Arc::new(tensor),
+                Err(cause) => {
+                    let void = |output: &Output| Tensor::full(&program[output.value].shape, f64::NAN);
+                    let (outputs, fault) = (program.outputs.iter().map(void), program.error(node.origin, cause));
+                    return Evaluation {
+                        outputs: outputs.collect(),
+                        broken_assumes: vec![fault],
+                        lacks_weights: true,
+                        broken_gaps,
+                    };
+                }
+            },
             Def::Const(tensor) => tensor.clone(),
             Def::Op(op, _) => Arc::new(op.eval(&arguments)),
             Def::Hint(..) => held(0).clone(),
@@ -78,7 +121,7 @@ pub fn interpret_with(
         }
         outputs.push(value.clone());
     }
-    Evaluation { outputs, broken_assumes, broken_gaps }
+    Evaluation { outputs, broken_assumes, lacks_weights: false, broken_gaps }
 }
 
 fn element(x: &Tensor, at: usize) -> String {

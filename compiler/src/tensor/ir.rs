@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use cer_bundle::Mapped;
 use cer_bundle::clear::{Op, Tensor};
 
 use crate::front::{Diagnostic, Origin, Scopes, Sources};
@@ -75,6 +76,8 @@ impl Hint {
 pub enum Def {
     /// An index into [`Program::inputs`].
     Input(usize),
+    /// An index into [`Program::mapped`]. It is public.
+    Mapped(usize),
     /// The only definition of kind [`Kind::Const`]: operations on constants are always folded.
     Const(Arc<Tensor>),
     Op(Op, Vec<ValueId>),
@@ -84,14 +87,14 @@ pub enum Def {
 impl Def {
     pub fn arguments(&self) -> &[ValueId] {
         match self {
-            Self::Input(_) | Self::Const(_) => &[],
+            Self::Input(_) | Self::Mapped(_) | Self::Const(_) => &[],
             Self::Op(_, arguments) | Self::Hint(_, arguments) => arguments,
         }
     }
 
     pub(crate) fn arguments_mut(&mut self) -> &mut [ValueId] {
         match self {
-            Self::Input(_) | Self::Const(_) => &mut [],
+            Self::Input(_) | Self::Mapped(_) | Self::Const(_) => &mut [],
             Self::Op(_, arguments) | Self::Hint(_, arguments) => arguments,
         }
     }
@@ -110,6 +113,7 @@ impl Node {
     pub fn describe(&self) -> String {
         match &self.def {
             Def::Input(_) => "an input".into(),
+            Def::Mapped(_) => "mapped weights".into(),
             Def::Const(_) => "a constant".into(),
             Def::Op(Op::Div, _) if self.kind == Kind::Secret => "division by a secret".into(),
             Def::Op(Op::Pow, _) => "a fractional or negative power".into(),
@@ -154,8 +158,11 @@ pub struct Program {
     pub sources: Sources,
     pub scopes: Scopes,
     pub inputs: Vec<Input>,
+    pub mapped: Vec<Mapped>,
     pub nodes: Vec<Node>,
     pub outputs: Vec<Output>,
+    /// After their first pass the nodes run this often again, on their one output. [`super::roll`] sets it.
+    pub repeats: u16,
 }
 
 impl Program {
@@ -165,6 +172,15 @@ impl Program {
         let arguments = self.nodes.iter().flat_map(|node| node.def.arguments());
         arguments.chain(self.outputs.iter().map(|output| &output.value)).for_each(|value| counts[value.index()] += 1);
         counts
+    }
+
+    pub fn passes(&self) -> usize {
+        usize::from(self.repeats) + 1
+    }
+
+    /// Each node of mapped weights, with their index.
+    pub fn mapped_nodes(&self) -> impl Iterator<Item = (&Node, usize)> {
+        self.nodes.iter().filter_map(|node| if let Def::Mapped(index) = node.def { Some((node, index)) } else { None })
     }
 
     pub fn node(&self, value: ValueId) -> &Node {

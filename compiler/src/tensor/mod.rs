@@ -16,7 +16,9 @@ mod print;
 mod ranges;
 mod relations;
 pub(crate) mod rewrite;
+mod roll;
 mod simplify;
+pub(crate) mod thin;
 mod verify;
 
 pub use crate::front::{Diagnostic, Origin, ScopeId, Scopes, Sources};
@@ -24,6 +26,7 @@ pub use interpret::{Evaluation, interpret};
 pub(crate) use interpret::{first_outside, interpret_with};
 pub use ir::{Def, Hint, Input, Kind, Node, Output, Program, RANGE_SLACK, ValueId};
 pub use ranges::{Range, ranges};
+pub(crate) use roll::roll;
 pub use verify::verify;
 
 pub type Pass = fn(&mut Program);

@@ -39,6 +39,9 @@ impl fmt::Display for Program {
             let like = output.like.map(|input| format!(" like {}", self.inputs[input].name)).unwrap_or_default();
             writeln!(f, "output {} = {} within {}{like}", output.name, output.value, Number(output.within))?;
         }
+        if self.repeats > 0 {
+            writeln!(f, "repeat for {} passes, each on the last one's output and with its own weights", self.passes())?;
+        }
         Ok(())
     }
 }
@@ -47,6 +50,11 @@ impl Program {
     fn definition(&self, node: &Node) -> String {
         let (name, attributes) = match &node.def {
             Def::Input(index) => return format!("input {}", self.inputs[*index].name),
+            Def::Mapped(index) => {
+                let source = &self.mapped[*index].sources[0];
+                let name = source.name.as_ref().map_or(String::new(), |name| format!(", {name:?}"));
+                return format!("mapped({:?}{name})", source.file.file_name().unwrap_or_default());
+            }
             Def::Const(tensor) => return tensor.to_string(),
             Def::Op(op, _) => (mnemonic(op), attributes(op)),
             Def::Hint(hint, _) => (hint.name(), None),

@@ -10,9 +10,9 @@ use cer_bundle::interrupt::checkpoint;
 use super::chebyshev::{Series, growth};
 use super::interval::Interval;
 use super::relations::{self, Relations};
-use super::{Def, Diagnostic, Hint, Node, Program, RANGE_SLACK};
+use super::{Def, Diagnostic, Hint, Node, Program, RANGE_SLACK, thin};
 
-/// Bounds on each element. Both have the node's shape and are finite.
+/// Bounds on each element. Both are finite, and have the node's shape unless it is [`thin`].
 #[derive(Clone, Debug)]
 pub struct Range {
     pub lo: Arc<Tensor>,
@@ -66,8 +66,8 @@ impl Range {
 /// The range of every node, for inputs in their ranges (with [`RANGE_SLACK`]) and where every `assume` holds.
 pub fn ranges(program: &Program) -> Result<Vec<Range>, Diagnostic> {
     let mut ranges: Vec<Range> = Vec::with_capacity(program.nodes.len());
-    let mut regions = Regions::default();
-    for node in &program.nodes {
+    let (mut regions, is_thin) = (Regions::default(), thin::find(program));
+    for (id, node) in program.values() {
         checkpoint();
         if let Some(range) = regions.range(node, &ranges) {
             ranges.push(range);
@@ -75,6 +75,8 @@ pub fn ranges(program: &Program) -> Result<Vec<Range>, Diagnostic> {
         }
         let arguments: Vec<_> = node.def.arguments().iter().map(|argument| &ranges[argument.index()]).collect();
         let range = match &node.def {
+            _ if is_thin[id.index()] => Range::full(&[], thin::interval(program, node, &arguments)),
+            Def::Mapped(_) => Range::full(&node.shape, thin::interval(program, node, &arguments)),
             Def::Const(tensor) => Range { lo: tensor.clone(), hi: tensor.clone() },
             Def::Input(index) => {
                 let input = &program.inputs[*index];
@@ -84,6 +86,9 @@ pub fn ranges(program: &Program) -> Result<Vec<Range>, Diagnostic> {
             Def::Hint(Hint::Bootstrap | Hint::Approx, _) => arguments[0].clone(),
             Def::Hint(Hint::Enter | Hint::Bound, _) => clamped(arguments[0], arguments[1], arguments[2]),
             Def::Hint(Hint::Leave, _) => clamped(arguments[0], arguments[2], arguments[3]),
+            Def::Op(Op::MatMul, both) if is_thin[both[1].index()] => {
+                thin::product(arguments[0], arguments[1].hull(), &node.shape)
+            }
             Def::Op(op, values) => {
                 check_domain(program, node, op, &arguments)?;
                 let naive = transfer(op, &arguments, values.first() == values.get(1), &node.shape);

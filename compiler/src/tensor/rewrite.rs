@@ -27,6 +27,7 @@ pub fn copy(builder: &mut Builder, node: &Node, replacements: &[Operand]) -> Ope
     let arguments: Vec<_> = node.def.arguments().iter().map(|argument| &replacements[argument.index()]).collect();
     match &node.def {
         Def::Input(index) => builder.input(*index),
+        Def::Mapped(index) => builder.mapped(*index, node.origin),
         Def::Const(tensor) => Operand::Const(tensor.clone()),
         Def::Op(op, _) => builder.op(op.clone(), &arguments, node.origin),
         Def::Hint(hint, _) => builder.hint(*hint, &arguments, node.origin),

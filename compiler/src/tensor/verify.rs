@@ -51,6 +51,10 @@ fn check_node(program: &Program, value: ValueId, node: &Node) -> Result<(), Stri
             require(fits, "its bounds do not broadcast")?;
             (input.shape.clone(), if input.secret { Kind::Secret } else { Kind::Public })
         }
+        Def::Mapped(index) => {
+            let mapped = program.mapped.get(*index).filter(|mapped| mapped.sources.len() == program.passes());
+            (mapped.ok_or("its weights do not exist for each pass")?.shape.clone(), Kind::Public)
+        }
         Def::Op(op, _) => {
             let shape = op.shape(&arguments.iter().map(|argument| argument.shape.as_slice()).collect::<Vec<_>>())?;
             let has_parameter = matches!(op, Op::Pow | Op::Argmax { .. } | Op::Binary(Binary::Sign | Binary::Step));

@@ -20,4 +20,6 @@ mod random_programs;
 mod shapes;
 mod simulator;
 mod split;
+mod strips;
 mod transformers;
+mod unused_slots;

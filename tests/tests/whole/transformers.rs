@@ -46,7 +46,7 @@ fn a_bert_layer_ignores_padding_and_runs_encrypted() {
         [(format!("l.{name}.bias"), vec![shape[0]]), (format!("l.{name}.weight"), shape)]
     };
     let program = with_layers(
-        "input x: secret[4, 8] in -2 .. 2\ninput mask: secret[4] in 0 .. 1\noutput y = bert_layer(x, mask, 2, 2, file, \"l\") within 0.1",
+        "input x: secret[4, 8] in -2 .. 2\ninput mask: secret[4] in 0 .. 1\noutput y = bert_layer(x, mask, 2, [2, 16, \"weight\", \"bias\"], [file, \"l.\", none]) within 0.1",
         &dense.chain(norms).flat_map(both).collect::<Vec<_>>(),
     );
     let (program, Compiled { bundle, .. }) = calibrated(&program, |seed| masked(&program, seed));
@@ -72,7 +72,7 @@ fn a_llama_block_is_causal_and_compiles() {
         ("mlp.down_proj", vec![WIDTH, 12]),
     ];
     let program = with_layers(
-        "input x: secret[4, 8] in -2 .. 2\noutput y = llama_block(x, 2, 1, 100, file, \"l\") within 0.1",
+        "input x: secret[4, 8] in -2 .. 2\noutput y = llama_block(x, 2, 1, 12, 100, [file, \"l.\", none]) within 0.1",
         &shapes.map(|(name, shape)| (format!("l.{name}.weight"), shape)),
     );
     let (program, compiled) = calibrated(&program, |seed| random_inputs(&program, seed));

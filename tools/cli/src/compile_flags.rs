@@ -8,10 +8,10 @@ use cer_bundle::files::read_client;
 use cer_bundle::plan::MAX_DEVICES;
 use cer_compiler::cost::Machine;
 use cer_compiler::tensor::Program;
-use cer_compiler::{KeySwitch, Options, Pass, front};
+use cer_compiler::{KeySwitch, Nominal, Options, Pass, front};
 use cer_steps::{keygen, meaning};
 use clap::Args;
-use clap::builder::PossibleValuesParser;
+use clap::builder::{PossibleValuesParser, RangedI64ValueParser};
 
 use crate::arguments::{Named, count, named};
 use crate::inputs;
@@ -28,6 +28,12 @@ pub struct CompileFlags {
     /// Sample inputs, from which ranges and errors are taken; once for each input
     #[arg(long, value_name = "NAME=DATA", value_parser = named)]
     calibrate: Vec<Named>,
+    /// Plan at about this precision and promise nothing, for a model that is too large to be judged
+    #[arg(long, value_name = "BITS", value_parser = nominal_bits())]
+    nominal_bits: Option<u32>,
+    /// Let the slots of a result that hold no element decrypt to zero. It may cost a level
+    #[arg(long)]
+    clear_unused_slots: bool,
     /// Fix the ring size at 2^N, or refuse; never needed
     #[arg(long, value_name = "N")]
     log_n: Option<u32>,
@@ -35,6 +41,10 @@ pub struct CompileFlags {
     tuning: TuningFlags,
     #[command(flatten)]
     security: SecurityFlag,
+}
+
+fn nominal_bits() -> RangedI64ValueParser<u32> {
+    RangedI64ValueParser::new().range(i64::from(*Nominal::BITS.start())..=i64::from(*Nominal::BITS.end()))
 }
 
 #[derive(Args)]
@@ -94,6 +104,8 @@ impl CompileFlags {
     fn options(&self) -> Result<Options> {
         Ok(Options {
             log_n: self.log_n,
+            nominal: self.nominal_bits.map(Nominal),
+            clear_unused_slots: self.clear_unused_slots,
             compatible: self.compatible.as_deref().map(|path| self.security.client(path)).transpose()?,
             insecure_test_ring: self.security.insecure_test_ring,
             ..self.tuning.options()?

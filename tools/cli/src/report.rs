@@ -7,7 +7,7 @@ use cer_bundle::files::Bundle;
 use cer_bundle::host::size;
 use cer_bundle::plan::{Kernel, Split};
 use cer_compiler::cost::live_bytes;
-use cer_steps::Output;
+use cer_steps::{NO_PROMISE, Output};
 use serde_json::{Value, json};
 
 use crate::machine::Machine;
@@ -87,7 +87,10 @@ pub fn parameters(spec: &ClientSpec) -> Value {
     fields
 }
 
-pub fn warn_if_insecure(spec: &ClientSpec) {
+pub fn warn_if_unfit(spec: &ClientSpec) {
+    if spec.nominal {
+        note(format_args!("warning: {NO_PROMISE}"));
+    }
     if !spec.is_secure() {
         note("warning: this ring is not secure; it is for tests only");
     }
@@ -159,13 +162,17 @@ impl Report {
             );
         }
         self.field("parameters", fields);
-        warn_if_insecure(spec);
+        warn_if_unfit(spec);
     }
 
     pub fn bundle(&mut self, bundle: &Bundle) -> Result<()> {
         let (split, report) = (Split::new(&bundle.plan)?, &bundle.report);
-        let ground = if report.calibrated { "calibrated" } else { "analysed" };
-        for (output, &error) in bundle.spec.outputs.iter().zip(&report.predicted_errors) {
+        let ground = match report.calibrated {
+            _ if bundle.spec.nominal => "none",
+            true => "calibrated",
+            false => "analysed",
+        };
+        for (output, error) in bundle.predicted_errors() {
             let name = &output.tensor.name;
             self.member("predicted_error", name, error);
             self.fact(&format!("`{name}`"), format!("{ground} bound {error:.1e}, promised within {:e}", output.within));
@@ -178,14 +185,20 @@ impl Report {
 
     /// Its counts, its bytes and its modelled time.
     pub fn plan(&mut self, bundle: &Bundle, split: &Split) {
-        let (report, collectives) = (&bundle.report, split.meetings().len());
-        let devices: Vec<_> = (0..split.ranks().len()).map(|rank| Usage::of(split, rank)).collect();
+        let (report, passes) = (&bundle.report, bundle.clear.passes());
+        let devices: Vec<_> = (0..split.ranks().len()).map(|rank| Usage::of(split, rank).repeated(passes)).collect();
         let total = |part: fn(&Usage) -> u64| devices.iter().map(part).sum::<u64>();
-        let (switches, launches) = (report.key_switches, total(|usage| usage.launches) as usize);
-        let klss: usize = report.levels.iter().map(|level| level.klss_switches).sum();
-        self.field("counts", json!({"bootstraps": report.bootstraps.len(), "key_switches": switches, "klss_switches": klss, "launches": launches, "collectives": collectives}));
-        if !report.bootstraps.is_empty() {
-            self.fact("work", counted(report.bootstraps.len(), "bootstrap"));
+        let klss = report.levels.iter().map(|level| level.klss_switches).sum();
+        let [bootstraps, switches, klss, collectives] =
+            [report.bootstraps.len(), report.key_switches, klss, split.meetings().len()].map(|count| count * passes);
+        let launches = total(|usage| usage.launches) as usize;
+        self.field("counts", json!({"bootstraps": bootstraps, "key_switches": switches, "klss_switches": klss, "launches": launches, "collectives": collectives}));
+        if passes > 1 {
+            self.member("counts", "passes", passes);
+            self.fact("work", format!("{passes} passes of one plan"));
+        }
+        if bootstraps > 0 {
+            self.fact("work", counted(bootstraps, "bootstrap"));
         }
         self.fact(
             "work",
@@ -195,15 +208,19 @@ impl Report {
         self.fact("work", format!("{} of {}", counted(launches, "launch"), counted(kernels, "kernel")));
         self.bytes("eval_keys", total(|usage| usage.eval_keys));
         self.bytes("plaintexts", total(|usage| usage.plaintexts));
+        if !bundle.clear.mapped.is_empty() {
+            self.bytes("mapped_plaintexts", passes as u64 * bundle.mapped_bytes());
+        }
         self.bytes("pool", total(|usage| usage.pool));
         self.member("bytes", "live", split.ranks().iter().map(live_bytes).sum::<u64>());
         self.bytes("traffic", total(|usage| usage.traffic));
         self.bytes("collectives", total(|usage| usage.sent));
-        self.member("seconds", "modelled", report.modelled_seconds);
+        let modelled = report.modelled_seconds * passes as f64;
+        self.member("seconds", "modelled", modelled);
         let count = if devices.len() > 1 { format!("{} x ", devices.len()) } else { String::new() };
-        self.fact("modelled", format!("{} a run on {count}`{}`", duration(report.modelled_seconds), report.machine));
-        if let Some(alone) = report.unsplit_seconds {
-            let verdict = if alone < report.modelled_seconds { ", so the split saves memory but no time" } else { "" };
+        self.fact("modelled", format!("{} a run on {count}`{}`", duration(modelled), report.machine));
+        if let Some(alone) = report.unsplit_seconds.map(|seconds| seconds * passes as f64) {
+            let verdict = if alone < modelled { ", so the split saves memory but no time" } else { "" };
             self.fact("modelled", format!("{} on one{verdict}", duration(alone)));
         }
         self.field("devices", devices.iter().map(Usage::json).collect::<Vec<_>>());

@@ -33,6 +33,12 @@ impl Usage {
         }
     }
 
+    /// Over so many passes of the plan. What it holds at one time stays the same.
+    pub fn repeated(self, passes: usize) -> Self {
+        let [launches, traffic, sent] = [self.launches, self.traffic, self.sent].map(|count| count * passes as u64);
+        Self { launches, collectives: self.collectives * passes, traffic, sent, ..self }
+    }
+
     pub fn json(&self) -> Value {
         let Self { launches, collectives, eval_keys, plaintexts, pool, traffic, sent } = *self;
         json!({

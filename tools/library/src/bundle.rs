@@ -33,9 +33,9 @@ impl Bundle {
         &self.client
     }
 
-    /// The compiler's bound on the error of each output, which is at most its `within`.
+    /// The compiler's bound on the error of each output, which is at most its `within`. A plan of nominal precision has none.
     pub fn predicted_errors(&self) -> impl Iterator<Item = (&str, f64)> {
-        self.client.outputs().map(|(name, _)| name).zip(self.inner.report.predicted_errors.iter().copied())
+        self.inner.predicted_errors().map(|(output, error)| (&*output.tensor.name, error))
     }
 }
 

@@ -114,7 +114,10 @@ impl Client {
     /// Keep the outputs from whoever holds the result: together they can betray the key. To share them, see
     /// [`Client::decrypt_flooded`].
     pub fn decrypt(&self, key: &SecretKey, result: &Encrypted) -> Result<Outputs> {
-        Ok(Outputs::new(self.outputs_of(key, result)?, Vec::new()))
+        Ok(Outputs::new(
+            self.outputs_of(key, result)?,
+            self.spec.nominal.then(|| cer_steps::NO_PROMISE.into()).into_iter().collect(),
+        ))
     }
 
     /// As [`Client::decrypt`], with noise that lets the outputs be shared with `bits` of statistical security, at most 64.

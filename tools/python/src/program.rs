@@ -74,7 +74,7 @@ impl Program {
 
     /// Chooses the parameters and makes the plan. The arguments are the command's compile flags, and `calibrate` has
     /// samples of each input by name.
-    #[pyo3(signature = (*, calibrate = None, compatible = None, machine = "cpu", gpus = 1, log_n = None, insecure_test_ring = false))]
+    #[pyo3(signature = (*, calibrate = None, compatible = None, machine = "cpu", gpus = 1, log_n = None, clear_unused_slots = false, insecure_test_ring = false))]
     #[expect(clippy::too_many_arguments)]
     fn compile(
         &self,
@@ -84,6 +84,7 @@ impl Program {
         machine: &str,
         gpus: usize,
         log_n: Option<u32>,
+        clear_unused_slots: bool,
         insecure_test_ring: bool,
     ) -> PyResult<Bundle> {
         let mut program = self.0.clone().machine(machine).gpus(gpus);
@@ -92,6 +93,7 @@ impl Program {
         }
         program = compatible.into_iter().fold(program, |program, client| program.compatible(&client.0));
         program = log_n.into_iter().fold(program, cer::Program::log_n);
+        program = if clear_unused_slots { program.clear_unused_slots() } else { program };
         program = if insecure_test_ring { program.insecure_test_ring() } else { program };
         call(py, move || program.compile()).map(Bundle)
     }

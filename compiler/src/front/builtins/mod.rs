@@ -3,6 +3,7 @@
 mod constants;
 mod functions;
 mod layers;
+mod mapped;
 mod reductions;
 mod shapes;
 
@@ -45,6 +46,7 @@ type Entry = (&'static str, &'static [&'static str], &'static [&'static str], Bo
 
 const TABLE: &[Entry] = &[
     ("load", &["file"], &["name"], constants::load),
+    ("mapped", &["file"], &["name", "shape", "range"], mapped::mapped),
     ("zeros", &["dims"], &[], |e, call| constants::full(e, call, 0.0)),
     ("ones", &["dims"], &[], |e, call| constants::full(e, call, 1.0)),
     ("eye", &["n"], &[], constants::eye),

@@ -12,7 +12,7 @@ use cer_steps::{Output, decrypt};
 use serde_json::json;
 
 use crate::inputs;
-use crate::report::{Report, warn_if_insecure};
+use crate::report::{Report, warn_if_unfit};
 use crate::terminal::{Bar, note};
 
 #[derive(clap::Args)]
@@ -71,7 +71,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
         report.client(&spec);
         report.seconds("decrypt", start.elapsed().as_secs_f64());
     } else {
-        warn_if_insecure(&spec);
+        warn_if_unfit(&spec);
     }
     if let Some(path) = &arguments.output {
         let (mut file, names) = (Staged::new(path)?, names(outputs.iter().map(|output| &output.name)));

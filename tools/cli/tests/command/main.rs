@@ -16,6 +16,7 @@ mod import;
 mod limits;
 mod lola;
 mod manual;
+mod mapped;
 mod mismatches;
 mod models;
 mod names;

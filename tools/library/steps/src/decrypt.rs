@@ -71,6 +71,9 @@ pub struct Flooded {
 
 /// Adds noise for `bits` of statistical security to all the outputs together, and widens the `within` of each.
 pub fn flood(spec: &ClientSpec, outputs: &mut [Output], bits: u32) -> Result<Vec<Flooded>> {
+    if spec.nominal {
+        bail!("a flood must drown the error, and a plan of nominal precision has no bound on that");
+    }
     let flood = Flood::new(bits, outputs.iter().map(|output| output.value.len()).sum());
     let flood = flood.with_context(|| format!("a flood may have {} bits, not {bits}", Flood::MOST_BITS))?;
     let generator = &mut Generator::from_system()?;

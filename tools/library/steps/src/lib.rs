@@ -16,6 +16,10 @@ use cer_bundle::clear::Tensor;
 use cer_bundle::{ClientSpec, TensorSpec};
 use cer_compiler::front::Diagnostic;
 
+/// The warning that goes with all that is made from a plan of nominal precision.
+pub const NO_PROMISE: &str =
+    "this plan has a nominal precision, so no `within` is promised; `cer eval --simulate` shows its error on samples";
+
 /// A result that breaks the promise, with its whole message.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]

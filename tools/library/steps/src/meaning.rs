@@ -85,6 +85,9 @@ impl Meaning {
         for (sample, evaluation) in evaluations.into_iter().enumerate() {
             let which = self.count.map_or(String::new(), |_| format!("\nnote: in sample {sample}"));
             if let Some(broken) = evaluation.broken_assumes.first() {
+                if evaluation.lacks_weights {
+                    return Err(broken.clone().into());
+                }
                 let help = "\nhelp: `--calibrate` assumes the ranges that its samples show; add samples like this one";
                 return Err(Broken(format!("{broken}{which}{}", if self.calibrated { help } else { "" })).into());
             }

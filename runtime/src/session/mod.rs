@@ -1,5 +1,7 @@
 //! A bundle on a device: its keys and plaintexts are loaded once, and then it takes any number of samples.
 
+mod passes;
+
 use std::ops::{Deref, Range};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -15,6 +17,7 @@ use rayon::prelude::*;
 use crate::cuda::{CudaDevice, Fleet, Ranks};
 use crate::simulator::{Simulator, Timing};
 use crate::{CpuDevice, Device, DeviceError, Shared, klss, profile};
+use passes::Passes;
 
 /// The plaintexts that are encoded together, which bounds the memory that waits for the device.
 const ENCODING_BATCH: usize = 32;
@@ -65,8 +68,9 @@ pub struct Session<'a> {
     ring: Arc<Ring>,
     split: Arc<Split>,
     device: Box<dyn Device>,
-    /// The plaintexts that are made from public inputs.
+    /// The plaintexts that are made from public inputs or mapped weights.
     variable: Vec<usize>,
+    passes: Passes,
 }
 
 impl<'a> Session<'a> {
@@ -99,6 +103,13 @@ impl<'a> Session<'a> {
 
     /// As [`Session::new`] with [`Backend::Cuda`].
     pub fn on_gpus(bundle: Held<'a>, ranks: Ranks, progress: Progress) -> Result<Self, DeviceError> {
+        if bundle.clear.repeats > 0 && ranks.roll.is_some() {
+            return Err(DeviceError(
+                "this plan runs again on its own result, which only one of several processes would have\n\
+                 help: start it without the launcher; one process drives all the GPUs of a machine"
+                    .into(),
+            ));
+        }
         let split = split_of(&bundle)?;
         let device: Box<dyn Device> = match (split.ranks(), &ranks.roll) {
             ([only], None) => Box::new(CudaDevice::new(only, &bundle.cuda)?),
@@ -132,8 +143,11 @@ impl<'a> Session<'a> {
             |&index: &usize| bundle.plaintexts[index].recipe.source.is_none_or(|id| values[id.index()].is_some());
         let (fixed, variable): (Vec<_>, _) = (0..bundle.plaintexts.len()).partition(known);
         let ring = ring.unwrap_or_else(|| Ring::new(&bundle.parameters()).into());
-        let mut session = Self { bundle, ring, split, device, variable };
+        let mut session = Self { passes: Passes::new(&bundle), bundle, ring, split, device, variable };
         session.load_plaintexts(&fixed, &values, progress)?;
+        if session.bundle.spec.public_inputs.is_empty() {
+            session.load_variable(&[], progress)?;
+        }
         Ok(session)
     }
 
@@ -184,12 +198,21 @@ impl<'a> Session<'a> {
 
     /// Takes the public inputs, in the bundle's order and shapes, for the runs that follow.
     pub fn set_public(&mut self, inputs: &[Tensor]) -> Result<(), DeviceError> {
-        let values = self.bundle.clear.evaluate(Some(inputs));
-        self.load_plaintexts(&self.variable.clone(), &values, &|_, _| {})
+        if inputs.is_empty() { Ok(()) } else { self.load_variable(inputs, &|_, _| {}) }
+    }
+
+    fn load_variable(&mut self, public: &[Tensor], progress: Progress) -> Result<(), DeviceError> {
+        self.passes.public = public.into();
+        self.load_pass(0, &self.variable.clone(), progress)
     }
 
     /// Takes the ciphertexts of the secret input at `index`, for the runs that follow.
-    pub fn set_input(&mut self, index: usize, mut words: &[u32]) -> Result<(), DeviceError> {
+    pub fn set_input(&mut self, index: usize, words: &[u32]) -> Result<(), DeviceError> {
+        self.passes.keep(index, words);
+        self.write_input(index, words)
+    }
+
+    fn write_input(&mut self, index: usize, mut words: &[u32]) -> Result<(), DeviceError> {
         self.split.whole().arguments()[polynomials(&self.bundle.spec.inputs, index)].iter().try_for_each(|&block| {
             self.device.write(block, words.split_off(..block.limbs * block.words).expect("it has the input's size"))
         })
@@ -212,10 +235,11 @@ impl<'a> Session<'a> {
 
     /// Secret inputs and outputs are now this seat's, and a run takes every seat up to it.
     pub fn seat(&mut self, seat: usize) {
+        self.passes.seat = seat;
         self.device.seat(seat);
     }
 
-    pub fn run(&mut self) -> Result<(), DeviceError> {
+    fn run_plan(&mut self) -> Result<(), DeviceError> {
         if !tracing::enabled!(tracing::Level::DEBUG) {
             return self.device.run();
         }

@@ -1,0 +1,24 @@
+//! Products with mapped weights, which are packed in closed form where the secret lies in strips.
+
+use cer_bundle::clear::Tensor;
+use cer_compiler::tensor;
+use cer_tests::encrypted::{Client, assert_promise, build, one_thread, parse, test_ring};
+use cer_tests::random_program::random_inputs;
+
+#[test]
+fn strips_of_any_shape_give_the_product() {
+    for (rows, inner, columns) in [("64,", 70, 45), ("50,", 33, 100), ("3, 20,", 64, 64), ("100,", 90, 3)] {
+        let weights = (0..inner * columns).map(|at: usize| ((at * at) as f64).sin());
+        let file = tempfile::Builder::new().suffix(".json").tempfile().unwrap();
+        serde_json::to_writer(&file, &Tensor::new(vec![inner, columns], weights.collect()).to_json()).unwrap();
+        let (shape, path) = (format!("{rows} {inner}"), file.path());
+        let program = parse(&format!("input x: secret[{shape}] in -1 .. 1\noutput y = x @ mapped({path:?}) + 1"));
+        let (bundle, inputs) = (build(&program, &test_ring()).bundle, random_inputs(&program, 1));
+        // Every row meets the same weights.
+        let mapped = bundle.plaintexts.iter().zip(bundle.mapped_plaintexts()).filter(|(_, mapped)| *mapped);
+        assert!(mapped.map(|(plain, _)| plain.period).max() <= Some(bundle.spec.parameters.slots() / 64), "{shape}");
+        let client = Client::new(&bundle, &program, &inputs, 1);
+        let found = client.decrypt(&bundle, &client.run(&bundle, one_thread()));
+        assert_promise(&bundle, &found, &tensor::interpret(&program, &inputs).outputs);
+    }
+}

@@ -1,0 +1,128 @@
+//! Weights that stay in their files, plans that are one layer over and over, and plans with no promise.
+
+use std::fs;
+
+use cer_bundle::clear::Tensor;
+use cer_tests::emulator;
+use serde_json::{Map, Value, json};
+
+use crate::harness::{CER, Desk, Outcome, assert_close};
+
+const LAYERS: &str = "\
+const file = \"weights.json\"
+input x: secret[3, 12] in -1 .. 1
+input shift: public in 0 .. 0.1
+let y = x
+for i in 0 .. 3 {
+    y = assume(y @ mapped(file, \"w{i}\", [12, 12], [-0.1, 0.1]) + shift, -1, 1)
+    y = y * y - 0.5
+}
+output result = y within 0.01 like x
+";
+const INPUTS: &str = "--input x=x.json --input shift=0.05";
+const RUN: &str = "run bundle --keys keys/eval.keys query.ct --input shift=0.05";
+const RING: &str = "--insecure-test-ring";
+
+fn waves(shape: &[usize], seed: usize, size: f64) -> Value {
+    let values = (0..shape.iter().product()).map(|at: usize| size * ((at * at + 7 * seed) as f64).sin());
+    Tensor::new(shape.into(), values.collect()).to_json()
+}
+
+fn write_weights(desk: &Desk, name: &str, seed: usize, size: f64) {
+    let layers = (0..3).map(|layer| (format!("w{layer}"), waves(&[12, 12], seed + layer, size)));
+    desk.write(name, Value::Object(layers.collect::<Map<_, _>>()).to_string());
+}
+
+/// With five samples, which take more than one run of a CPU's seats.
+fn desk_with(source: &str) -> Desk {
+    let desk = Desk::with_program(source);
+    desk.write("x.json", waves(&[5, 3, 12], 9, 1.0).to_string());
+    desk
+}
+
+fn encrypt(desk: &Desk) {
+    desk.ok(&format!("keygen bundle {RING} -o keys"));
+    desk.ok(&format!("encrypt bundle {RING} --key keys/public.key --input x=x.json -o query.ct"));
+}
+
+/// What the same program gives with its weights as constants.
+fn expected(desk: &Desk) -> Value {
+    desk.write("loaded.cer", LAYERS.replace("mapped(", "load(").replace(", [12, 12], [-0.1, 0.1]", ""));
+    desk.json(&format!("eval loaded.cer {INPUTS}"))["outputs"]["result"].take()
+}
+
+#[test]
+fn a_plan_from_shapes_and_ranges_runs_each_layer_with_weights_that_come_later() {
+    let desk = desk_with(LAYERS);
+    let compile = format!("compile program.cer --nominal-bits 16 --gpus 2 {RING} -o bundle --json");
+    let report = desk.cer(&compile).exits(0).says(&["no `within` is promised"]).json();
+    assert_eq!((&report["promise"], &report["counts"]["passes"]), (&json!("none"), &json!(3)));
+    assert!(report.get("predicted_error").is_none() && report["bytes"]["mapped_plaintexts"].as_u64() > Some(0));
+    encrypt(&desk);
+    desk.refuses(&format!("{RUN} -o result.ct"), &["weights.json", "`weights` folder"]);
+    desk.refuses(&format!("eval program.cer {INPUTS}"), &["weights.json", "program.cer:6"]);
+
+    for seed in [1, 2] {
+        write_weights(&desk, "weights.json", seed, 0.1);
+        fs::copy(desk.path("weights.json"), desk.path("bundle/weights/weights.json")).unwrap();
+        desk.ok(&format!("{RUN} --repeat 2 --device cpu -o result.ct"));
+        let found = desk.cer("decrypt bundle --key keys/secret.key result.ct --json").exits(0);
+        assert_close(&found.says(&["no `within` is promised"]).json()["outputs"]["result"], &expected(&desk), 1e-3);
+    }
+    desk.refuses("decrypt bundle --key keys/secret.key result.ct --flood 20", &["nominal precision"]);
+    desk.ok(&format!("{RUN} --limit 1 --device cpu -o cpu.ct"));
+    Outcome::of(desk.prepare(emulator::command(CER), &format!("{RUN} --limit 1 --device cuda -o gpu.ct"))).exits(0);
+    assert!(desk.read("gpu.ct") == desk.read("cpu.ct"));
+
+    // Compiling again leaves a file that the user put there.
+    desk.ok(&compile);
+    assert_eq!(desk.read("bundle/weights/weights.json"), desk.read("weights.json"));
+    write_weights(&desk, "bundle/weights/weights.json", 1, 0.2);
+    desk.refuses(&format!("{RUN} -o result.ct"), &["`w0` ranges over", "-0.1 .. 0.1"]);
+}
+
+#[test]
+fn analysis_promises_for_any_weights_in_the_range() {
+    let desk = desk_with(LAYERS);
+    write_weights(&desk, "weights.json", 3, 0.1);
+    let report = desk.json(&format!("try program.cer {INPUTS} {RING}"));
+    assert!(report["promise"] == "analysed" && report["counts"].get("passes").is_none());
+    assert_close(&report["outputs"]["result"], &expected(&desk), 0.01);
+}
+
+#[test]
+fn a_calibrated_plan_is_rolled_and_tied_to_the_weights_that_it_saw() {
+    let desk = desk_with(LAYERS);
+    write_weights(&desk, "weights.json", 4, 0.1);
+    let samples = INPUTS.replace("--input", "--calibrate");
+    let report = desk.json(&format!("compile program.cer {samples} {RING} -o bundle"));
+    assert!(report["promise"] == "calibrated" && report["counts"]["passes"] == 3);
+    encrypt(&desk);
+    desk.ok(&format!("{RUN} -o result.ct"));
+    let found = desk.json("decrypt bundle --key keys/secret.key result.ct");
+    assert_close(&found["outputs"]["result"], &expected(&desk), 0.01);
+    write_weights(&desk, "weights.json", 5, 0.1);
+    desk.refuses(&format!("{RUN} -o result.ct"), &["`w0` has changed"]);
+}
+
+#[test]
+fn layers_that_differ_are_not_rolled() {
+    let desk = desk_with(&LAYERS.replace("- 0.5", "- 0.25 * i"));
+    write_weights(&desk, "weights.json", 6, 0.1);
+    let report = desk.json(&format!("eval --simulate program.cer --nominal-bits 16 {INPUTS} {RING}"));
+    assert!(report["counts"].get("passes").is_none() && report["max_error"]["result"].as_f64() < Some(1e-3));
+}
+
+#[test]
+fn faults_of_mapped_weights_name_their_place() {
+    for (call, words) in [
+        (r#""weights.json", "w0", [12, 11]"#, "has shape [12, 12], and the program says [12, 11]"),
+        (r#""weights.json", "w0", range=[0, 1]"#, "`w0` ranges over"),
+        (r#""weights.json", "w0", [12, 12], [1, 0]"#, "the lower end first"),
+        (r#""absent.json", "w0""#, "with both `shape` and `range`, the file is not needed"),
+    ] {
+        let desk = Desk::with_program(&format!("input x: secret[12] in 0 .. 1\noutput y = x @ mapped({call})"));
+        write_weights(&desk, "weights.json", 0, 0.1);
+        desk.refuses("compile program.cer -o bundle", &["program.cer:2", words]);
+    }
+}
