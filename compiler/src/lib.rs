@@ -1,5 +1,6 @@
 //! The compiler from `.cer` source to a plan and its CUDA kernels. [`compile`] reads as the pipeline.
 
+pub mod account;
 pub mod bootstrap;
 mod calibrate;
 pub mod ckks;

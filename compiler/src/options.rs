@@ -84,6 +84,8 @@ pub struct Options {
     pub clear_unused_slots: bool,
     /// The client that the bundle must serve, unchanged.
     pub compatible: Option<ClientSpec>,
+    /// Whether the bundle gets an [account](crate::account), which is of use only once it is saved.
+    pub account: bool,
     /// Takes the smallest ring that holds the tensors, whatever its modulus. That is not secure: it is for tests.
     pub insecure_test_ring: bool,
 }

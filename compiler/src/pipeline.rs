@@ -8,6 +8,7 @@ use cer_bundle::interrupt::checkpoint;
 use cer_bundle::plan::{Plan, Region, Schedule, Split};
 use cer_bundle::{Basis, ClientSpec};
 
+use crate::account::Clerk;
 use crate::ckks::noise::Model;
 use crate::ckks::simulate::Simulator;
 use crate::cost::Machine;
@@ -95,7 +96,7 @@ pub struct Compiled {
 impl Compiled {
     /// Runs the ckks IR in the clear, with its approximations and modelled noise. The inputs are in the bundle's order.
     pub fn simulate(&self, secret: &[Tensor], public: &[Tensor], seed: u64) -> Vec<Tensor> {
-        let results = promise::simulate(&self.packing, &self.simulator, secret, public, (seed, 1.0));
+        let results = promise::simulate(&self.packing, &self.simulator, secret, public, (seed, 1.0), None);
         let outputs = self.bundle.spec.outputs.iter().zip(results);
         outputs.map(|(output, (values, _))| Tensor::new(output.tensor.shape.clone(), values)).collect()
     }
@@ -109,9 +110,15 @@ pub fn compile(mut program: Program, options: &Options, observer: Observer) -> R
     }
     show(observer, "elaborate", Ir::Tensor(&program));
     crate::front::limits::admit(&program)?;
-    let Lowered { stages, positions, choice } = share::lower(&program, options)?;
+    let Lowered { stages, ranges, positions, choice } = share::lower(&program, options)?;
     stages.iter().for_each(|(pass, program)| show(observer, pass, Ir::Tensor(program)));
     let choice = choice?;
+    let mut clerk =
+        options.account.then_some(ranges).map(|ranges| Clerk::new(&program, &stages, &ranges, &choice, options));
+    let observer: Observer = &mut |pass, ir| {
+        clerk.iter_mut().for_each(|clerk| clerk.see(pass, ir));
+        observer(pass, ir);
+    };
     show(observer, "pack", Ir::Ckks(&choice.earlier[0]));
     show(observer, "place", Ir::Ckks(&choice.earlier[1]));
     show(observer, "levels", Ir::Ckks(&choice.earlier[2]));
@@ -137,8 +144,9 @@ pub fn compile(mut program: Program, options: &Options, observer: Observer) -> R
     show(observer, "compact", Ir::Ckks(&module));
     ckks::outline::run(&mut module, &positions.calls, &positions.call_of);
     show(observer, "outline", Ir::Ckks(&module));
-    let (bundle, simulator) =
+    let (mut bundle, simulator) =
         (finish(&module, spec, report, options, observer)?, Simulator::new(&choice.packing.module, model));
+    clerk.into_iter().for_each(|clerk| clerk.close(&mut bundle));
     Ok(Compiled { bundle, packing: choice.packing, simulator })
 }
 
@@ -162,8 +170,16 @@ pub(crate) fn finish(
     let unsplit_seconds = unsplit.transpose()?.map(|(_, split, _)| machine.run(&split));
     let Machine { name: machine, accelerator, .. } = machine;
     let report = Report { key_switches, levels, machine, modelled_seconds, unsplit_seconds, accelerator, ..report };
-    let bundle =
-        Bundle { spec, plan, klss, clear: module.clear.clone(), plaintexts: module.plaintexts.clone(), cuda, report };
+    let bundle = Bundle {
+        spec,
+        plan,
+        klss,
+        clear: module.clear.clone(),
+        plaintexts: module.plaintexts.clone(),
+        cuda,
+        report,
+        account: None,
+    };
     bundle.check().map_err(|cause| Diagnostic::plain(format!("the program cannot be stored: {cause}")))?;
     Ok(bundle)
 }

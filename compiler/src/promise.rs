@@ -6,9 +6,10 @@ use cer_bundle::clear::Tensor;
 use rayon::prelude::*;
 
 use crate::Nominal;
+use crate::account::{Reading, Watch};
 use crate::bootstrap::layers::Layers;
 use crate::calibrate::Calibration;
-use crate::ckks::interpret::{self, Slots, interpret};
+use crate::ckks::interpret::{self, Slots};
 use crate::ckks::noise::{self, Analysis, Ends, Model};
 use crate::ckks::simulate::Simulator;
 use crate::ckks::slots::{Slot, largest, zip};
@@ -50,6 +51,8 @@ pub struct Verdict {
     pub worst: usize,
     /// Its error over its `within`, or how far an approximation's argument may overrun its margin. At most 1 will do.
     pub excess: f64,
+    /// For each of [`Packing::held`].
+    pub readings: Vec<Reading>,
 }
 
 impl Verdict {
@@ -84,7 +87,7 @@ impl Packing {
 
     /// Calls `run` with each pass, a period of each parameter, and the clear program's inputs. Gives the last results, which
     /// are NaN if the mapped weights cannot be read: the float64 meaning says why.
-    fn run_passes(
+    pub(crate) fn run_passes(
         &self,
         secret: &[Tensor],
         public: &[Tensor],
@@ -116,10 +119,13 @@ pub fn simulate(
     secret: &[Tensor],
     public: &[Tensor],
     (seed, stress): (u64, f64),
+    watch: Option<&Watch>,
 ) -> Vec<(Vec<f64>, f64)> {
     let run = |pass: usize, inputs: &[&[f64]], public: &[Tensor]| {
         let noise = simulator.noise(&packing.module, seed + ((pass as u64) << 32), stress);
-        interpret(&packing.module, inputs, public, Some(noise))
+        let mut see =
+            |node, slots: &[_]| watch.iter().filter(|_| pass == 0).for_each(|watch| watch.sample(node, slots));
+        interpret::watched(&packing.module, inputs, public, Some(noise), &mut see)
     };
     let results = packing.run_passes(secret, public, run);
     let output = |(port, blocks): (&Port, &[Slots])| {
@@ -144,18 +150,21 @@ pub struct Judge<'a> {
 
 impl Judge<'_> {
     pub fn judge(&self, packing: &Packing, model: &Model) -> Verdict {
-        match (self.nominal, self.calibration) {
+        let watch = Watch::new(packing);
+        let verdict = match (self.nominal, self.calibration) {
             (Some(nominal), _) => {
                 let bounds = packing.outputs.iter().map(|port| self.unjudged(port)).collect();
-                Verdict { bounds, worst: 0, excess: model.fresh(Type::default()) / nominal.rounding() }
+                let excess = model.fresh(Type::default()) / nominal.rounding();
+                Verdict { bounds, worst: 0, excess, readings: Vec::new() }
             }
-            (_, Some(calibration)) => self.verdict(self.calibrated(packing, model, calibration), 0.0),
+            (_, Some(calibration)) => self.verdict(self.calibrated(packing, model, calibration, &watch), 0.0),
             _ => {
                 let Analysis { results, overrun, .. } =
-                    self.analyse(packing, model, model.tail(packing.module.main().nodes.len()));
+                    self.analyse(packing, model, model.tail(packing.module.main().nodes.len()), Some(&watch));
                 self.verdict(bounds(packing, &results), overrun)
             }
-        }
+        };
+        Verdict { readings: watch.readings(), ..verdict }
     }
 
     /// How large the slots of each node may be.
@@ -163,7 +172,7 @@ impl Judge<'_> {
         if self.nominal.is_some() {
             return sizes::bound(&packing.module, self.inputs(packing, None), &self.clear(packing));
         }
-        let Some(calibration) = self.calibration else { return self.analyse(packing, model, 0.0).sizes };
+        let Some(calibration) = self.calibration else { return self.analyse(packing, model, 0.0, None).sizes };
         let seen = |run: usize| {
             let (_, secret, public) = self.sample(calibration, run, SIZED_RUNS);
             let mut sizes = vec![0.0; packing.module.main().nodes.len()];
@@ -190,7 +199,7 @@ impl Judge<'_> {
         let periods: Vec<_> = periods.collect();
         let deviations = self.is_analysing().then(|| probe::deviations(&packing.module, model, &periods));
         let deviations = deviations.flatten()?;
-        let (tail, rounded) = (model.tail(periods.len()), self.analyse(packing, model, 0.0).results);
+        let (tail, rounded) = (model.tail(periods.len()), self.analyse(packing, model, 0.0, None).results);
         let noisy = |(slots, deviations): (&Vec<Slot>, &Vec<f64>)| {
             zip(slots, deviations, |slot, deviation| Slot { error: slot.error + tail * deviation, ..slot })
         };
@@ -200,14 +209,20 @@ impl Judge<'_> {
             padding: tight.padding.min(loose.padding),
             ..*loose
         };
-        Some(self.verdict(tight.into_iter().zip(&verdict.bounds).map(least).collect(), 0.0))
+        let tight = self.verdict(tight.into_iter().zip(&verdict.bounds).map(least).collect(), 0.0);
+        Some(Verdict { readings: verdict.readings.clone(), ..tight })
     }
 
     fn verdict(&self, bounds: Vec<Bound>, overrun: f64) -> Verdict {
         let excess = self.program.outputs.iter().zip(&bounds).map(|(output, bound)| bound.error / output.within);
         let (worst, excess) = excess.enumerate().max_by(|a, b| a.1.total_cmp(&b.1)).unwrap_or((0, 0.0));
         let finite = bounds.iter().all(|bound| bound.content.is_finite());
-        Verdict { bounds, worst, excess: if finite { excess.max(overrun) } else { f64::INFINITY } }
+        Verdict {
+            bounds,
+            worst,
+            readings: Vec::new(),
+            excess: if finite { excess.max(overrun) } else { f64::INFINITY },
+        }
     }
 
     pub fn is_analysing(&self) -> bool {
@@ -241,8 +256,9 @@ impl Judge<'_> {
         })
     }
 
-    fn analyse(&self, packing: &Packing, model: &Model, tail: f64) -> Analysis {
-        noise::analyse(&packing.module, model, tail, self.inputs(packing, Some(model)), &self.clear(packing))
+    fn analyse(&self, packing: &Packing, model: &Model, tail: f64, watch: Option<&Watch>) -> Analysis {
+        let see = |node, slots: &[_]| watch.iter().for_each(|watch| watch.bound(node, slots));
+        noise::analyse(&packing.module, model, tail, self.inputs(packing, Some(model)), &self.clear(packing), &see)
     }
 
     /// What the ranges alone say of an output with nothing between its elements.
@@ -253,7 +269,7 @@ impl Judge<'_> {
         Bound { magnitude, error: 0.0, content: 2.0 * magnitude / port.factor.abs(), padding: f64::INFINITY }
     }
 
-    fn calibrated(&self, packing: &Packing, model: &Model, calibration: &Calibration) -> Vec<Bound> {
+    fn calibrated(&self, packing: &Packing, model: &Model, calibration: &Calibration, watch: &Watch) -> Vec<Bound> {
         let (mut noise, mut content) = (vec![0.0; packing.outputs.len()], vec![0.0; packing.outputs.len()]);
         let _span = tracing::info_span!("calibrate").entered();
         let simulator = Simulator::new(&packing.module, model.clone());
@@ -261,7 +277,11 @@ impl Judge<'_> {
         let run = |run: usize| {
             let (sample, secret, public) = self.sample(calibration, run, SIMULATED_RUNS);
             let stress = if run % 3 == 2 { STRESS } else { 1.0 };
-            (sample, stress, simulate(packing, &simulator, &secret, &public, (run as u64, stress)))
+            (
+                sample,
+                stress,
+                simulate(packing, &simulator, &secret, &public, (run as u64, stress), (run == 0).then_some(watch)),
+            )
         };
         for runs in [0..FIRST_RUNS, FIRST_RUNS..SIMULATED_RUNS] {
             for (sample, stress, outputs) in runs.into_par_iter().map(run).collect::<Vec<_>>() {

@@ -25,6 +25,8 @@ pub struct Positions {
 pub struct Lowered {
     /// The program after each of the tensor IR's passes.
     pub stages: Vec<(&'static str, Program)>,
+    /// Of the last stage's values.
+    pub ranges: Vec<tensor::Range>,
     pub positions: Positions,
     pub choice: Result<Choice, Diagnostic>,
 }
@@ -59,7 +61,7 @@ pub fn lower(program: &Program, options: &Options) -> Result<Lowered, Diagnostic
             Judge { program: last, ranges: &ranges, calibration: calibration.as_ref(), nominal: options.nominal };
         let choice = Selector { judge, sites: &positions.sites, options }.choose();
         let settled = !matches!(choice, Err(Failure::Precision(_)));
-        let lowered = Lowered { stages, positions, choice: choice.map_err(Diagnostic::from) };
+        let lowered = Lowered { stages, ranges, positions, choice: choice.map_err(Diagnostic::from) };
         if settled {
             return Ok(lowered);
         }

@@ -14,7 +14,7 @@ pub fn one_thread() -> Backend {
 
 /// The smallest ring that holds the tensors, which is quick and not secure.
 pub fn test_ring() -> Options {
-    Options { insecure_test_ring: true, ..Options::default() }
+    Options { insecure_test_ring: true, account: true, ..Options::default() }
 }
 
 pub fn parse(source: &str) -> Program {

@@ -39,6 +39,9 @@ pub struct Report {
     /// The machine, if it is one that the simulator can build.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub accelerator: Option<Accelerator>,
+    /// The hash of [`Bundle::account`].
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub account: Option<String>,
 }
 
 impl Report {
@@ -88,6 +91,8 @@ pub struct Bundle {
     pub plaintexts: Vec<Plaintext>,
     pub cuda: String,
     pub report: Report,
+    /// The bytes of [`super::ACCOUNT`], in a bundle that was just compiled. [`Bundle::read`] leaves that file alone.
+    pub account: Option<Vec<u8>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -107,7 +112,7 @@ struct Header<'a> {
     klss: Cow<'a, [KlssKey]>,
 }
 
-fn hash(bytes: &[u8]) -> String {
+pub(super) fn hash(bytes: &[u8]) -> String {
     blake3::hash(bytes).to_hex()[..32].into()
 }
 
@@ -152,6 +157,7 @@ impl Bundle {
             file.append(text.as_bytes())?;
             files.push(file);
         }
+        files.extend(self.stage_account(&folder)?);
         folder.commit(files)?;
         super::weights::link(path, &self.clear.mapped)
     }
@@ -205,7 +211,7 @@ impl Bundle {
         let (klss, mut report) = (header.klss.into_owned(), header.report.into_owned());
         // These are shown, so nothing in them is left to steer a terminal.
         report.texts().chain(&mut plan.sites).for_each(|text| *text = text.replace(char::is_control, " "));
-        let bundle = Self { spec, plan, klss, clear, plaintexts, cuda, report };
+        let bundle = Self { spec, plan, klss, clear, plaintexts, cuda, report, account: None };
         bundle.check().map_err(|cause| reader.damaged(&cause))?;
         Ok(bundle)
     }

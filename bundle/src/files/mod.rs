@@ -1,5 +1,6 @@
 //! The files that travel: bundles, keys and ciphertexts. Each is checked when loaded, and written whole or not at all.
 
+mod account;
 mod bundle;
 mod ciphertexts;
 mod client;
@@ -18,6 +19,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
+pub use account::ACCOUNT;
 pub use bundle::{Bundle, LevelCosts, Refreshed, Report};
 pub use ciphertexts::{CiphertextHeader, CiphertextReader, CiphertextWriter};
 pub use client::{client_json, parse_client, read_client, seal_client};

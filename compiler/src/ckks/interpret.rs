@@ -15,19 +15,36 @@ pub type Slots = Vec<Complex64>;
 
 /// Whole periods of each result, from one of each input and the public inputs.
 pub fn interpret(module: &Module, inputs: &[&[f64]], public: &[Tensor], noise: Option<Noise>) -> Vec<Slots> {
-    Machine { module, clear: module.clear.evaluate(Some(public)), noise, sizes: None }.run(inputs)
+    watched(module, inputs, public, noise, &mut |_, _| {})
+}
+
+/// Is given each node's number and slots.
+pub type See<'a> = &'a mut dyn FnMut(usize, &[Complex64]);
+
+/// As [`interpret`].
+pub fn watched<'a>(
+    module: &'a Module,
+    inputs: &[&[f64]],
+    public: &[Tensor],
+    noise: Option<Noise<'a>>,
+    see: See<'a>,
+) -> Vec<Slots> {
+    Machine { module, clear: module.clear.evaluate(Some(public)), noise, see }.run(inputs)
 }
 
 /// The same without noise, for a program without calls. Raises each node's size to its largest slot.
 pub fn sized(module: &Module, inputs: &[&[f64]], public: &[Tensor], sizes: &mut [f64]) -> Vec<Slots> {
-    Machine { module, clear: module.clear.evaluate(Some(public)), noise: None, sizes: Some(sizes) }.run(inputs)
+    let mut see = |at: usize, slots: &[Complex64]| {
+        sizes[at] = largest(slots.iter().map(|slot| slot.l1_norm()).chain([sizes[at]]))
+    };
+    watched(module, inputs, public, None, &mut see)
 }
 
 struct Machine<'a> {
     module: &'a Module,
     clear: Vec<Option<Arc<Tensor>>>,
     noise: Option<Noise<'a>>,
-    sizes: Option<&'a mut [f64]>,
+    see: See<'a>,
 }
 
 impl Machine<'_> {
@@ -64,9 +81,7 @@ impl Machine<'_> {
                 Op::Result(index) => args[0][index].clone(),
             };
             self.noise.iter_mut().for_each(|noise| noise.add(node, &mut slots));
-            if let Some(sizes) = &mut self.sizes {
-                sizes[at] = largest(slots.iter().map(|slot| slot.l1_norm()).chain([sizes[at]]));
-            }
+            (self.see)(at, &slots);
             vec![slots]
         });
         values.into_iter().flatten().collect()

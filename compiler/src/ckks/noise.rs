@@ -201,12 +201,14 @@ pub struct Analysis {
 }
 
 /// Bounds a program without calls, given its inputs and its clear values, where no noise exceeds `tail` deviations.
+/// `see` is given each node's number and slots.
 pub fn analyse(
     module: &Module,
     model: &Model,
     tail: f64,
     mut inputs: impl Iterator<Item = Vec<Slot>>,
     clear: &[Ends],
+    see: &dyn Fn(usize, &[Slot]),
 ) -> Analysis {
     let (main, mut regions, mut sizes) = (module.main(), Regions::default(), Vec::new());
     let results = main.evaluate(|node, args: &[&Vec<Slot>]| {
@@ -246,6 +248,7 @@ pub fn analyse(
         };
         let added = tail * model.added(main, node);
         slots.iter_mut().filter(|_| added > 0.0).for_each(|slot| slot.error += added);
+        see(sizes.len(), &slots);
         sizes.push(largest(slots.iter().map(|slot| slot.magnitude() + slot.error)));
         slots
     });

@@ -5,7 +5,7 @@ use cer_bundle::plan::{
     Body, Direction, Job, Kernel, Launch, Meeting, Op, Place, Region, Row, Schedule, Split, Value, Work, abi,
 };
 use cer_kernels::cuda::{MAX_TARGETS, log_conversion_width};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::Machine;
 use super::cache::Cache;
@@ -14,7 +14,7 @@ use super::links;
 use super::timeline::{self, Demand, Order};
 use crate::cuda::{Read, Reads};
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Gpu {
     /// 90 is `sm_90`.
@@ -42,6 +42,8 @@ pub struct Estimate {
     pub busy: [f64; 3],
     /// How long a device is in collectives, where that is longest, but for its waits for the others.
     pub link_seconds: f64,
+    /// [`Machine::spans`].
+    pub spans: Vec<Vec<[f64; 2]>>,
 }
 
 #[derive(Default)]
@@ -94,7 +96,7 @@ impl Gpu {
         let (ranks, reads) = (split.ranks(), Reads::new(split.ranks()));
         let entries = |(index, kernel)| abi::entries(index, kernel, ranks[0].log_n());
         let entries: Vec<_> = ranks[0].kernels().iter().enumerate().map(entries).collect();
-        let (nodes, after) = graph(split, &entries, order);
+        let Graph { nodes, after, ends } = graph(split, &entries, order);
         // No two collectives of one rank run at once, so each has the lane of its first member to itself.
         let lane = |node: &Node| match *node {
             Node::Kernel { rank, .. } => rank,
@@ -105,7 +107,7 @@ impl Gpu {
         let (mut estimate, mut busy) = (Estimate::default(), vec![[0.0; 4]; ranks.len()]);
         let full = usize::from(self.multiprocessors) * abi::BLOCKS_PER_MULTIPROCESSOR;
         let lanes: Vec<_> = nodes.iter().map(lane).collect();
-        let seconds = timeline::run(&after, &lanes, machine.seconds_per_launch, |node| match nodes[node] {
+        let times = timeline::run(&after, &lanes, machine.seconds_per_launch, |node| match nodes[node] {
             Node::Kernel { rank, launch, phase } => {
                 let (device, entry) = (&mut devices[rank], &entries[launch.kernel][phase]);
                 let load = match (&ranks[rank].kernels()[launch.kernel], &launch.work) {
@@ -136,7 +138,13 @@ impl Gpu {
             }
         });
         let longest = |part: usize| busy.iter().map(|rank| rank[part]).fold(0.0, f64::max);
-        Estimate { seconds, busy: [0, 1, 2].map(longest), link_seconds: longest(3), ..estimate }
+        let seconds = times.iter().map(|time| time[1]).fold(0.0, f64::max);
+        let span = |&last: &usize| match nodes[last] {
+            Node::Kernel { phase, .. } => [times[last - phase][0], times[last][1]],
+            Node::Collective(_) => times[last],
+        };
+        let spans = ends.iter().map(|ends| ends.iter().map(span).collect()).collect();
+        Estimate { seconds, spans, busy: [0, 1, 2].map(longest), link_seconds: longest(3), ..estimate }
     }
 }
 
@@ -146,12 +154,21 @@ enum Node<'a> {
     Collective(&'a Meeting),
 }
 
-/// The graphs of all ranks as one, in which the members of a collective share its node; and what each node waits for.
-fn graph<'a>(split: &'a Split, entries: &[Vec<abi::Entry>], order: Order) -> (Vec<Node<'a>>, Vec<Vec<usize>>) {
+/// The graphs of all ranks as one, in which the members of a collective share its node.
+struct Graph<'a> {
+    nodes: Vec<Node<'a>>,
+    /// What each node waits for.
+    after: Vec<Vec<usize>>,
+    /// For each rank, the last node of each launch.
+    ends: Vec<Vec<usize>>,
+}
+
+fn graph<'a>(split: &'a Split, entries: &[Vec<abi::Entry>], order: Order) -> Graph<'a> {
     let mut nodes: Vec<_> = split.meetings().iter().map(Node::Collective).collect();
     let members =
         split.meetings().iter().zip(0..).flat_map(|(all, node)| all.iter().map(move |&member| (member, node)));
     let (meetings, mut after) = (members.collect::<HashMap<_, usize>>(), vec![Vec::new(); nodes.len()]);
+    let mut ends = Vec::new();
     for (rank, schedule) in split.ranks().iter().enumerate() {
         let mut last: Vec<usize> = Vec::new();
         for (at, launch) in schedule.launches().iter().enumerate() {
@@ -166,8 +183,9 @@ fn graph<'a>(split: &'a Split, entries: &[Vec<abi::Entry>], order: Order) -> (Ve
             let meeting = meetings.get(&(rank, at)).inspect(|&&node| after[node].extend(earlier));
             last.push(meeting.map_or_else(|| nodes.len() - 1, |&node| node));
         }
+        ends.push(last);
     }
-    (nodes, after)
+    Graph { nodes, after, ends }
 }
 
 /// A GPU in the middle of a run.

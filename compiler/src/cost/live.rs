@@ -5,6 +5,11 @@ use cer_bundle::plan::{Block, Kernel, Op, Place, Region, Schedule, Work};
 /// The most bytes that hold a value while one launch runs. A limb holds one from its write to its last read; the
 /// inputs always do, and a store that takes the place of its source counts once.
 pub fn live_bytes(schedule: &Schedule) -> u64 {
+    live_profile(schedule).into_iter().fold(0, u64::max)
+}
+
+/// [`live_bytes`] for each launch, and then for the end of the run.
+pub fn live_profile(schedule: &Schedule) -> Vec<u64> {
     let log_n = schedule.log_n();
     let limbs = |block: &Block| block.offsets().map(move |offset| offset >> log_n);
     let (mut live, mut count) = (vec![false; (schedule.words(Region::Pool) >> log_n) + 1], 0);
@@ -13,7 +18,7 @@ pub fn live_bytes(schedule: &Schedule) -> u64 {
         count
     };
     let ends = schedule.arguments().iter().chain(schedule.results()).flat_map(limbs);
-    let mut peak = ends.map(|limb| mark(limb, true)).max().unwrap_or(0);
+    let mut counts = vec![ends.map(|limb| mark(limb, true)).max().unwrap_or(0)];
     for launch in schedule.launches().iter().rev() {
         let accesses: Vec<(&Place, bool)> = match (&schedule.kernels()[launch.kernel], &launch.work) {
             (Kernel::Limbs(body), Work::Rows(rows)) => {
@@ -32,12 +37,12 @@ pub fn live_bytes(schedule: &Schedule) -> u64 {
             (_, Work::Rows(_)) => unreachable!("rows are made from a body"),
         };
         let pooled = || accesses.iter().filter(|(place, _)| place.region == Region::Pool);
-        peak = pooled().map(|(place, _)| mark(place.offset >> log_n, true)).fold(peak, u64::max);
+        counts.push(pooled().map(|(place, _)| mark(place.offset >> log_n, true)).fold(0, u64::max));
         for written in [true, false] {
             pooled()
                 .filter(|access| access.1 == written)
                 .for_each(|access| _ = mark(access.0.offset >> log_n, !written));
         }
     }
-    peak << (log_n + 2)
+    counts.into_iter().rev().map(|count| count << (log_n + 2)).collect()
 }

@@ -12,10 +12,10 @@ use std::path::Path;
 
 use cer_bundle::Accelerator;
 use cer_bundle::plan::{Body, Kernel, Op, Region, Row, Split, Work};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 pub use gpu::{Estimate, Gpu};
-pub use live::live_bytes;
+pub use live::{live_bytes, live_profile};
 pub use prices::{KlssPrices, Prices, Tariff};
 pub use timeline::Order;
 
@@ -32,7 +32,7 @@ const BUILT_IN: [&str; 6] = [
     include_str!("../../machines/u280.json"),
 ];
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Machine {
     pub name: String,
@@ -61,14 +61,21 @@ impl Default for Machine {
 }
 
 impl Machine {
+    fn known() -> [Self; BUILT_IN.len()] {
+        BUILT_IN.map(|json| Self::parse(json).expect("the built-in machines are sound"))
+    }
+
+    pub fn built_in(name: &str) -> Option<Self> {
+        Self::known().into_iter().find(|machine| machine.name == name)
+    }
+
     /// A built-in machine, or the one in a JSON file.
     pub fn find(name: &str) -> Result<Self, String> {
-        let known = BUILT_IN.map(|json| Self::parse(json).expect("the built-in machines are sound"));
-        if let Some(machine) = known.iter().find(|machine| machine.name == name) {
-            return Ok(machine.clone());
+        if let Some(machine) = Self::built_in(name) {
+            return Ok(machine);
         }
         if Path::new(name).extension().is_none_or(|extension| !extension.eq_ignore_ascii_case("json")) {
-            let names = known.map(|machine| machine.name).join(", ");
+            let names = Self::known().map(|machine| machine.name).join(", ");
             return Err(format!("there is no machine `{name}`; name one of {names}, or a .json file"));
         }
         let text = std::fs::read_to_string(name).map_err(|error| format!("{name}: {error}"))?;
@@ -78,7 +85,6 @@ impl Machine {
     fn parse(json: &str) -> Result<Self, String> {
         let mut machine: Self = serde_json::from_str(json).map_err(|error| error.to_string())?;
         if let Some(accelerator) = machine.accelerator {
-            accelerator.check()?;
             let rates = [machine.multiply_adds_per_second, machine.bytes_per_second, machine.seconds_per_launch];
             if machine.gpu.is_some() || machine.memory_bytes > 0 || rates != [0.0; 3] {
                 return Err(
@@ -89,12 +95,17 @@ impl Machine {
             (machine.bytes_per_second, machine.memory_bytes) =
                 (accelerator.hbm_bytes_per_second, accelerator.hbm_bytes);
         }
-        if machine.most_special_primes.is_some_and(|most| most < 3) {
+        machine.check().map(|()| machine)
+    }
+
+    pub(crate) fn check(&self) -> Result<(), String> {
+        self.accelerator.iter().try_for_each(Accelerator::check)?;
+        if self.most_special_primes.is_some_and(|most| most < 3) {
             return Err("a bootstrap needs `most_special_primes` of at least 3".into());
         }
-        let sound = machine.multiply_adds_per_second >= 1.0 && machine.bytes_per_second >= 1.0;
-        if sound && machine.seconds_per_launch >= 0.0 && machine.gpu.as_ref().is_none_or(Gpu::is_sound) {
-            Ok(machine)
+        let sound = self.multiply_adds_per_second >= 1.0 && self.bytes_per_second >= 1.0;
+        if sound && self.seconds_per_launch >= 0.0 && self.gpu.as_ref().is_none_or(Gpu::is_sound) {
+            Ok(())
         } else {
             Err("its rates, such as `multiply_adds_per_second` and `bytes_per_second`, must be positive".into())
         }
@@ -133,7 +144,7 @@ impl Machine {
         if self.accelerator.is_some() {
             return self.seconds(log_n, ((to + 1) * from) as f64, 0.0);
         }
-        self.seconds(log_n, to as f64 * (from as f64 + REDUCTION), (from + to) as f64)
+        self.rough_conversion(log_n, from, to)
     }
 
     /// One row on an accelerator, whose scratchpad is taken to hold all but the keys and the plaintexts.
@@ -156,8 +167,13 @@ impl Machine {
 
     /// One run: as a graph on each GPU, and else with its launches one after another.
     pub fn run(&self, split: &Split) -> f64 {
+        self.spans(split).iter().flatten().map(|span| span[1]).fold(0.0, f64::max)
+    }
+
+    /// When each launch of that run starts and ends: for each rank on GPUs, and else for [`Split::whole`].
+    pub fn spans(&self, split: &Split) -> Vec<Vec<[f64; 2]>> {
         if let Some(estimate) = self.estimate(split, Order::Graph) {
-            return estimate.seconds;
+            return estimate.spans;
         }
         let (schedule, log_n) = (split.whole(), split.whole().log_n());
         let launch = |launch: &cer_bundle::plan::Launch| match (&schedule.kernels()[launch.kernel], &launch.work) {
@@ -166,14 +182,26 @@ impl Machine {
             }
             (Kernel::Limbs(body), Work::Rows(rows)) => {
                 let words = (schedule.traffic(launch) >> (log_n + 2)) as f64;
-                self.seconds(log_n, rows.len() as f64 * body_work(body, log_n), words)
+                self.rough_rows(log_n, body, rows.len(), words)
             }
             (_, Work::Jobs(jobs)) => {
                 jobs.iter().map(|job| self.conversion(log_n, job.sources.len(), job.targets.len())).sum()
             }
             _ => unreachable!("rows are made from a body, and a whole schedule has no collective"),
         };
-        schedule.launches().iter().map(|each| launch(each) + self.seconds_per_launch).sum()
+        let next =
+            |now: &mut f64, each| Some([std::mem::replace(now, *now + (launch(each) + self.seconds_per_launch)), *now]);
+        vec![schedule.launches().iter().scan(0.0, next).collect()]
+    }
+
+    /// By arithmetic and memory alone, to compare parts of a program that have no schedule yet. `words` is of all the
+    /// rows, for each coefficient.
+    pub(crate) fn rough_rows(&self, log_n: u32, body: &Body, rows: usize, words: f64) -> f64 {
+        self.seconds(log_n, rows as f64 * body_work(body, log_n), words)
+    }
+
+    pub(crate) fn rough_conversion(&self, log_n: u32, from: usize, to: usize) -> f64 {
+        self.seconds(log_n, to as f64 * (from as f64 + REDUCTION), (from + to) as f64)
     }
 }
 

@@ -55,14 +55,14 @@ impl Lane {
     }
 }
 
-/// The seconds until all nodes have run, each in its lane. A node is ready `latency` after the last that it waits for,
+/// When each node starts and ends, in its lane. A node is ready `latency` after the last that it waits for,
 /// and `start` is called as it starts.
 pub(super) fn run(
     after: &[Vec<usize>],
     lane_of: &[usize],
     latency: f64,
     mut start: impl FnMut(usize) -> Demand,
-) -> f64 {
+) -> Vec<[f64; 2]> {
     let (mut waits, mut followers) = (after.iter().map(Vec::len).collect::<Vec<_>>(), vec![Vec::new(); after.len()]);
     let mut lanes: Vec<Lane> = Vec::new();
     lanes.resize_with(lane_of.iter().max().map_or(0, |last| last + 1), Lane::default);
@@ -70,13 +70,14 @@ pub(super) fn run(
         earlier.iter().for_each(|&earlier| followers[earlier].push(node));
         lanes[lane_of[node]].ready.extend(earlier.is_empty().then_some(Reverse((latency.to_bits(), node))));
     }
-    let (mut now, mut done) = (0.0, Vec::new());
+    let (mut now, mut done, mut spans) = (0.0, Vec::new(), vec![[0.0; 2]; after.len()]);
     loop {
         let mut next = f64::INFINITY;
         for lane in &mut lanes {
             while lane.next_start() <= now {
                 let Reverse((_, node)) = lane.ready.pop().expect("it was seen");
                 let Demand { seconds, fill } = start(node);
+                spans[node][0] = now;
                 let alone = seconds.into_iter().fold(f64::MIN_POSITIVE, f64::max) / fill;
                 lane.running.push(Running {
                     node,
@@ -89,7 +90,7 @@ pub(super) fn run(
             next = next.min(lane.next_start()).min(now + shortest * slowdown);
         }
         if next.is_infinite() {
-            return now;
+            return spans;
         }
         for lane in &mut lanes {
             let (slowdown, shortest) = lane.pace();
@@ -98,6 +99,7 @@ pub(super) fn run(
             done.extend(lane.running.extract_if(.., |kernel| kernel.seconds_left <= 0.0).map(|kernel| kernel.node));
         }
         now = next;
+        done.iter().for_each(|&node| spans[node][1] = now);
         for &follower in done.drain(..).flat_map(|node| &followers[node]) {
             waits[follower] -= 1;
             let ready = (waits[follower] == 0).then(|| Reverse(((now + latency).to_bits(), follower)));
@@ -114,11 +116,15 @@ mod tests {
     fn only_independent_kernels_with_different_bounds_overlap() {
         let two = |edges: &[usize], second: [f64; 3], fill: f64| {
             run(&[vec![], edges.into()], &[0, 0], 1.0, |node| Demand { seconds: [[8.0, 2.0, 0.0], second][node], fill })
+                [1]
         };
-        assert_eq!(two(&[], [0.0, 2.0, 8.0], 1.0), 9.0);
-        assert_eq!(two(&[0], [0.0, 2.0, 8.0], 1.0), 18.0);
-        assert_eq!(two(&[], [8.0, 2.0, 0.0], 1.0), 17.0);
-        assert_eq!(two(&[], [8.0, 2.0, 0.0], 0.25), 33.0);
-        assert_eq!(run(&[vec![], vec![]], &[0, 1], 1.0, |_| Demand { seconds: [8.0, 2.0, 0.0], fill: 1.0 }), 9.0);
+        assert_eq!(two(&[], [0.0, 2.0, 8.0], 1.0), [1.0, 9.0]);
+        assert_eq!(two(&[0], [0.0, 2.0, 8.0], 1.0), [10.0, 18.0]);
+        assert_eq!(two(&[], [8.0, 2.0, 0.0], 1.0), [1.0, 17.0]);
+        assert_eq!(two(&[], [8.0, 2.0, 0.0], 0.25), [1.0, 33.0]);
+        assert_eq!(
+            run(&[vec![], vec![]], &[0, 1], 1.0, |_| Demand { seconds: [8.0, 2.0, 0.0], fill: 1.0 }),
+            [[1.0, 9.0]; 2]
+        );
     }
 }

@@ -7,6 +7,7 @@ mod arrange;
 mod clear;
 mod diagonals;
 mod elementwise;
+mod held;
 mod hints;
 mod linear;
 mod notes;
@@ -31,6 +32,7 @@ use crate::ckks::levels::Ties;
 use crate::ckks::{Function, Module, Op, Type};
 use crate::graph::{Id, Site};
 use crate::tensor::{Def, Diagnostic, Hint, Kind, Program, Range, ScopeId, ValueId};
+pub use held::Held;
 pub use hints::is_secret_product;
 pub use strips::is_vast;
 use table::{MAX_BLOCKS, Table, padded_strides};
@@ -64,6 +66,7 @@ pub struct Packing {
     pub outputs: Vec<Port>,
     /// The value that each node of the module's clear program stands for.
     pub clear: Vec<ValueId>,
+    pub held: Vec<Held>,
 }
 
 impl Packing {
@@ -211,7 +214,8 @@ impl<'a> Packer<'a> {
         }
         inputs.sort_unstable();
         let inputs = inputs.into_iter().map(|(input, id)| self.input(input, id)).collect::<Result<_>>()?;
-        let mut uses = program.use_counts();
+        let (mut uses, mut holdings) = (program.use_counts(), held::Holdings::new(program));
+        program.values().for_each(|(id, _)| holdings.note(&self, id));
         // A region may start from the half that its argument doubles, so those values stay.
         for node in program.nodes.iter().filter(|node| matches!(node.def, Def::Hint(Hint::Enter, _))) {
             program[node.def.arguments()[0]].def.arguments().iter().for_each(|half| uses[half.index()] += 1);
@@ -224,6 +228,7 @@ impl<'a> Packer<'a> {
                 return Err(self.too_large());
             }
             self.values[id.index()] = Some(Packed { size: self.ranges[id.index()].magnitude(), ..value });
+            holdings.note(&self, id);
             for argument in program[id].def.arguments() {
                 uses[argument.index()] -= 1;
                 self.values[argument.index()].take_if(|_| uses[argument.index()] == 0);
@@ -232,7 +237,7 @@ impl<'a> Packer<'a> {
         let outputs = program.outputs.iter().map(|output| self.output(output)).collect::<Result<_>>()?;
         self.module.main_mut().remove_dead_nodes();
         self.module.clear.repeats = program.repeats;
-        Ok(Packing { module: self.module, inputs, outputs, clear: self.clear.values })
+        Ok(Packing { module: self.module, inputs, outputs, clear: self.clear.values, held: holdings.held })
     }
 
     fn emit(&mut self, op: Op, args: &[Id]) -> Id {

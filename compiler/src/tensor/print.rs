@@ -5,18 +5,23 @@ use std::fmt;
 use cer_bundle::clear::{Move, Op};
 
 use super::interval::Number;
-use super::{Def, Kind, Node, Program, ScopeId, ranges};
+use super::{Def, Kind, Node, Program, Range, ScopeId, ranges};
 
 impl fmt::Display for Program {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // A program whose ranges leave a domain can still be read.
-        let ranges = ranges(self).ok();
         for scope in self.scopes.ids() {
             if let Some(site) = self.scopes.call_site(scope) {
                 let (function, place) = (self.scopes.function(scope), self.locate(site));
                 writeln!(f, "scope {} = {function} in scope {}  # {place}", scope.index(), site.scope.index())?;
             }
         }
+        // A program whose ranges leave a domain can still be read.
+        self.print_values(f, ranges(self).ok().as_deref())
+    }
+}
+
+impl Program {
+    pub(crate) fn print_values(&self, f: &mut fmt::Formatter, ranges: Option<&[Range]>) -> fmt::Result {
         for (value, node) in self.values() {
             let kind = match node.kind {
                 Kind::Const => "const",
@@ -25,7 +30,7 @@ impl fmt::Display for Program {
             };
             write!(f, "{value}: {kind}{:?} = {}", node.shape, self.definition(node))?;
             if node.kind != Kind::Const {
-                if let Some(range) = ranges.as_ref().map(|ranges| &ranges[value.index()]) {
+                if let Some(range) = ranges.map(|ranges| &ranges[value.index()]) {
                     write!(f, " in {} .. {}", Number(range.lo.min()), Number(range.hi.max()))?;
                 }
                 write!(f, "  # {}", self.locate(node.origin))?;
@@ -44,9 +49,7 @@ impl fmt::Display for Program {
         }
         Ok(())
     }
-}
 
-impl Program {
     fn definition(&self, node: &Node) -> String {
         let (name, attributes) = match &node.def {
             Def::Input(index) => return format!("input {}", self.inputs[*index].name),

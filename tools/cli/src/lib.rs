@@ -3,6 +3,7 @@
 mod arguments;
 mod commands;
 mod compile_flags;
+mod html;
 mod inputs;
 mod machine;
 mod needs;

@@ -101,6 +101,10 @@ impl Report {
         self.fields.insert(name.into(), value.into());
     }
 
+    pub fn json(&self) -> Value {
+        self.fields.clone().into()
+    }
+
     fn member(&mut self, object: &str, name: &str, value: impl Into<Value>) {
         self.fields.entry(object).or_insert_with(|| json!({}))[name] = value.into();
     }

@@ -117,6 +117,7 @@ impl Program {
     /// Chooses the parameters and makes the plan, or refuses with the place and the cause.
     pub fn compile(&self) -> Result<Bundle> {
         let (program, options) = self.load().map_err(Error::of)?;
+        let options = Options { account: true, ..options };
         let compiled = cer_compiler::compile(program, &options, &mut |_, _| {}).map_err(Error::of)?;
         Ok(Bundle::new(compiled.bundle, "<client>".as_ref(), self.insecure_test_ring))
     }

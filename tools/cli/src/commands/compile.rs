@@ -39,6 +39,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     let mut seconds = 0.0;
     arguments.output.iter().try_for_each(|place| Bundle::require_place(place))?;
     let (program, options) = timed(&mut seconds, || arguments.flags.load(&arguments.program))?;
+    let options = Options { account: arguments.output.is_some(), ..options };
     if let Some(ir) = &arguments.emit {
         return emit(arguments, program, &options, ir, json);
     }

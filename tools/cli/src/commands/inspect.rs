@@ -4,32 +4,30 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
 use cer_bundle::files::{
-    Bundle, CiphertextHeader, Kind, LevelCosts, Owner, Reader, Refreshed, VERSION, read_client, refuse,
+    ACCOUNT, Bundle, CiphertextHeader, Kind, LevelCosts, Owner, Reader, Refreshed, VERSION, read_client, refuse,
 };
 use cer_bundle::host::size;
 use cer_bundle::{ClientSpec, TensorSpec};
 use serde_json::{Value, from_value, json};
 
 use crate::report::{Report, duration};
-use crate::simulation;
 use crate::terminal::counted;
+use crate::{html, simulation};
 
 #[derive(clap::Args)]
-#[command(after_help = "Example: cer inspect score.bundle")]
+#[command(after_help = "Example: cer inspect score.bundle --html score.html")]
 pub struct Arguments {
     /// A bundle, a client.json, a key or a ciphertext file
     path: PathBuf,
     /// Count the cycles of a bundle's run on the simulator, with no keys and no data
     #[arg(long, value_parser = ["u280-sim"])]
     device: Option<String>,
-    #[arg(long, value_name = "REPORT.html", hide = true)]
+    /// Also write a page on a bundle: what each line costs, its levels, timeline, keys and IRs
+    #[arg(long, value_name = "REPORT.html")]
     html: Option<PathBuf>,
 }
 
 pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
-    if arguments.html.is_some() {
-        bail!("this version of cer does not have `--html`; `--json` has the same figures");
-    }
     let (path, mut report) = (&arguments.path, Report::default());
     report.field("format_version", VERSION);
     if path.is_dir() {
@@ -46,10 +44,24 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
         if arguments.device.is_some() {
             simulation::report(&mut report, &simulation::time(&bundle)?);
         }
+        if let Some(target) = &arguments.html {
+            html::write(&bundle, path, &report.json(), target)?;
+            report.fact("page", target.display().to_string());
+        } else {
+            bundle.read_account(path)?;
+        }
+    } else if arguments.html.is_some() {
+        let what = if path.exists() { "it is not a bundle" } else { "there is no such folder" };
+        bail!(refuse(
+            path,
+            format!("{what}, and `--html` needs one\nhelp: name the folder that `cer compile PROGRAM -o BUNDLE` makes")
+        ));
     } else if arguments.device.is_some() {
         bail!(refuse(path, "it is not a bundle, and only that can be simulated"));
     } else if let Some(kind) = Kind::of(path)? {
         container(&mut report, path, kind)?;
+    } else if path.ends_with(ACCOUNT) {
+        bail!(refuse(path, "it is a bundle's account\nhelp: `cer inspect BUNDLE --html REPORT.html` shows it"));
     } else if path.extension().is_some_and(|extension| extension == "cer") {
         bail!(refuse(
             path,

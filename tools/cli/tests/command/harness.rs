@@ -147,6 +147,17 @@ impl Desk {
     }
 }
 
+/// Runs the tools' Python in the repository's root, with the command in `CER`, and returns its standard output.
+pub fn python(arguments: &[&str]) -> String {
+    let python = cer_tests::root().join(".venv/bin/python");
+    assert!(python.exists(), "tools/install-deps makes .venv");
+    let mut command = Command::new(python);
+    command.args(arguments).current_dir(cer_tests::root()).env("CER", CER);
+    let outcome = Outcome::of(command);
+    println!("{}", outcome.stdout);
+    outcome.exits(0).stdout
+}
+
 /// A folder's entries, in order.
 pub fn entries(folder: &Path) -> Vec<PathBuf> {
     let mut paths: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();

@@ -21,6 +21,7 @@ mod mismatches;
 mod models;
 mod names;
 mod needs;
+mod page;
 mod reports;
 mod secrets;
 mod steps;
