@@ -22,7 +22,7 @@ def test_every_type_order_and_version():
         sources |= {f"{name}_{file}": f"{file}.npz:{name}" for file in ["plain", "small"]}
         for version in [1, 2, 3]:
             sources[f"{name}_{version}"] = f"{name}_{version}.npy"
-            with open(f"{name}_{version}.npy", "wb") as file:
+            with Path(sources[f"{name}_{version}"]).open("wb") as file:
                 np.lib.format.write_array(file, array, version=(version, 0))
     lines = (f"input {name}: public[2, 2, 3] in -200 .. 200\noutput y_{name} = {name}\n" for name in sources)
     Path("all.cer").write_text("".join(lines))
