@@ -6,7 +6,7 @@ use cer_bundle::clear::Tensor;
 use cer_tests::emulator;
 use serde_json::{Map, Value, json};
 
-use crate::harness::{CER, Desk, Outcome, assert_close};
+use crate::harness::{CER, Desk, Outcome, assert_close, code_blocks};
 
 const LAYERS: &str = "\
 const file = \"weights.json\"
@@ -124,5 +124,23 @@ fn faults_of_mapped_weights_name_their_place() {
         let desk = Desk::with_program(&format!("input x: secret[12] in 0 .. 1\noutput y = x @ mapped({call})"));
         write_weights(&desk, "weights.json", 0, 0.1);
         desk.refuses("compile program.cer -o bundle", &["program.cer:2", words]);
+    }
+}
+
+#[test]
+fn the_manuals_example_is_one_layer_twelve_times() {
+    let desk = Desk::with_program(&code_blocks("docs/large-models.md")[0]);
+    assert_eq!(desk.json(&format!("compile program.cer --nominal-bits 10 {RING} -o bundle"))["counts"]["passes"], 12);
+}
+
+#[test]
+fn the_large_models_need_no_weights_and_are_not_analysed() {
+    let desk = Desk::like_the_root();
+    for (model, passes) in [("bert-base/bert.cer", 12), ("llama-3-8b/llama.cer", 32)] {
+        desk.refuses(&format!("compile models/{model} -o bundle"), &["too large", "--nominal-bits"]);
+        // No such ring holds them, which spares the test their plans.
+        let ir =
+            desk.ok(&format!("compile models/{model} --nominal-bits 6 --log-n 11 --emit tensor --after elaborate"));
+        assert!(ir.contains(&format!("repeat for {passes} passes")), "{model}");
     }
 }
