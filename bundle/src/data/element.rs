@@ -55,12 +55,19 @@ impl Element {
         let push = |bits: u128, &byte: &u8| bits << 8 | u128::from(byte);
         let bits = |word: &[u8]| if big_endian { word.iter().fold(0, push) } else { word.iter().rfold(0, push) };
         let words = || bytes.chunks_exact(self.size()).map(bits);
-        // Arm's 128-bit `long double` has the same name in a header. Its round values look like x86's zero, with the
-        // exponent of a float64 in the padding.
-        let is_quadruple = |bits: u128| bits << 48 == 0 && (bits >> 112 & 0x7fff).abs_diff(16383) < 1024;
-        if self == Self::Extended(16) && words().any(is_quadruple) {
-            return Err("this `long double` is not x86's; save the array as float64".into());
+        if self == Self::Extended(16) && could_be_quadruple(words()) {
+            return Err("this `long double` may not be x86's; save the array as float64".into());
         }
         Ok(words().map(|bits| self.value(bits)).collect())
     }
+}
+
+/// Arm's 128-bit `long double` has the same name in a header. Its exponent lies in x86's padding, which may hold anything,
+/// and its round values look like x86's zero. So only a number that is not zero can speak for x86.
+fn could_be_quadruple(words: impl Iterator<Item = u128> + Clone) -> bool {
+    let is_exponent = |bits: u128| (bits & 0x7fff).abs_diff(16383) < 1075;
+    let is_zero = |bits: u128| bits << 49 == 0;
+    let is_extended = |bits: u128| bits >> 63 & 1 == 1 && is_exponent(bits >> 64);
+    let has_extended = words.clone().any(is_extended);
+    words.filter(|bits| is_exponent(bits >> 112)).any(|bits| !(is_extended(bits) || is_zero(bits) && has_extended))
 }

@@ -46,6 +46,9 @@ fn binary_types_and_orders() {
     ] {
         assert_eq!(load("a.npy", npy(descr, "False", "", bytes)), Ok(Tensor::scalar(value)), "{descr}");
     }
+    // Left-overs in the padding make this zero look like Arm's one.
+    let padded = [0x3fff_u128 << 112, 0x3fff << 112 | 0x4000 << 64 | 1 << 63].map(u128::to_le_bytes);
+    assert_eq!(load("a.npy", npy("<f16", "False", "2,", &padded.concat())), Ok(json("[0, 2]")));
     assert_eq!(load("a.NPY", npy("|u1", "True", "2, 3", &[1, 4, 2, 5, 3, 6])), Ok(json("[[1, 2, 3], [4, 5, 6]]")));
     assert_eq!(load("a.npy", npy("|u1", "False", "1L, 2L", &[1, 2])), Ok(json("[[1, 2]]")));
     assert_eq!(load("a.safetensors:m.half", safetensors()), Ok(json("[1.5]")));
@@ -87,7 +90,7 @@ fn refusals_name_the_place_and_the_cause() {
         (npy("<f8", "False", "4294967296, 4294967296, 4", &[]), "may have"),
         (npy("<c8", "False", "", &[1; 8]), "has an imaginary part"),
         (npy("<U2", "False", "", &[0; 8]), "not an integer"),
-        (npy("<f16", "False", "", &(0x3fff_u128 << 112).to_le_bytes()), "not x86's"),
+        (npy("<f16", "False", "", &(0x3fff_u128 << 112).to_le_bytes()), "may not be x86's"),
         (npy("<f4", "False", "5001,", &[&[0; 20000][..], &f32::INFINITY.to_le_bytes()].concat()), "[5000] is inf"),
     ] {
         let said = load("a.npy", bytes).unwrap_err();
