@@ -144,3 +144,12 @@ fn the_large_models_need_no_weights_and_are_not_analysed() {
         assert!(ir.contains(&format!("repeat for {passes} passes")), "{model}");
     }
 }
+
+#[test]
+fn the_frozen_bundle_of_two_passes_still_runs() {
+    let desk = Desk::empty();
+    std::os::unix::fs::symlink(cer_tests::frozen::path("mapped"), desk.path("old")).unwrap();
+    desk.ok("run old/bundle --keys old/keys/eval.keys old/query.ct -o result.ct");
+    let found = desk.json("decrypt old/bundle --key old/keys/secret.key result.ct");
+    assert_close(&found["outputs"]["z"], &json!([1.75, 1.125]), 1e-3);
+}
