@@ -1,6 +1,7 @@
 //! A hostile bundle, as a server takes it. The first byte picks a frozen one and a device, and the rest are edits.
 
 use std::collections::HashMap;
+use std::os::unix::fs::symlink;
 use std::sync::LazyLock;
 
 use cer_bundle::clear::Tensor;
@@ -22,8 +23,8 @@ use crate::frozen;
 /// A bundle that asks for more words, or more elements, is only loaded.
 const MOST_WORK: u64 = 1 << 22;
 
-static ORIGINALS: LazyLock<[(Forgery, Value, Places); 2]> = LazyLock::new(|| {
-    ["bundle", "split"].map(|name| {
+static ORIGINALS: LazyLock<[(Forgery, Value, Places); 3]> = LazyLock::new(|| {
+    ["bundle", "split", "mapped/bundle"].map(|name| {
         let mut forgery = Forgery::of(&frozen::path(name));
         // Only a bootstrap has these, and its plan is too large to be frozen.
         let diagonal = Diagonal { first: 1, stages: 2, inverse: true, distance: 1, cyclic: false, giant: 1 };
@@ -35,12 +36,12 @@ static ORIGINALS: LazyLock<[(Forgery, Value, Places); 2]> = LazyLock::new(|| {
 });
 
 pub fn seeds() -> Vec<Vec<u8>> {
-    [0, 1, 64, 65, 128, 129, 224, 225, 244, 254].map(|choice| vec![choice]).into()
+    [0, 1, 2, 66, 67, 129, 130, 131, 225, 226, 246, 252].map(|choice| vec![choice]).into()
 }
 
 pub fn run(input: &[u8]) -> bool {
     let Some((&choice, script)) = input.split_first() else { return false };
-    let (forgery, document, places) = &ORIGINALS[usize::from(choice % 2)];
+    let (forgery, document, places) = &ORIGINALS[usize::from(choice % 3)];
     let (mut forgery, mut document, folder) = (forgery.clone(), document.clone(), super::scratch(""));
     places.edit(&mut document, script);
     (forgery.client, forgery.plan.header) = (document["client"].take(), document["plan"].take());
@@ -48,6 +49,7 @@ pub fn run(input: &[u8]) -> bool {
         return false;
     }
     forgery.write(&folder);
+    _ = symlink(frozen::path("mapped/bundle/weights"), folder.join("weights"));
     let Ok(bundle) = Bundle::read(&folder) else { return false };
     let Ok(split) = Split::new(&bundle.plan) else { return false };
     for (rank, schedule) in split.ranks().iter().enumerate() {

@@ -1,5 +1,6 @@
 //! The bodies of the fuzz targets. `tools/fuzz` runs them under libFuzzer, and the tests run them on seeded inputs.
 
+mod account;
 mod bundle;
 mod data;
 mod edits;
@@ -19,11 +20,12 @@ pub struct Target {
     pub seeds: fn() -> Vec<Vec<u8>>,
 }
 
-pub const TARGETS: [Target; 5] = [
+pub const TARGETS: [Target; 6] = [
     Target { name: "source", run: programs::source, seeds: programs::sources },
     Target { name: "onnx", run: programs::onnx, seeds: programs::models },
     Target { name: "data", run: data::run, seeds: data::seeds },
     Target { name: "bundle", run: bundle::run, seeds: bundle::seeds },
+    Target { name: "account", run: account::run, seeds: account::seeds },
     Target { name: "keys", run: keys::run, seeds: keys::seeds },
 ];
 

@@ -80,6 +80,11 @@ fn bundle() {
 }
 
 #[test]
+fn account() {
+    exercise("account", 1_000, add_edits);
+}
+
+#[test]
 fn keys() {
     exercise("keys", 1_000, add_edits);
 }
