@@ -1,7 +1,7 @@
 //! Gives addresses to spans of limbs that each live for some steps.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Placing the largest first takes quadratic time.
 const MOST_SORTED: usize = 1 << 15;
@@ -64,16 +64,17 @@ fn in_order(spans: &[Span]) -> ((Vec<usize>, usize), usize) {
 struct Arena {
     /// The length of each hole, by its start. No two touch.
     holes: BTreeMap<usize, usize>,
+    /// The same holes, as their lengths and starts.
+    by_length: BTreeSet<(usize, usize)>,
     size: usize,
 }
 
 impl Arena {
     /// The smallest hole that fits; or else the end, from the hole there if there is one.
     fn take(&mut self, limbs: usize) -> usize {
-        let fitting = self.holes.iter().filter(|(_, length)| **length >= limbs).min_by_key(|(_, length)| **length);
-        let last = self.holes.last_key_value().filter(|(start, length)| *start + *length == self.size);
-        let (start, length) = fitting.or(last).map_or((self.size, 0), |(&start, &length)| (start, length));
-        self.holes.remove(&start);
+        let fitting = self.by_length.range((limbs, 0)..).next().map(|&(_, start)| start);
+        let start = fitting.or_else(|| self.hole_before(self.size)).unwrap_or(self.size);
+        let length = self.close(start);
         self.size = self.size.max(start + limbs);
         self.give(start + limbs, length.saturating_sub(limbs));
         start
@@ -81,11 +82,24 @@ impl Arena {
 
     fn give(&mut self, start: usize, limbs: usize) {
         if limbs > 0 {
-            let length = limbs + self.holes.remove(&(start + limbs)).unwrap_or(0);
-            match self.holes.range_mut(..start).next_back().filter(|(before, length)| *before + **length == start) {
-                Some((_, before)) => *before += length,
-                None => _ = self.holes.insert(start, length),
-            }
+            let before = self.hole_before(start);
+            let length = before.map_or(0, |before| self.close(before)) + limbs + self.close(start + limbs);
+            let start = before.unwrap_or(start);
+            self.holes.insert(start, length);
+            self.by_length.insert((length, start));
         }
+    }
+
+    /// The start of the hole that ends at `end`.
+    fn hole_before(&self, end: usize) -> Option<usize> {
+        let (&start, &length) = self.holes.range(..end).next_back()?;
+        (start + length == end).then_some(start)
+    }
+
+    /// Takes away the hole at `start`, and gives its length, which is 0 if there is none.
+    fn close(&mut self, start: usize) -> usize {
+        let length = self.holes.remove(&start).unwrap_or(0);
+        self.by_length.remove(&(length, start));
+        length
     }
 }
