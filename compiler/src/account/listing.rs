@@ -78,10 +78,12 @@ impl State {
         if self.line.starts_with("fn ") {
             self.counts.clear();
         }
+        if self.line.trim_start().is_empty() {
+            return self.line.clear();
+        }
         let count = self.counts.entry(self.place).or_default();
         let number = if is_frame { 0 } else { std::mem::replace(count, *count + 1) };
         match self.rows.last_mut() {
-            _ if self.line.trim_start().is_empty() => {}
             Some((_, last)) if number >= self.quota => last.folded += 1,
             _ => {
                 let text = clipped(self.line.trim_end(), MOST_ROW_BYTES);
