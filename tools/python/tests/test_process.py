@@ -5,7 +5,7 @@ from conftest import python
 
 # Each call is far longer than the wait before its interrupt.
 PRELUDE = """
-import os, signal, threading, time
+import glob, os, signal, threading, time
 import numpy as np
 import cer
 
@@ -38,7 +38,9 @@ cer.Program.from_file("shop.cer").compile()
 """,
     "keygen": """
 context = cer.Context(2**16, 0, 1, rotations=range(1, 400))
-interrupt(lambda: context.keygen("keys"), lambda: os.path.exists("keys"))
+# A file that is being written has no name yet.
+is_writing = lambda: any(os.getcwd() in os.path.realpath(file) for file in glob.glob("/proc/self/fd/*"))
+interrupt(lambda: context.keygen("keys"), is_writing)
 assert os.listdir() == ["shop.cer"]
 """,
     "run": """
