@@ -13,6 +13,11 @@ pub mod sass;
 
 use std::path::Path;
 
+/// `quick`, or `thorough` if `CER_THOROUGH` is set.
+pub fn effort<T>(quick: T, thorough: T) -> T {
+    if std::env::var_os("CER_THOROUGH").is_some() { thorough } else { quick }
+}
+
 /// The repository's root.
 pub fn root() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("this package is a folder of the repository")

@@ -3,14 +3,14 @@
 use cer_bundle::plan::Plan;
 use cer_compiler::cuda::emit;
 use cer_runtime::cuda::{compile, doctor};
-use cer_tests::nvrtc::assert_no_spills;
+use cer_tests::nvrtc::{ARCHITECTURES, assert_no_spills, assert_no_spills_on};
 use cer_tests::random_plan::{heavy_kernels, random_plan};
 
 macro_rules! no_spills_at {
     ($($test:ident: $log_n:literal),*) => {$(
         #[test]
         fn $test() {
-            assert_no_spills(&emit(&random_plan($log_n, $log_n).plan));
+            assert_no_spills(&emit(&random_plan($log_n, $log_n).plan), $log_n);
         }
     )*};
 }
@@ -20,7 +20,7 @@ no_spills_at!(ring_10: 10, ring_11: 11, ring_12: 12, ring_13: 13, ring_14: 14, r
 #[test]
 fn the_heaviest_kernels_do_not_spill() {
     let plan = Plan { log_n: 16, kernels: heavy_kernels(), ..Plan::default() };
-    for kernels in assert_no_spills(&emit(&plan)) {
+    for kernels in ARCHITECTURES.map(|arch| assert_no_spills_on(&emit(&plan), arch).kernels) {
         // Kernel 0 is the bare NTT. With 64 registers, 32 warps fit a multiprocessor.
         let bare: Vec<_> = kernels.iter().filter(|kernel| kernel.name.starts_with("k0_")).collect();
         assert!(bare.len() == 2 && bare.iter().all(|kernel| kernel.registers <= 64), "{bare:?}");

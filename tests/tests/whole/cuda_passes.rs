@@ -35,8 +35,8 @@ fn a_batched_and_overlapped_bootstrap_gives_the_same_words_in_any_order() {
 
 #[test]
 fn random_programs_keep_their_words() {
-    let mut cut = 0;
-    for seed in 0..40 {
+    let (seeds, mut cut) = (cer_tests::effort(16, 40), 0);
+    for seed in 0..seeds {
         let program = parse(&random_program(seed));
         let plain = small_gpu(&[Pass::VerticalFusion, Pass::HorizontalFusion, Pass::PoolReuse]);
         let Ok(plain) = compile(program.clone(), &plain, &mut |_, _| {}) else { continue };
@@ -56,7 +56,7 @@ fn random_programs_keep_their_words() {
         let client = Client::new(&plain.bundle, &program, &random_inputs(&program, seed), seed);
         assert!(client.run(&fused.bundle, one_thread()) == client.run(&plain.bundle, one_thread()), "seed {seed}");
     }
-    assert!(cut > 100, "{cut}");
+    assert!(2 * cut as u64 > 5 * seeds, "{cut}");
 }
 
 #[test]

@@ -64,8 +64,8 @@ fn each_method_gives_the_same_words_on_each_back_end_at_every_level() {
 #[test]
 fn klss_changes_no_word_of_a_bootstrap_or_of_a_random_program() {
     let bootstrap = "input x: secret[8] in -1 .. 1\noutput y = bootstrap(x) within 1e-2".to_owned();
-    let mut ran = 0;
-    for (seed, source) in (0..).zip([bootstrap].into_iter().chain((100..115).map(random_program))) {
+    let ((end, fewest), mut ran) = (cer_tests::effort((108, 5), (115, 9)), 0);
+    for (seed, source) in (0..).zip([bootstrap].into_iter().chain((100..end).map(random_program))) {
         let program = parse(&source);
         let Ok(first) = compile(program.clone(), &test_ring(), &mut |_, _| {}) else { continue };
         let (machine, gpus) = [(Machine::default(), 1), (u280(), 1), (Machine::default(), 3)][seed % 3].clone();
@@ -79,7 +79,7 @@ fn klss_changes_no_word_of_a_bootstrap_or_of_a_random_program() {
         assert!(seed % 4 != 0 || client.run(&klss, simulator()) == expected, "simulated: {source}");
         ran += usize::from(klss_switches(&klss) > 0);
     }
-    assert!(ran >= 9, "{ran}");
+    assert!(ran >= fewest, "{ran}");
 }
 
 #[test]

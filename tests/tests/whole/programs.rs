@@ -83,9 +83,7 @@ fn the_emulated_gpu_gives_the_cpus_words() {
 
 #[test]
 fn their_kernels_compile_without_spills() {
-    for (Case { program, .. }, &arch) in cases().into_iter().zip(nvrtc::ARCHITECTURES.iter().cycle()) {
-        assert!(
-            !nvrtc::assert_no_spills_on(&build(&program, &Options::default()).bundle.cuda, arch).kernels.is_empty()
-        );
+    for (turn, Case { program, .. }) in cases().into_iter().enumerate() {
+        assert!(!nvrtc::assert_no_spills(&build(&program, &Options::default()).bundle.cuda, turn)[0].is_empty());
     }
 }

@@ -17,7 +17,7 @@ impl Drop for Witness<'_> {
 
 #[test]
 fn random_programs_keep_their_promise() {
-    let seeds = std::env::var("CER_RANDOM_PROGRAMS").unwrap_or("0..200".into());
+    let seeds = std::env::var("CER_RANDOM_PROGRAMS").unwrap_or(cer_tests::effort("0..80", "0..200").into());
     let (first, end) = seeds.split_once("..").unwrap();
     let (seeds, mut too_deep, mut broken_gaps) = (first.parse().unwrap()..end.parse().unwrap(), Vec::new(), Vec::new());
     let mut bootstrapped = 0;

@@ -103,7 +103,7 @@ fn a_bootstrap_agrees_everywhere() {
 #[test]
 fn random_programs_keep_their_words() {
     let chosen = std::env::var("CER_RANDOM_PROGRAMS").ok();
-    let (first, end) = chosen.as_deref().unwrap_or("0..24").split_once("..").unwrap();
+    let (first, end) = chosen.as_deref().unwrap_or(cer_tests::effort("0..12", "0..24")).split_once("..").unwrap();
     emulated("random", |on_gpus| {
         let (seeds, mut ran) = (first.parse::<u64>().unwrap()..end.parse().unwrap(), 0);
         for seed in seeds.clone() {

@@ -123,13 +123,13 @@ fn new_weights_run_on_the_old_keys_and_ciphertexts() {
 
 #[test]
 fn its_kernels_do_not_spill() {
-    assert_no_spills(&lola().ok("compile lola.cer --emit cuda"));
+    assert_no_spills(&lola().ok("compile lola.cer --emit cuda"), 1);
 }
 
 #[test]
 fn the_benchmarks_kernels_do_not_spill() {
-    // A pair has the functions of one bootstrap.
-    for workload in WORKLOADS.iter().filter(|workload| workload.name != "bootstrap-pair") {
-        assert_no_spills(&workload.compile(&Options::default()).cuda);
+    // The bootstrap has tests of its own, for each architecture.
+    for (turn, workload) in WORKLOADS.iter().filter(|workload| !workload.name.starts_with("bootstrap")).enumerate() {
+        assert_no_spills(&workload.compile(&Options::default()).cuda, turn);
     }
 }
