@@ -1,3 +1,4 @@
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -15,6 +16,9 @@ input discount: public in 0 .. 1
 output total = (price @ amount) * (1 - discount)
 output gross = price * (1 + tax)
 """
+
+# A job in the background ignores SIGINT. Its children would inherit that, but not a handler.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def python(*arguments, status=0):
