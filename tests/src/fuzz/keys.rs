@@ -20,8 +20,8 @@ const MOST_WORK: u64 = 1 << 20;
 const FILES: u8 = 7;
 
 static CLIENTS: LazyLock<[(Value, Places); 2]> = LazyLock::new(|| {
-    let clients =
-        ["bundle/client.json", "bootstrap.json"].map(|name| serde_json::from_slice(&frozen::bytes(name)).unwrap());
+    let clients = ["bundle/client.json", "bootstrap/client.json"]
+        .map(|name| serde_json::from_slice(&frozen::bytes(name)).unwrap());
     clients.map(|client: Value| (client.clone(), Places::of(&client)))
 });
 static CONTAINERS: LazyLock<[(Container, Places); 5]> = LazyLock::new(|| {

@@ -47,7 +47,7 @@ fn of_a_bundle() {
     let folder = tempfile::tempdir().unwrap();
     PARTS.iter().for_each(|part| _ = fs::copy(frozen::path("bundle").join(part), folder.path().join(part)).unwrap());
     // Another bundle's `plan.bin` is blamed on its neighbours, in words that name it.
-    let others = ["split/plan.bin", "split/kernels.cu", "bootstrap.json", "query.ct"].map(frozen::bytes);
+    let others = ["split/plan.bin", "split/kernels.cu", "bootstrap/client.json", "query.ct"].map(frozen::bytes);
     for part in PARTS {
         let (path, intact) = (folder.path().join(part), frozen::bytes(&format!("bundle/{part}")));
         assert_refused_or_harmless(part, &intact, &others, |bytes| {

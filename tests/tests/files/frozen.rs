@@ -6,7 +6,7 @@ use cer_runtime::Session;
 use cer_steps::encrypt::{Query, encryptor};
 use cer_steps::inputs::{Data, Inputs};
 use cer_steps::keygen;
-use cer_tests::encrypted::{distance, one_thread};
+use cer_tests::encrypted::{Client, assert_promise, distance, one_thread, parse};
 use cer_tests::forge::Container;
 use cer_tests::frozen::{self, BUNDLE, source};
 
@@ -61,5 +61,14 @@ fn the_old_clients_make_new_keys() {
     keygen::write(&spec, files.each_mut().map(|file| file as _), &|_, _| {}).unwrap();
     let [secret, public, eval] = files.map(|bytes| Source::memory("key", bytes));
     assert_right(&secret, run(&BUNDLE, &eval, &encrypt(&public)));
-    assert!(read_client(&frozen::path("bootstrap.json")).unwrap().parameters.bootstrap.is_some());
+}
+
+#[test]
+fn the_old_bootstrap_keeps_its_promise() {
+    let bundle = Bundle::read(&frozen::path("bootstrap")).unwrap();
+    assert!(bundle.spec.parameters.bootstrap.is_some());
+    let program = parse("input x: secret in 0 .. 1\noutput y = bootstrap(x * x) within 1e-2");
+    let client = Client::new(&bundle, &program, &[Tensor::full(&[], 0.75)], 1);
+    let results = client.decrypt(&bundle, &client.run(&bundle, one_thread()));
+    assert_promise(&bundle, &results, &[Tensor::full(&[], 0.5625)]);
 }
