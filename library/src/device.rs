@@ -1,5 +1,5 @@
 use cer_kernels::simd::Simd;
-use cer_runtime::{Backend, Held, Session};
+use cer_runtime::{Backend, Held, LoadedModel};
 use cer_steps::device::{Gpus, Note};
 
 use crate::quietly;
@@ -46,10 +46,10 @@ impl Choice {
     }
 
     /// For so many samples with the same public inputs. Under [`Device::Auto`], a GPU that fails gives way to the CPU.
-    pub fn open<'a>(&mut self, bundle: Held<'a>, samples: usize, note: Note) -> anyhow::Result<Session<'a>> {
+    pub fn open<'a>(&mut self, bundle: Held<'a>, samples: usize, note: Note) -> anyhow::Result<LoadedModel<'a>> {
         match self.gpus.open(bundle.clone(), &quietly, note)? {
-            Some(session) => Ok(session),
-            None => Ok(Session::for_samples(bundle, self.cpu, samples, &quietly)?),
+            Some(model) => Ok(model),
+            None => Ok(LoadedModel::for_samples(bundle, self.cpu, samples, &quietly)?),
         }
     }
 

@@ -1,7 +1,7 @@
 use std::fmt;
 
 use cer_bundle::files::Source;
-use cer_runtime::{Held, Session};
+use cer_runtime::{Held, LoadedKeys, LoadedModel, Request};
 use cer_steps::machines::mismatch;
 use cer_steps::run::{Given, Keyholder, Keys, Work};
 
@@ -42,8 +42,9 @@ impl<'a> From<&'a Encrypted> for Input<'a> {
 /// A bundle on a device, with its weights and one client's evaluation keys loaded. It serves any number of runs.
 pub struct Server {
     bundle: Bundle,
-    session: Session<'static>,
-    keys: Keyholder,
+    model: LoadedModel<'static>,
+    keys: LoadedKeys,
+    holder: Keyholder,
     device: &'static str,
 }
 
@@ -63,12 +64,12 @@ impl Server {
     /// kind of machine, or weights that do not fit the GPU.
     pub fn with_notes(device: Device, bundle: &Bundle, keys: &EvalKeys, note: impl Fn(String)) -> Result<Self> {
         let open = || {
-            let mut keys = Keys::open(&bundle.inner.spec, &keys.0)?;
+            let mut file = Keys::open(&bundle.inner.spec, &keys.0)?;
             let mut choice = Choice::new(device, &note)?;
-            let mut session = choice.open(Held::Owned(bundle.inner.clone()), usize::MAX, &note)?;
+            let mut model = choice.open(Held::Owned(bundle.inner.clone()), usize::MAX, &note)?;
             mismatch(&bundle.inner, choice.gpus.gpu.as_ref()).into_iter().for_each(&note);
-            keys.load(&mut session, &quietly)?;
-            anyhow::Ok(Self { bundle: bundle.clone(), session, keys: keys.holder, device: choice.name() })
+            let (keys, _) = file.load(&mut model, &quietly)?;
+            anyhow::Ok(Self { bundle: bundle.clone(), model, keys, holder: file.holder, device: choice.name() })
         };
         open().map_err(Error::of)
     }
@@ -100,9 +101,10 @@ impl Server {
                 Form::Public(name, value) => public.push((name, value)),
             }
         }
-        let work = Work::open(&self.bundle.inner, &self.keys, files, named(public)).map_err(Error::of)?;
+        let work = Work::open(&self.bundle.inner, &self.holder, files, named(public)).map_err(Error::of)?;
         let mut bytes = room(work.bytes())?;
-        work.run(&mut self.session, 1, Some(&mut bytes), &quietly).map_err(Error::of)?;
+        let mut request = Request::new(&mut self.model, &self.keys).map_err(Error::of)?;
+        work.run(&mut request, 1, Some(&mut bytes), &quietly).map_err(Error::of)?;
         Ok(Encrypted(Source::memory("<result>", bytes)))
     }
 }

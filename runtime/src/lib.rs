@@ -5,12 +5,12 @@ pub mod cuda;
 pub mod dataflow;
 mod device;
 mod klss;
+mod model;
 mod nvtx;
 mod profile;
 pub mod self_test;
-mod session;
 
 pub use cpu::CpuDevice;
-pub use device::{Device, DeviceError, Polynomials};
+pub use device::{Device, DeviceError, Polynomials, StowedKeys};
+pub use model::{Backend, Encoded, Held, LoadedKeys, LoadedModel, PinnedKeys, Request, Samples};
 pub use profile::Profile;
-pub use session::{Backend, Encoded, Held, LoadedKeys, Samples, Session};

@@ -16,7 +16,7 @@ use cer_bundle::plan::{Block, Region, Schedule};
 use cer_bundle::{Accelerator, Progress};
 use cer_kernels::Modulus;
 use cer_kernels::simd::{Ntt, Simd};
-use cer_runtime::{Device, DeviceError, Session};
+use cer_runtime::{Device, DeviceError, LoadedModel, StowedKeys};
 use rayon::prelude::*;
 
 pub use clock::Timing;
@@ -40,18 +40,18 @@ pub struct Simulator {
     wide: Vec<(Core, Vec<u64>)>,
 }
 
-/// A session on a simulated accelerator, and the cycles of each of its runs.
+/// A model on a simulated accelerator, and the cycles of each of its runs.
 pub fn open<'a>(
     bundle: &'a Bundle,
     accelerator: &Accelerator,
     progress: Progress,
-) -> Result<(Session<'a>, Timing), DeviceError> {
+) -> Result<(LoadedModel<'a>, Timing), DeviceError> {
     let mut timing = None;
     let simulator = |schedule: &Schedule| {
         Simulator::new(schedule, accelerator).inspect(|simulator| timing = Some(simulator.timing.clone()))
     };
-    let session = Session::on_device(bundle.into(), simulator, progress)?;
-    Ok((session, timing.expect("a session has a device")))
+    let model = LoadedModel::on_device(bundle.into(), simulator, progress)?;
+    Ok((model, timing.expect("a model has a device")))
 }
 
 /// The cycles of a run, with no data.
@@ -136,6 +136,16 @@ impl Device for Simulator {
         for (offset, limb) in block.offsets().step_by(2).zip(self.widen(words, block.limbs)) {
             self.memory.extend((0..).zip(halves(&limb)).map(|(half, words)| ((Region::Keys, offset, half), words)));
         }
+        Ok(())
+    }
+
+    fn stow_keys(&mut self) -> Result<StowedKeys, DeviceError> {
+        let keys = self.memory.iter().filter(|((region, ..), _)| *region == Region::Keys);
+        Ok(StowedKeys::new(keys.map(|(place, limb)| (*place, limb.clone())).collect::<Memory>()))
+    }
+
+    fn switch_keys(&mut self, keys: Option<&StowedKeys>) -> Result<(), DeviceError> {
+        self.memory.extend(keys.into_iter().flat_map(|keys| keys.get::<Memory>().clone()));
         Ok(())
     }
 

@@ -7,7 +7,7 @@ use cer_client::{Encryptor, Garbled, Generator, SecretKey};
 use cer_compiler::tensor::Program;
 use cer_compiler::{Compiled, Options, compile};
 use cer_kernels::simd::Simd;
-use cer_runtime::{Backend, Session};
+use cer_runtime::{Backend, DeviceError, LoadedKeys, LoadedModel, Request};
 use cer_steps::decrypt;
 use cer_steps::flags::{Flag, Received};
 
@@ -58,7 +58,7 @@ impl Client {
 
     /// The words of each output, and then of each guard.
     pub fn run(&self, bundle: &Bundle, backend: Backend) -> Vec<Vec<u32>> {
-        self.run_in(bundle, Session::new(bundle, backend, &|_, _| {}).unwrap())
+        self.run_in(bundle, LoadedModel::new(bundle, backend, &|_, _| {}).unwrap())
     }
 
     /// As [`Client::run`], on a simulated accelerator.
@@ -66,13 +66,23 @@ impl Client {
         self.run_in(bundle, cer_simulator::open(bundle, accelerator, &|_, _| {}).unwrap().0)
     }
 
-    fn run_in(&self, bundle: &Bundle, mut session: Session) -> Vec<Vec<u32>> {
-        self.keys.iter().enumerate().for_each(|(index, key)| session.load_key(index, key).unwrap());
-        self.ciphertexts.iter().enumerate().for_each(|(index, words)| session.set_input(index, words).unwrap());
-        session.set_public(&self.public).unwrap();
-        session.run().unwrap();
-        let mut results: Vec<_> = (0..bundle.spec.outputs.len()).map(|index| session.output(index).unwrap()).collect();
-        results.extend((0..bundle.report.guards.len()).map(|index| session.guard(index).unwrap()));
+    fn run_in(&self, bundle: &Bundle, mut model: LoadedModel) -> Vec<Vec<u32>> {
+        let keys = self.load_keys(bundle, &mut model).unwrap();
+        self.run_request(bundle, Request::new(&mut model, &keys).unwrap())
+    }
+
+    pub fn load_keys(&self, bundle: &Bundle, model: &mut LoadedModel) -> Result<LoadedKeys, DeviceError> {
+        let key = |index: usize| Ok(SeededKey { seed: self.keys[index].seed, words: self.keys[index].words.clone() });
+        model.load_keys(&bundle.spec, self.secret.owner(), key)
+    }
+
+    /// As [`Client::run`], on a model that is loaded already.
+    pub fn run_request(&self, bundle: &Bundle, mut request: Request) -> Vec<Vec<u32>> {
+        self.ciphertexts.iter().enumerate().for_each(|(index, words)| request.set_input(index, words).unwrap());
+        request.set_public(&self.public).unwrap();
+        request.run().unwrap();
+        let mut results: Vec<_> = (0..bundle.spec.outputs.len()).map(|index| request.output(index).unwrap()).collect();
+        results.extend((0..bundle.report.guards.len()).map(|index| request.guard(index).unwrap()));
         results
     }
 

@@ -8,7 +8,7 @@ use anyhow::Result;
 use cer_bundle::clear::Tensor;
 use cer_bundle::files::{Bundle, Source};
 use cer_client::{Generator, SecretKey};
-use cer_runtime::Session;
+use cer_runtime::{LoadedModel, Request};
 use cer_steps::inputs::{Data, Inputs};
 use cer_steps::run::{Given, Keys, Work};
 use cer_steps::{Output, decrypt, encrypt};
@@ -19,8 +19,8 @@ pub const KEYS_AND_CIPHERTEXTS: [&str; 5] =
     ["keys/secret.key", "keys/public.key", "keys/eval.keys", "query.ct", "result.ct"];
 
 pub static BUNDLE: LazyLock<Bundle> = LazyLock::new(|| Bundle::read(&path("bundle")).unwrap());
-static SESSION: LazyLock<Mutex<Session>> =
-    LazyLock::new(|| Session::new(&BUNDLE, one_thread(), &|_, _| {}).unwrap().into());
+static MODEL: LazyLock<Mutex<LoadedModel>> =
+    LazyLock::new(|| LoadedModel::new(&BUNDLE, one_thread(), &|_, _| {}).unwrap().into());
 
 pub fn path(name: &str) -> PathBuf {
     crate::root().join("tests/frozen/1").join(name)
@@ -35,13 +35,13 @@ pub fn source(name: &str) -> Source {
 }
 
 /// The result's file, with the public input of the frozen one.
-pub fn run(session: &mut Session, keys: &Source, query: &Source) -> Result<Vec<u8>> {
+pub fn run(model: &mut LoadedModel, keys: &Source, query: &Source) -> Result<Vec<u8>> {
     let mut keys = Keys::open(&BUNDLE.spec, keys)?;
     let mut result = Vec::new();
     let public = Inputs { named: vec![("p".into(), Data::Text("[[0.5, 1], [0, 0.25]]".into()))], limit: None };
     let work = Work::open(&BUNDLE, &keys.holder, vec![Given { source: query.clone(), fed_back: None }], public)?;
-    keys.load(session, &|_, _| {})?;
-    work.run(session, 1, Some(&mut result), &|_, _| {})?;
+    let (keys, _) = keys.load(model, &|_, _| {})?;
+    work.run(&mut Request::new(model, &keys)?, 1, Some(&mut result), &|_, _| {})?;
     Ok(result)
 }
 
@@ -66,7 +66,7 @@ pub fn take(name: &str, bytes: Vec<u8>) -> Result<Vec<u8>> {
             Ok([encryptor.owner().key.as_bytes(), bytemuck::cast_slice(&words)].concat())
         }
         "keys/eval.keys" | "query.ct" => {
-            run(&mut SESSION.lock().unwrap_or_else(PoisonError::into_inner), &file("keys/eval.keys"), &file("query.ct"))
+            run(&mut MODEL.lock().unwrap_or_else(PoisonError::into_inner), &file("keys/eval.keys"), &file("query.ct"))
         }
         _ => {
             let outputs = decrypt(&file("keys/secret.key"), &file("result.ct"))?;

@@ -7,7 +7,7 @@ use cer_bundle::Level;
 use cer_bundle::clear::Tensor;
 use cer_compiler::cost::Machine;
 use cer_compiler::workloads::{Single, Singles};
-use cer_runtime::{Held, LoadedKeys, Polynomials, Session};
+use cer_runtime::{Held, LoadedModel, PinnedKeys, Polynomials, Request};
 use cer_steps::device::Note;
 use cer_steps::run::Keys;
 
@@ -21,7 +21,7 @@ const OVERHEAD_BYTES: usize = 1 << 20;
 
 struct Plan {
     of: (Single, Level),
-    session: Session<'static>,
+    model: LoadedModel<'static>,
     /// Of its result.
     level: Level,
     bytes: usize,
@@ -31,26 +31,26 @@ pub(super) struct Plans {
     singles: Arc<Singles>,
     /// What they are planned for.
     machine: Machine,
-    keys: LoadedKeys,
+    keys: PinnedKeys,
     /// The longest idle first. A plan leaves the list while it runs, so threads never wait for each other.
     idle: Mutex<Vec<Plan>>,
 }
 
 impl Plans {
     pub fn new(singles: Arc<Singles>, keys: &mut Keys, choice: &mut Choice, note: Note) -> Result<Self> {
-        let (machine, mut session) = loop {
+        let (machine, mut model) = loop {
             // Every plan has room for all keys, so the smallest can load them.
             let machine = choice.gpus.machine()?;
             let device = choice.name();
             let smallest = singles.compile(Single::Negate, singles.floor(), &machine)?;
-            let session = choice.open(Held::Owned(smallest.into()), 1, note)?;
+            let model = choice.open(Held::Owned(smallest.into()), 1, note)?;
             // If the GPU gave way, the CPU gets plans of its own.
             if choice.name() == device {
-                break (machine, session);
+                break (machine, model);
             }
         };
-        keys.load(&mut session, &quietly)?;
-        let keys = session.into_keys().expect("one device shares its keys");
+        let (keys, _) = keys.load(&mut model, &quietly)?;
+        let keys = PinnedKeys::new(model, keys)?;
         Ok(Self { singles, machine, keys, idle: Mutex::default() })
     }
 
@@ -62,14 +62,13 @@ impl Plans {
         clear: &[Tensor],
     ) -> Result<(Polynomials, Level)> {
         let mut plan = self.take(of).map_or_else(|| self.compile(of), Ok)?;
+        let mut request = Request::new(&mut plan.model, self.keys.keys())?;
         for (index, words) in operands.iter().enumerate() {
-            plan.session.put_input(index, words)?;
+            request.put_input(index, words)?;
         }
-        if !clear.is_empty() {
-            plan.session.set_public(clear)?;
-        }
-        plan.session.run()?;
-        let result = (plan.session.take_output(0)?, plan.level);
+        request.set_public(clear)?;
+        request.run()?;
+        let result = (request.take_output(0)?, plan.level);
         self.keep(plan);
         Ok(result)
     }
@@ -85,7 +84,7 @@ impl Plans {
             Single::Bootstrap { .. } => 0,
             _ => OVERHEAD_BYTES + 4 * limbs as usize * bundle.spec.parameters.n(),
         };
-        Ok(Plan { of, session: Session::with_keys(Held::Owned(bundle.into()), &self.keys)?, level, bytes })
+        Ok(Plan { of, model: self.keys.load_model(Held::Owned(bundle.into()))?, level, bytes })
     }
 
     fn idle(&self) -> MutexGuard<'_, Vec<Plan>> {

@@ -7,7 +7,7 @@ use cer_bundle::host::size;
 use cer_bundle::plan::{Region, Schedule};
 use cer_compiler::cost::Machine;
 use cer_runtime::cuda::{self, Gpu, Launch, Ranks};
-use cer_runtime::{DeviceError, Held, Session};
+use cer_runtime::{DeviceError, Held, LoadedModel};
 
 use crate::machines;
 
@@ -64,7 +64,7 @@ impl Gpus {
     }
 
     /// `None` leaves the bundle to the host.
-    pub fn open<'a>(&mut self, bundle: Held<'a>, progress: Progress, note: Note) -> Result<Option<Session<'a>>> {
+    pub fn open<'a>(&mut self, bundle: Held<'a>, progress: Progress, note: Note) -> Result<Option<LoadedModel<'a>>> {
         if self.gpu.is_none() {
             return Ok(None);
         }
@@ -74,24 +74,24 @@ impl Gpus {
         {
             bail!("{}, but only `cer run` shares a bundle among processes; start this one alone", launch.describe());
         }
-        let session = match Session::on_gpus(bundle, self.ranks.clone(), progress) {
+        let model = match LoadedModel::on_gpus(bundle, self.ranks.clone(), progress) {
             Err(error) if self.may_fall_back => {
                 note(fallback(&error));
                 self.gpu = None;
                 return Ok(None);
             }
-            session => session?,
+            model => model?,
         };
-        if session.streamed_bytes() > 0 {
+        if model.streamed_bytes() > 0 {
             let rank = self
                 .ranks
                 .rendezvous
                 .as_ref()
                 .map(|rendezvous| format!("rank {}: ", rendezvous.launch().rank))
                 .unwrap_or_default();
-            let size = size(session.streamed_bytes());
+            let size = size(model.streamed_bytes());
             note(format!("note: {rank}{size} of plaintexts do not fit in device memory, so they stream from the host"));
         }
-        Ok(Some(session))
+        Ok(Some(model))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, bail};
 use blake3::{Hash, Hasher};
@@ -11,13 +11,13 @@ use cer_bundle::files::{
 };
 use cer_bundle::{ClientSpec, Progress};
 use cer_client::refuse_secret;
-use cer_runtime::{Samples, Session};
+use cer_runtime::{LoadedKeys, LoadedModel, Request, Samples};
 
 use crate::batch::Batch;
 use crate::carried::{self, Carried, Earlier};
 use crate::inputs::{self, Inputs};
 
-/// Whose evaluation keys a session has.
+/// Whose evaluation keys a file has.
 #[derive(Clone)]
 pub struct Keyholder {
     pub owner: Owner,
@@ -39,16 +39,16 @@ impl<'a> Keys<'a> {
         Ok(Self { holder: Keyholder { owner: file.owner.clone(), path: source.path().into() }, spec, file })
     }
 
-    /// Returns a digest of the keys, for which the owner and the seed of each stand.
-    pub fn load(&mut self, session: &mut Session, progress: Progress) -> Result<Hash> {
+    /// Also returns a digest of the keys, for which the owner and the seed of each stand.
+    pub fn load(&mut self, model: &mut LoadedModel, progress: Progress) -> Result<(LoadedKeys, Hash)> {
         let mut hasher = Hasher::new();
-        for index in 0..self.spec.keys.len() {
+        let keys = model.load_keys(self.spec, &self.holder.owner, |index| {
             let key = self.file.read(self.spec, index)?;
-            session.load_key(index, &key)?;
             hasher.update(&key.seed);
             progress(index + 1, self.spec.keys.len());
-        }
-        Ok(hasher.update(self.file.owner.key.as_bytes()).finalize())
+            anyhow::Ok(key)
+        })?;
+        Ok((keys, hasher.update(self.file.owner.key.as_bytes()).finalize()))
     }
 }
 
@@ -101,7 +101,6 @@ fn locate(spec: &ClientSpec, files: &[Opened]) -> Result<Vec<(usize, usize)>> {
 /// The inputs, open and checked against the bundle and its keys.
 pub struct Work<'a> {
     spec: &'a ClientSpec,
-    owner: Owner,
     files: Vec<Opened<'a>>,
     /// For each secret input: its file and its place there, and its number of samples if it has that axis.
     places: Vec<(usize, usize)>,
@@ -141,7 +140,7 @@ impl<'a> Work<'a> {
         let count = inputs::common_count(names.zip(counts.iter().copied().chain(public.iter().map(Batch::count))))?;
         let taken = files.iter().enumerate().filter_map(|(at, file)| Some((at, &file.reader.header, file.fed_back?.0)));
         let guards = carried::guards(spec, &bundle.report.guards, taken);
-        Ok(Self { spec, owner: keys.owner.clone(), files, places, counts, public, count, guards })
+        Ok(Self { spec, files, places, counts, public, count, guards })
     }
 
     pub fn samples(&self) -> usize {
@@ -187,35 +186,38 @@ impl<'a> Work<'a> {
     /// take part in reading the outputs.
     pub fn run(
         mut self,
-        session: &mut Session,
+        request: &mut Request,
         repeat: usize,
         sink: Option<&mut dyn Sink>,
         progress: Progress,
     ) -> Result<Vec<f64>> {
+        for Opened { reader, .. } in &self.files {
+            reader.header.owner.require_key(reader.path(), request.owner(), Path::new("the request's"))?;
+        }
         let job = Samples { count: self.samples(), sharing: self.sharing(), repeat };
         let public_varies = self.public_varies();
-        let Self { spec, owner, files, places, counts, public, count, guards } = &mut self;
+        let Self { spec, files, places, counts, public, count, guards } = &mut self;
         let files = RefCell::new(files);
         let tensors = spec.outputs.iter().map(|output| (output.tensor.clone(), *count)).collect();
         let header = CiphertextHeader {
             promise: Some(spec.promise),
             guards: guards.iter().map(|carried| carried.guard.clone()).collect(),
-            ..CiphertextHeader::new(owner.clone(), tensors)
+            ..CiphertextHeader::new(request.owner().clone(), tensors)
         };
         let mut result = sink.map(|sink| CiphertextWriter::new(sink, &header)).transpose()?;
-        let load = |session: &mut Session, samples: Range<usize>| {
+        let load = |request: &mut Request, samples: Range<usize>| {
             let is_first = samples.start == 0;
             if is_first || public_varies {
                 let values = public.iter().map(|batch| Ok(batch.get(samples.start)?.into_owned()));
-                session.set_public(&values.collect::<Result<Vec<_>>>()?)?;
+                request.set_public(&values.collect::<Result<Vec<_>>>()?)?;
             }
             for (position, sample) in samples.enumerate() {
-                session.select_sample(position);
+                request.select_sample(position);
                 // An input with no sample axis stays on the device.
                 for (index, &(file, place)) in
                     places.iter().enumerate().filter(|(at, _)| is_first || counts[*at].is_some())
                 {
-                    session.set_input(
+                    request.set_input(
                         index,
                         &files.borrow_mut()[file].reader.read(spec, place, counts[index].map_or(0, |_| sample))?,
                     )?;
@@ -223,15 +225,15 @@ impl<'a> Work<'a> {
             }
             anyhow::Ok(())
         };
-        let store = |session: &mut Session, samples: Range<usize>| {
+        let store = |request: &mut Request, samples: Range<usize>| {
             for (position, sample) in samples.enumerate() {
-                session.select_sample(position);
+                request.select_sample(position);
                 for index in 0..spec.outputs.len() {
-                    let words = session.output(index)?;
+                    let words = request.output(index)?;
                     result.iter_mut().try_for_each(|result| result.push(&words))?;
                 }
                 for Carried { own, earlier, .. } in guards.iter() {
-                    let mut parts = Vec::from_iter(own.map(|index| session.guard(index)).transpose()?);
+                    let mut parts = Vec::from_iter(own.map(|index| request.guard(index)).transpose()?);
                     for &Earlier { file, guard } in earlier {
                         parts.push(files.borrow_mut()[file].reader.read_guard(spec, guard, sample)?);
                     }
@@ -242,7 +244,7 @@ impl<'a> Work<'a> {
             }
             Ok(())
         };
-        let seconds = session.run_samples(job, load, store)?;
+        let seconds = request.run_samples(job, load, store)?;
         result.into_iter().for_each(CiphertextWriter::finish);
         Ok(seconds)
     }

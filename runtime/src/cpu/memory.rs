@@ -39,7 +39,7 @@ impl Words {
 
 pub(super) struct Memory {
     pool: Words,
-    /// Nothing writes them once another device has them too.
+    /// Nothing writes them while they are stowed, or another device has them too.
     pub keys: Arc<Words>,
     plaintexts: Words,
 }
@@ -58,6 +58,15 @@ impl Memory {
             .par_chunks_mut(HUGE_PAGE / 4)
             .for_each(|page| page.iter_mut().step_by(PAGE / 4).for_each(|word| *word = 0));
         Ok(Self { pool, keys, plaintexts: Words::new(plaintexts)? })
+    }
+
+    /// Takes so many new words for keys, unless nothing else has the present ones.
+    pub(super) fn vacate_keys(&mut self, words: usize) -> Result<(), DeviceError> {
+        if Arc::get_mut(&mut self.keys).is_none() {
+            cer_bundle::host::require_memory(4 * words as u64).map_err(DeviceError)?;
+            self.keys = Words::new(words)?.into();
+        }
+        Ok(())
     }
 
     pub(super) fn address(&self, region: Region, offset: usize) -> *mut u32 {

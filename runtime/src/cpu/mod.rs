@@ -22,7 +22,7 @@ use cer_kernels::simd::{Converter, Simd};
 
 use crate::dataflow::{self, Dataflow};
 use crate::device::{SharedKeys, Timed};
-use crate::{Device, DeviceError};
+use crate::{Device, DeviceError, StowedKeys};
 use frame::Scratch;
 use homes::{Home, Homes};
 use memory::{Memory, Words};
@@ -219,6 +219,18 @@ impl Device for CpuDevice {
         assert_eq!(words.len(), block.limbs * block.words);
         for (limb, words) in words.chunks_exact(block.words).enumerate() {
             self.memory.limb(self.in_selected_pool(block), limb)?.copy_from_slice(words);
+        }
+        Ok(())
+    }
+
+    fn stow_keys(&mut self) -> Result<StowedKeys, DeviceError> {
+        Ok(StowedKeys::new(self.memory.keys.clone()))
+    }
+
+    fn switch_keys(&mut self, keys: Option<&StowedKeys>) -> Result<(), DeviceError> {
+        match keys {
+            Some(keys) => self.memory.keys = keys.get::<Arc<Words>>().clone(),
+            None => self.memory.vacate_keys(self.schedule.words(Region::Keys))?,
         }
         Ok(())
     }

@@ -15,7 +15,7 @@ use super::nodes::Program;
 use super::overlap::{Overlap, SLOTS};
 use super::resident::{Resident, Store};
 use crate::device::{Plaintexts, Polynomials, SharedKeys, Timed, check_same_keys};
-use crate::{Device, DeviceError};
+use crate::{Device, DeviceError, StowedKeys};
 
 /// The memory of a schedule on a GPU, and the graph that runs it.
 pub struct CudaDevice {
@@ -85,6 +85,14 @@ impl Device for CudaDevice {
 
     fn write_seeds(&mut self, block: Block, limbs: &[Uniform]) -> Result<(), DeviceError> {
         self.memory.write_seeds(block.offsets().enumerate(), limbs)
+    }
+
+    fn stow_keys(&mut self) -> Result<StowedKeys, DeviceError> {
+        self.memory.keys.download().map(StowedKeys::new)
+    }
+
+    fn switch_keys(&mut self, keys: Option<&StowedKeys>) -> Result<(), DeviceError> {
+        keys.map_or(Ok(()), |keys| self.memory.keys.upload(keys.get()))
     }
 
     fn encode(&mut self, plaintexts: &Arc<Plaintexts>, progress: Progress) -> Result<bool, DeviceError> {

@@ -31,6 +31,31 @@ pub(super) struct KeyMemory {
     seeds: Option<Buffer>,
 }
 
+/// All the words of a [`KeyMemory`], on the host.
+pub(super) struct KeyCopy {
+    words: Vec<u32>,
+    seeds: Option<Vec<u32>>,
+}
+
+impl KeyMemory {
+    pub(super) fn download(&self) -> Result<KeyCopy, DeviceError> {
+        let download = |buffer: &Buffer| {
+            require_memory(4 * buffer.words() as u64).map_err(|cause| {
+                DeviceError(format!("the keys that leave the device do not fit the host's memory: {cause}"))
+            })?;
+            let mut words = vec![0; buffer.words()];
+            buffer.read(vec![(0, 0..words.len())], &mut words).map(|()| words)
+        };
+        Ok(KeyCopy { words: download(&self.words)?, seeds: self.seeds.as_ref().map(download).transpose()? })
+    }
+
+    /// A graph has the addresses of its keys built in, so other keys come to the same place.
+    pub(super) fn upload(&self, copy: &KeyCopy) -> Result<(), DeviceError> {
+        self.words.write([(0, &copy.words[..])])?;
+        self.seeds.iter().zip(&copy.seeds).try_for_each(|(buffer, seeds)| buffer.write([(0, &seeds[..])]))
+    }
+}
+
 pub(super) struct Memory {
     context: Arc<Context>,
     log_n: u32,

@@ -11,12 +11,13 @@ use cudarc::nccl::sys::ncclUniqueId;
 
 use super::driver::{Driver, Gpu};
 use super::images::Images;
+use super::memory::KeyCopy;
 use super::nccl::Nccl;
 use super::rank::{Rank, communicator_sizes};
 use super::rank_threads::RankThreads;
 use super::rendezvous::Rendezvous;
 use crate::device::{Plaintexts, Timed};
-use crate::{Device, DeviceError};
+use crate::{Device, DeviceError, StowedKeys};
 
 /// How the ranks of a split plan work together.
 #[derive(Clone)]
@@ -122,6 +123,17 @@ impl Device for MultiGpu {
     fn write_seeds(&mut self, block: Block, limbs: &[Uniform]) -> Result<(), DeviceError> {
         let limbs = limbs.to_vec();
         self.threads.each("copy to the device", move |rank| rank.write_seeds(block, &limbs)).map(drop)
+    }
+
+    fn stow_keys(&mut self) -> Result<StowedKeys, DeviceError> {
+        let copies = self.threads.each("copy from the device", |rank| Ok((rank.number, rank.keys().download()?)))?;
+        Ok(StowedKeys::new(HashMap::<usize, KeyCopy>::from_iter(copies)))
+    }
+
+    fn switch_keys(&mut self, keys: Option<&StowedKeys>) -> Result<(), DeviceError> {
+        let Some(keys) = keys.cloned() else { return Ok(()) };
+        let upload = move |rank: &mut Rank| rank.keys().upload(&keys.get::<HashMap<usize, KeyCopy>>()[&rank.number]);
+        self.threads.each("copy to the device", upload).map(drop)
     }
 
     fn encode(&mut self, plaintexts: &Arc<Plaintexts>, _: Progress) -> Result<bool, DeviceError> {

@@ -15,7 +15,7 @@ use super::driver::Gpu;
 use super::graph::Graph;
 use super::images::Images;
 use super::kernels::Kernels;
-use super::memory::Memory;
+use super::memory::{KeyMemory, Memory};
 use super::nodes::Program;
 use crate::DeviceError;
 use crate::device::{Plaintexts, Timed};
@@ -128,6 +128,10 @@ impl Rank {
 
     pub(super) fn write_seeds(&mut self, block: Block, limbs: &[Uniform]) -> Result<(), DeviceError> {
         made(self.memory.as_mut()).write_seeds(self.split.held(self.number, block), limbs)
+    }
+
+    pub(super) fn keys(&self) -> &KeyMemory {
+        &made(self.memory.as_ref()).keys
     }
 
     pub(super) fn encode(&mut self, plaintexts: &Plaintexts) -> Result<bool, DeviceError> {

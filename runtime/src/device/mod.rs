@@ -3,6 +3,7 @@
 mod plaintexts;
 mod polynomials;
 
+use std::any::Any;
 use std::sync::Arc;
 
 use cer_bundle::plan::{Block, Schedule};
@@ -19,6 +20,22 @@ pub use crate::profile::Timed;
 #[error("{0}")]
 pub struct DeviceError(pub String);
 
+/// The contents of a device's key region, in a form of that device's own. Clones share them.
+#[derive(Clone)]
+pub struct StowedKeys(Arc<dyn Any + Send + Sync>);
+
+impl StowedKeys {
+    pub fn new(keys: impl Any + Send + Sync) -> Self {
+        Self(Arc::new(keys))
+    }
+
+    /// # Panics
+    /// If they were stowed as another type.
+    pub fn get<T: Any>(&self) -> &T {
+        self.0.downcast_ref().expect("keys return to the device that stowed them")
+    }
+}
+
 /// A back end that holds the memory of one schedule and is ready to run it.
 pub trait Device: Send {
     /// Fills a block of the schedule from `words`, which holds its limbs side by side.
@@ -33,6 +50,13 @@ pub trait Device: Send {
     fn write_seeds(&mut self, _block: Block, _limbs: &[Uniform]) -> Result<(), DeviceError> {
         Ok(())
     }
+
+    /// Keeps what the key region holds, so that other keys can take its place.
+    fn stow_keys(&mut self) -> Result<StowedKeys, DeviceError>;
+
+    /// Brings back keys that this device has stowed, or with `None` makes the key region ready for new ones to be written.
+    /// No run is in flight.
+    fn switch_keys(&mut self, keys: Option<&StowedKeys>) -> Result<(), DeviceError>;
 
     /// Fills the blocks of some plaintexts, and says whether the device encoded them itself.
     fn encode(&mut self, plaintexts: &Arc<Plaintexts>, progress: Progress) -> Result<bool, DeviceError> {

@@ -4,14 +4,14 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use cer_bundle::clear::Tensor;
-use cer_bundle::files::{Bundle, SeededKey};
+use cer_bundle::files::{Bundle, Owner, SeededKey};
 use cer_bundle::plan::interpret::Interpreter;
 use cer_bundle::plan::{Kernel, Op, Place, Region, Schedule, Split, Work};
 use cer_bundle::{Diagonal, Phases};
 use cer_compiler::cost::live_bytes;
 use cer_kernels::MIN_PRIME;
 use cer_kernels::simd::Simd;
-use cer_runtime::{CpuDevice, Device, DeviceError, Session};
+use cer_runtime::{CpuDevice, Device, DeviceError, LoadedModel, Request};
 use serde_json::{Value, json};
 
 use super::edits::Places;
@@ -64,30 +64,31 @@ pub fn run(input: &[u8]) -> bool {
     let accelerator = bundle.report.accelerator.or(frozen::BUNDLE.report.accelerator).expect("the frozen one has it");
     // The slow devices are picked least often.
     let served = match choice / 2 {
-        0..32 => Session::new(&bundle, one_thread(), &|_, _| {}).and_then(|session| serve(&bundle, session)),
+        0..32 => LoadedModel::new(&bundle, one_thread(), &|_, _| {}).and_then(|model| serve(&bundle, model)),
         32..64 => cer_simulator::time(split.whole(), &accelerator).map(drop),
         64..112 => agree(split.whole(), Simd::widest(), 1),
         112..122 => agree(split.whole(), Simd::widest(), 2),
         122..124 => agree(split.whole(), Simd::PORTABLE, 1),
-        _ => cer_simulator::open(&bundle, &accelerator, &|_, _| {}).and_then(|(session, _)| serve(&bundle, session)),
+        _ => cer_simulator::open(&bundle, &accelerator, &|_, _| {}).and_then(|(model, _)| serve(&bundle, model)),
     };
     served.is_ok()
 }
 
 /// With zeros for every key and input.
-fn serve(bundle: &Bundle, mut session: Session) -> Result<(), DeviceError> {
+fn serve(bundle: &Bundle, mut model: LoadedModel) -> Result<(), DeviceError> {
     let spec = &bundle.spec;
     let zeros = |limbs: usize| vec![0; limbs * spec.parameters.n()];
-    for (index, key) in spec.keys.iter().enumerate() {
-        session.load_key(index, &SeededKey { seed: [0; 32], words: zeros(key.limbs() / 2) })?;
-    }
+    let owner = Owner { parameters: spec.parameters.fingerprint(), key: String::new() };
+    let key = |index: usize| Ok(SeededKey { seed: [0; 32], words: zeros(spec.keys[index].limbs() / 2) });
+    let keys = model.load_keys::<DeviceError>(spec, &owner, key)?;
+    let mut request = Request::new(&mut model, &keys)?;
     for (index, encoding) in spec.inputs.iter().map(|input| &input.encoding).enumerate() {
-        session
+        request
             .set_input(index, &zeros(2 * encoding.layout.ciphertexts * spec.parameters.window(encoding.level).len()))?;
     }
-    session.set_public(&spec.public_inputs.iter().map(|input| Tensor::full(&input.shape, 0.0)).collect::<Vec<_>>())?;
-    session.run()?;
-    (0..spec.outputs.len()).try_for_each(|index| session.output(index).map(drop))
+    request.set_public(&spec.public_inputs.iter().map(|input| Tensor::full(&input.shape, 0.0)).collect::<Vec<_>>())?;
+    request.run()?;
+    (0..spec.outputs.len()).try_for_each(|index| request.output(index).map(drop))
 }
 
 /// A kernel that strays within its memory does not crash. But its words then differ from the interpreter's, which is

@@ -2,7 +2,7 @@
 
 use cer_bundle::clear::Tensor;
 use cer_bundle::files::{Bundle, Source, VERSION, read_client};
-use cer_runtime::{Backend, Session};
+use cer_runtime::{Backend, LoadedModel};
 use cer_steps::encrypt::{Query, encryptor};
 use cer_steps::inputs::{Data, Inputs};
 use cer_steps::keygen;
@@ -14,7 +14,7 @@ use cer_tests::frozen::{self, BUNDLE, source};
 const FINGERPRINT: &str = "4b702d78aa12ab2a1ece6b70302d8354";
 
 fn run(bundle: &Bundle, keys: &Source, query: &Source) -> Vec<u8> {
-    frozen::run(&mut Session::new(bundle, one_thread(), &|_, _| {}).unwrap(), keys, query).unwrap()
+    frozen::run(&mut LoadedModel::new(bundle, one_thread(), &|_, _| {}).unwrap(), keys, query).unwrap()
 }
 
 fn assert_right(key: &Source, result: Vec<u8>) {
@@ -56,8 +56,8 @@ fn the_old_bundles_make_those_words_on_a_gpu_too() {
     emulator::run(&[], || {
         for (name, architecture) in [("bundle", None), ("split", Some(90)), ("../2/bundle", Some(90))] {
             let bundle = Bundle::read(&frozen::path(name)).unwrap();
-            let mut session = Session::new(&bundle, Backend::Cuda, &|_, _| {}).unwrap();
-            let result = frozen::run(&mut session, &source("keys/eval.keys"), &source("query.ct")).unwrap();
+            let mut model = LoadedModel::new(&bundle, Backend::Cuda, &|_, _| {}).unwrap();
+            let result = frozen::run(&mut model, &source("keys/eval.keys"), &source("query.ct")).unwrap();
             assert!(Container::of(&result).records == Container::of(&frozen::bytes("result.ct")).records, "{name}");
             assert_eq!(bundle.report.gpu_architecture, architecture);
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cer_bundle::IndexMap;
 use cer_bundle::files::Bundle;
 use cer_compiler::{Options, Pass};
-use cer_runtime::{Backend, Encoded, Session};
+use cer_runtime::{Backend, Encoded, LoadedModel};
 use cer_tests::emulator;
 use cer_tests::encrypted::{Client, build, one_thread, parse, test_ring};
 use cer_tests::random_program::random_inputs;
@@ -18,7 +18,7 @@ fn assert_same_words(source: &str, options: &Options, change: impl Fn(&mut Bundl
     bundle.check().unwrap();
     let client = Client::new(&bundle, &program, &random_inputs(&program, 1), 1);
     assert!(client.run(&bundle, Backend::Cuda) == client.run(&bundle, one_thread()), "{source}");
-    let Encoded { on_host, on_device } = Session::new(&bundle, Backend::Cuda, &|_, _| {}).unwrap().encoded();
+    let Encoded { on_host, on_device } = LoadedModel::new(&bundle, Backend::Cuda, &|_, _| {}).unwrap().encoded();
     assert!(on_host == 0 && on_device > 0);
 }
 

@@ -5,7 +5,7 @@ use cer_bundle::data;
 use cer_client::{Encryptor, Generator, SecretKey};
 use cer_compiler::tensor::{self, Program};
 use cer_compiler::{Options, calibrate, compile, front};
-use cer_runtime::Session;
+use cer_runtime::{DeviceError, LoadedModel, Request};
 use cer_tests::encrypted::{Client, build, distance, one_thread, parse, test_ring};
 use cer_tests::root;
 use rand::rngs::StdRng;
@@ -25,19 +25,18 @@ fn waste(program: &Program, options: &Options, samples: &[Vec<Tensor>]) -> f64 {
     let bundle = build(program, options).bundle;
     let generator = &mut Generator::insecure_from_seed(1);
     let spec = &bundle.spec;
-    let mut session = Session::new(&bundle, one_thread(), &|_, _| {}).unwrap();
+    let mut model = LoadedModel::new(&bundle, one_thread(), &|_, _| {}).unwrap();
     let secret = SecretKey::generate(&spec.parameters, generator);
-    spec.keys
-        .iter()
-        .enumerate()
-        .for_each(|(at, key)| session.load_key(at, &secret.switching_key(key, generator)).unwrap());
+    let key = |at: usize| Ok(secret.switching_key(&spec.keys[at], generator));
+    let keys = model.load_keys::<DeviceError>(spec, secret.owner(), key).unwrap();
+    let mut request = Request::new(&mut model, &keys).unwrap();
     let encryptor = Encryptor::with_public_key(&spec.parameters, secret.public_key(spec, generator));
     let error = |inputs: &Vec<Tensor>| {
         for (at, (input, value)) in spec.inputs.iter().zip(inputs).enumerate() {
-            session.set_input(at, &encryptor.encrypt(input, value, generator)).unwrap();
+            request.set_input(at, &encryptor.encrypt(input, value, generator)).unwrap();
         }
-        session.run().unwrap();
-        let result = secret.decrypt(&spec.outputs[0], &session.output(0).unwrap()).unwrap();
+        request.run().unwrap();
+        let result = secret.decrypt(&spec.outputs[0], &request.output(0).unwrap()).unwrap();
         distance(&result, &tensor::interpret(program, inputs).outputs[0])
     };
     bundle.report.predicted_errors[0] / samples.iter().map(error).fold(0.0, f64::max)

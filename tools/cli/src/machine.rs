@@ -8,7 +8,7 @@ use cer_bundle::files::Bundle;
 use cer_compiler::cost;
 use cer_kernels::simd::Simd;
 use cer_runtime::cuda::{Gpu, Ranks, Rendezvous};
-use cer_runtime::{Backend, Encoded, Profile, Samples, Session};
+use cer_runtime::{Backend, Encoded, LoadedModel, Profile, Request, Samples};
 use cer_simulator::Timing;
 use cer_steps::device::{self, Gpus};
 use cer_steps::machines;
@@ -113,43 +113,45 @@ impl Machine {
         }
     }
 
-    pub fn open<'a>(&mut self, bundle: &'a Bundle) -> Result<Session<'a>> {
+    pub fn open<'a>(&mut self, bundle: &'a Bundle) -> Result<LoadedModel<'a>> {
         self.open_for(bundle, 1)
     }
 
     /// For so many samples with the same public inputs.
-    pub fn open_for<'a>(&mut self, bundle: &'a Bundle, samples: usize) -> Result<Session<'a>> {
+    pub fn open_for<'a>(&mut self, bundle: &'a Bundle, samples: usize) -> Result<LoadedModel<'a>> {
         let _span = tracing::info_span!("load").entered();
         self.seconds.clear();
         self.devices = device::devices(bundle);
-        if let Some(session) = Bar::during("weights", |progress| self.gpus.open(bundle.into(), progress, &note))? {
-            return Ok(session);
+        if let Some(model) = Bar::during("weights", |progress| self.gpus.open(bundle.into(), progress, &note))? {
+            return Ok(model);
         }
         needs::require("loading the keys and weights", device::memory(bundle)?, None)?;
         if !self.simulated {
             let cpu = Backend::Cpu { simd: self.simd, threads: self.threads };
-            return Ok(Bar::during("weights", |progress| Session::for_samples(bundle.into(), cpu, samples, progress))?);
+            return Ok(Bar::during("weights", |progress| {
+                LoadedModel::for_samples(bundle.into(), cpu, samples, progress)
+            })?);
         }
         let accelerator = simulation::accelerator(bundle);
-        let (session, timing) = Bar::during("weights", |progress| cer_simulator::open(bundle, &accelerator, progress))?;
+        let (model, timing) = Bar::during("weights", |progress| cer_simulator::open(bundle, &accelerator, progress))?;
         simulation::warn_if_too_large(&timing, &accelerator);
         self.timing = Some(timing);
-        Ok(session)
+        Ok(model)
     }
 
-    /// Runs the inputs that the session has.
-    pub fn run(&mut self, session: &mut Session, repeat: usize) -> Result<()> {
+    /// Runs the inputs that the request has.
+    pub fn run(&mut self, request: &mut Request, repeat: usize) -> Result<()> {
         let job = Samples { count: 1, sharing: 1, repeat };
-        let seconds = session.run_samples(job, |_, _| anyhow::Ok(()), |_, _| Ok(()))?;
-        self.record(session, seconds);
+        let seconds = request.run_samples(job, |_, _| anyhow::Ok(()), |_, _| Ok(()))?;
+        self.record(request, seconds);
         Ok(())
     }
 
-    /// Notes what a session's runs took.
-    pub fn record(&mut self, session: &Session, seconds: Vec<f64>) {
+    /// Notes what a request's runs took.
+    pub fn record(&mut self, request: &Request, seconds: Vec<f64>) {
         self.seconds.extend(seconds);
-        self.profile = session.profile().cloned();
-        self.encoded = session.encoded();
+        self.profile = request.profile().cloned();
+        self.encoded = request.model().encoded();
     }
 
     /// Of the runs since the last [`Machine::open`].

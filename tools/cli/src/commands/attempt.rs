@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use cer_bundle::ClientSpec;
 use cer_client::{Encryptor, Generator, SecretKey};
-use cer_runtime::{Samples, Session};
+use cer_runtime::{LoadedKeys, LoadedModel, Request, Samples};
 use cer_steps::decrypt;
 use cer_steps::meaning::Meaning;
 
@@ -35,21 +35,22 @@ pub struct Arguments {
     run: RunFlags,
 }
 
-/// Makes a secret key, and hands its evaluation keys to the session one at a time.
+/// Makes a secret key, and hands its evaluation keys to the model one at a time.
 pub fn make_keys(
     spec: &ClientSpec,
-    session: &mut Session,
+    model: &mut LoadedModel,
     generator: &mut Generator,
-) -> Result<(SecretKey, Encryptor)> {
+) -> Result<(SecretKey, Encryptor, LoadedKeys)> {
     let _span = tracing::info_span!("keygen").entered();
     let secret = SecretKey::generate(&spec.parameters, generator);
     let bar = Bar::new("keys", spec.keys.len());
-    for (index, key) in spec.keys.iter().enumerate() {
-        session.load_key(index, &secret.switching_key(key, generator))?;
+    let keys = model.load_keys(spec, secret.owner(), |index| {
+        let key = secret.switching_key(&spec.keys[index], generator);
         bar.advance();
-    }
+        anyhow::Ok(key)
+    })?;
     let encryptor = Encryptor::with_public_key(&spec.parameters, secret.public_key(spec, generator));
-    Ok((secret, encryptor))
+    Ok((secret, encryptor, keys))
 }
 
 pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
@@ -66,33 +67,34 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     let generator = &mut Generator::from_system()?;
     let count = meaning.samples();
     let sharing = if meaning.public_inputs_vary() { 1 } else { count };
-    let mut session = machine.open_for(&bundle, sharing)?;
-    let (secret, encryptor) = timed(&mut keygen, || make_keys(spec, &mut session, generator))?;
+    let mut model = machine.open_for(&bundle, sharing)?;
+    let (secret, encryptor, keys) = timed(&mut keygen, || make_keys(spec, &mut model, generator))?;
+    let mut request = Request::new(&mut model, &keys)?;
     let bar = Bar::new("running", count);
-    let load = |session: &mut Session, samples: Range<usize>| {
+    let load = |request: &mut Request, samples: Range<usize>| {
         if samples.start == 0 || meaning.public_inputs_vary() {
-            session.set_public(&meaning.inputs(false, samples.start))?;
+            request.set_public(&meaning.inputs(false, samples.start))?;
         }
         for (position, sample) in samples.enumerate() {
-            session.select_sample(position);
+            request.select_sample(position);
             for (index, (input, value)) in spec.inputs.iter().zip(meaning.inputs(true, sample)).enumerate() {
-                session.set_input(index, &timed(&mut encrypting, || encryptor.encrypt(input, &value, generator)))?;
+                request.set_input(index, &timed(&mut encrypting, || encryptor.encrypt(input, &value, generator)))?;
             }
         }
         anyhow::Ok(())
     };
     let mut results = Vec::new();
-    let store = |session: &mut Session, samples: Range<usize>| {
+    let store = |request: &mut Request, samples: Range<usize>| {
         for position in 0..samples.len() {
-            session.select_sample(position);
+            request.select_sample(position);
             let mut outputs = Vec::new();
             for (index, output) in spec.outputs.iter().enumerate() {
-                let ciphertext = session.output(index)?;
+                let ciphertext = request.output(index)?;
                 outputs.push(timed(&mut decrypting, || decrypt::one(&secret, output, &ciphertext)));
             }
             let mut raised = Vec::new();
             for (index, guard) in bundle.report.guards.iter().enumerate() {
-                let ciphertext = session.guard(index)?;
+                let ciphertext = request.guard(index)?;
                 raised.push(timed(&mut decrypting, || secret.is_raised(guard, &ciphertext)));
             }
             results.push(Found { outputs, raised });
@@ -101,8 +103,8 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
         Ok(())
     };
     let seconds =
-        session.run_samples(Samples { count, sharing, repeat: arguments.run.repeat.unwrap_or(1) }, load, store)?;
-    machine.record(&session, seconds);
+        request.run_samples(Samples { count, sharing, repeat: arguments.run.repeat.unwrap_or(1) }, load, store)?;
+    machine.record(&request, seconds);
     drop(bar);
 
     let mut report = Report::default();

@@ -115,14 +115,16 @@ fn measure(
 ) -> Result<()> {
     let bundle = workload.compile(options);
     let spec = &bundle.spec;
-    let mut specimen = Specimen::new(&bundle, machine, arguments.seed)?;
+    let mut model = machine.open(&bundle)?;
+    let specimen = Specimen::new(spec, &mut model, arguments.seed)?;
+    let mut request = specimen.request(&mut model)?;
     // The simulator's count is the same each time.
     let runs = if machine.timing.is_some() { 1 } else { arguments.run.repeat.unwrap_or(workload.runs) };
     if machine.timing.is_none() {
-        specimen.session.run()?;
+        request.run()?;
     }
-    machine.run(&mut specimen.session, runs)?;
-    let (digest, errors) = specimen.check(workload.name, |inputs| workload.expected(inputs))?;
+    machine.run(&mut request, runs)?;
+    let (digest, errors) = specimen.check(&mut request, workload.name, |inputs| workload.expected(inputs))?;
     let error = errors.iter().copied().fold(0.0, f64::max);
     let seconds = machine.median_seconds();
     let precision = (-(errors.iter().sum::<f64>() / errors.len() as f64).log2() * 10.0).floor() / 10.0;

@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use anyhow::{Result, bail};
 use cer_bundle::Level;
+use cer_bundle::clear::Tensor;
 use cer_bundle::files::Bundle;
 use cer_compiler::ckks::slots::rotate;
 use cer_compiler::workloads::Ladder;
@@ -93,20 +94,23 @@ impl LadderFlags {
 
 /// The median seconds of each. They take turns, so that both meet the same machine, and must give the same bytes.
 fn race(bundles: &[Bundle; 2], machine: &mut Machine, seed: u64, runs: usize) -> Result<[f64; 2]> {
-    let hybrid = Specimen::new(&bundles[0], machine, seed)?;
+    let mut hybrid_model = machine.open(&bundles[0])?;
+    let hybrid = Specimen::new(&bundles[0].spec, &mut hybrid_model, seed)?;
     let hybrid_timing = machine.timing.take();
-    let mut specimens = [hybrid, Specimen::new(&bundles[1], machine, seed)?];
+    let mut klss_model = machine.open(&bundles[1])?;
+    let klss = Specimen::new(&bundles[1].spec, &mut klss_model, seed)?;
+    let mut requests = [hybrid.request(&mut hybrid_model)?, klss.request(&mut klss_model)?];
     let timings = [hybrid_timing, machine.timing.clone()];
     let mut times = [Vec::new(), Vec::new()];
     for _ in 0..if machine.timing.is_some() { 1 } else { runs } {
-        for ((Specimen { session, .. }, times), timing) in specimens.iter_mut().zip(&mut times).zip(&timings) {
+        for ((request, times), timing) in requests.iter_mut().zip(&mut times).zip(&timings) {
             let start = Instant::now();
-            session.run()?;
+            request.run()?;
             times.push(timing.as_ref().map_or(start.elapsed().as_secs_f64(), |timing| timing.seconds));
         }
     }
-    let [hybrid, klss] = specimens.map(|mut specimen| specimen.check(NAME, |inputs| rotate(inputs[0].data(), 1)));
-    if hybrid?.0 != klss?.0 {
+    let expected = |inputs: &[Tensor]| rotate(inputs[0].data(), 1);
+    if hybrid.check(&mut requests[0], NAME, expected)?.0 != klss.check(&mut requests[1], NAME, expected)?.0 {
         bail!("`{NAME}` gave a wrong result: the two methods differ");
     }
     Ok(times.map(|mut times| {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use cer_bundle::files::{Bundle, Kind, Sink, Source, commit};
+use cer_runtime::Request;
 use cer_runtime::cuda::Rendezvous;
 use cer_steps::device::devices;
 use cer_steps::run::{Given, Keyholder, Keys, Work};
@@ -94,19 +95,21 @@ fn serve(arguments: &Arguments, rendezvous: Option<Arc<Rendezvous>>, json: bool)
     })?;
 
     let samples = work.samples();
-    let mut session = machine.open_for(&bundle, work.sharing())?;
+    let mut model = machine.open_for(&bundle, work.sharing())?;
     if writes {
         machine.note_mismatch(&bundle);
     }
-    let loaded = Bar::during("keys", |progress| keys.load(&mut session, progress));
-    let done = loaded.and_then(|digest| ranks::agree(rendezvous, "keys", || Ok(digest))).and_then(|()| {
+    let loaded = Bar::during("keys", |progress| keys.load(&mut model, progress));
+    let done = loaded.and_then(|(keys, digest)| {
+        ranks::agree(rendezvous, "keys", || Ok(digest))?;
+        let mut request = Request::new(&mut model, &keys)?;
         let sink = result.as_mut().map(|file| file as &mut dyn Sink);
-        Bar::during("running", |progress| work.run(&mut session, repeat, sink, progress))
+        let seconds = Bar::during("running", |progress| work.run(&mut request, repeat, sink, progress))?;
+        machine.record(&request, seconds);
+        Ok(())
     });
-    // The others hear the cause before the session's end shows them an error of NCCL's.
-    let seconds =
-        done.inspect_err(|error| rendezvous.iter().for_each(|rendezvous| rendezvous.fail(&format!("{error:#}"))))?;
-    machine.record(&session, seconds);
+    // The others hear the cause before the model's end shows them an error of NCCL's.
+    done.inspect_err(|error| rendezvous.iter().for_each(|rendezvous| rendezvous.fail(&format!("{error:#}"))))?;
     rendezvous.map(Rendezvous::finish).transpose()?;
     let Some(result) = result else { return Ok(()) };
     commit(vec![result])?;

@@ -200,10 +200,12 @@ fn describe(report: &mut Report, rates: &Rates) {
 /// The median of some runs, after one that is not timed. The result is decrypted and checked.
 fn time(workload: &Workload, model: &cost::Machine, runs: usize, machine: &mut Machine) -> Result<Trial> {
     let bundle = workload.compile(&Options { machine: model.clone(), ..Options::default() });
-    let mut specimen = Specimen::new(&bundle, machine, 0)?;
-    specimen.session.run()?;
-    machine.run(&mut specimen.session, runs)?;
-    let (digest, _) = specimen.check(workload.name, |inputs| workload.expected(inputs))?;
+    let mut loaded = machine.open(&bundle)?;
+    let specimen = Specimen::new(&bundle.spec, &mut loaded, 0)?;
+    let mut request = specimen.request(&mut loaded)?;
+    request.run()?;
+    machine.run(&mut request, runs)?;
+    let (digest, _) = specimen.check(&mut request, workload.name, |inputs| workload.expected(inputs))?;
     Ok(Trial { seconds: machine.median_seconds(), modelled_seconds: bundle.report.modelled_seconds, digest })
 }
 

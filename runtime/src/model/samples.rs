@@ -1,10 +1,10 @@
-//! Takes many samples through a session, as fast as its device can.
+//! Takes many samples through a request, as fast as its device can.
 
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::time::Instant;
 
-use super::Session;
+use super::Request;
 use crate::DeviceError;
 
 /// The samples of one job.
@@ -17,7 +17,7 @@ pub struct Samples {
     pub repeat: usize,
 }
 
-impl Session<'_> {
+impl Request<'_, '_> {
     /// Runs the samples a few at a time, and gives the seconds of each run, divided by its samples.
     ///
     /// `load` sets the inputs of some samples, one at each position of the batch from the first, and `store` reads their outputs. Each is
@@ -28,9 +28,9 @@ impl Session<'_> {
         mut load: impl FnMut(&mut Self, Range<usize>) -> Result<(), E>,
         mut store: impl FnMut(&mut Self, Range<usize>) -> Result<(), E>,
     ) -> Result<Vec<f64>, E> {
-        let max_batch = self.device.max_batch().min(sharing);
-        let is_plain = repeat == 1 && self.bundle.clear.passes() == 1 && !Self::is_profiling();
-        let depth = self.device.overlap(is_plain && count > max_batch)?;
+        let max_batch = self.model.device.max_batch().min(sharing);
+        let is_plain = repeat == 1 && self.model.bundle.clear.passes() == 1 && !Self::is_profiling();
+        let depth = self.model.device.overlap(is_plain && count > max_batch)?;
         let mut in_flight = VecDeque::new();
         let mut seconds = Vec::new();
         for first in (0..count).step_by(max_batch) {
@@ -38,7 +38,8 @@ impl Session<'_> {
             load(self, samples.clone())?;
             self.select_sample(samples.len() - 1);
             if depth > 1 {
-                self.device.start()?;
+                self.require_inputs()?;
+                self.model.device.start()?;
             } else {
                 for _ in 0..repeat {
                     let start = Instant::now();
@@ -50,12 +51,13 @@ impl Session<'_> {
             in_flight.push_back(samples);
             for samples in in_flight.drain(..in_flight.len().saturating_sub(still_running)) {
                 if depth > 1 {
-                    seconds.push(self.device.finish()? / samples.len() as f64);
+                    seconds.push(self.model.device.finish()? / samples.len() as f64);
+                    self.results = samples.len();
                 }
                 store(self, samples)?;
             }
         }
-        self.device.overlap(false)?;
+        self.model.device.overlap(false)?;
         Ok(seconds)
     }
 }
