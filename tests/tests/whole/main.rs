@@ -1,6 +1,7 @@
 //! Whole programs on every back end. They are one binary, so that a long test leaves no core idle.
 
 mod bootstrap;
+mod clients;
 mod cpu;
 mod cuda;
 mod cuda_bootstrap;
