@@ -14,7 +14,9 @@ impl Run {
     }
 
     pub fn pairs(self) -> impl Iterator<Item = (usize, usize)> {
-        (0..self.4).map(move |at| self.pair(at)).map(|(slot, element)| (slot as usize, element as usize))
+        let Run(slot, slot_step, element, element_step, count) = self;
+        let term = |first: u32, step: i32, at: u32| first.wrapping_add((step as u32).wrapping_mul(at)) as usize;
+        (0..count).map(move |at| (term(slot, slot_step, at), term(element, element_step, at)))
     }
 }
 
@@ -24,6 +26,7 @@ pub struct IndexMap(Vec<Run>);
 
 impl IndexMap {
     /// Both numbers are below `2^31`.
+    #[inline]
     pub fn push(&mut self, slot: usize, element: usize) {
         match self.0.last_mut() {
             Some(run) if run.4 == 1 => {
@@ -32,6 +35,11 @@ impl IndexMap {
             Some(run) if run.pair(run.4) == (slot as i64, element as i64) => run.4 += 1,
             _ => self.0.push(Run(slot as u32, 0, element as u32, 0, 1)),
         }
+    }
+
+    /// All the pairs of a run, which may have none.
+    pub fn push_run(&mut self, run: Run) {
+        self.0.extend((run.4 > 0).then_some(run));
     }
 
     pub fn pairs(&self) -> impl Iterator<Item = (usize, usize)> {

@@ -26,6 +26,7 @@ mod recipe;
 mod ring;
 mod spec;
 mod uniform;
+pub mod vectors;
 
 pub use accelerator::Accelerator;
 pub use basis::Basis;

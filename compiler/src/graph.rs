@@ -5,8 +5,9 @@ use std::ops::Index;
 use std::rc::Rc;
 
 use cer_bundle::interrupt::checkpoint;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Id(u32);
 
 impl Id {
@@ -99,15 +100,17 @@ impl<Op, Type> Function<Op, Type> {
 
     /// Gives each node a value from those of its arguments, drops it after its last use, and returns the results'.
     pub fn evaluate<V: Clone>(&self, mut value: impl FnMut(&Node<Op, Type>, &[&V]) -> V) -> Vec<V> {
-        let borrowing = |node: &_, args: Vec<Rc<V>>| Rc::new(value(node, &Vec::from_iter(args.iter().map(Rc::as_ref))));
+        let borrowing =
+            |_, node: &_, args: Vec<Rc<V>>| Rc::new(value(node, &Vec::from_iter(args.iter().map(Rc::as_ref))));
         self.consume(borrowing).into_iter().map(Rc::unwrap_or_clone).collect()
     }
 
     /// As [`Function::evaluate`], but the last user of a value gets the value itself, and the others a clone.
-    pub fn consume<V: Clone>(&self, mut value: impl FnMut(&Node<Op, Type>, Vec<V>) -> V) -> Vec<V> {
-        let mut uses: Vec<_> = self.users().iter().map(Vec::len).collect();
+    pub fn consume<V: Clone>(&self, mut value: impl FnMut(Id, &Node<Op, Type>, Vec<V>) -> V) -> Vec<V> {
+        let mut uses = vec![0; self.nodes.len()];
+        self.nodes.iter().flat_map(|node| &node.args).chain(&self.results).for_each(|used| uses[used.index()] += 1);
         let mut values: Vec<Option<V>> = Vec::new();
-        for node in &self.nodes {
+        for (id, node) in self.iter() {
             checkpoint();
             let fetch = |arg: &Id| {
                 uses[arg.index()] -= 1;
@@ -115,7 +118,7 @@ impl<Op, Type> Function<Op, Type> {
                 if uses[arg.index()] == 0 { held.take() } else { held.clone() }.expect("it is live")
             };
             let args = node.args.iter().map(fetch).collect();
-            values.push(Some(value(node, args)));
+            values.push(Some(value(id, node, args)));
         }
         self.results.iter().map(|result| values[result.index()].clone().expect("it is live")).collect()
     }

@@ -4,11 +4,12 @@ use cer_bundle::clear::Tensor;
 use cer_bundle::{ClientSpec, Domain, Encoding, Guard, KeySpec, OutputSpec, Promise, PublicSpec, Scale, TensorSpec};
 
 use crate::Options;
-use crate::bootstrap::precision::noise_model;
+use crate::ckks::chain::Chain;
+use crate::ckks::noise::Model;
 use crate::ckks::{Module, Type, resolve};
-use crate::pack::{GuardPort, Port};
-use crate::select::Choice;
-use crate::tensor::{self, Program};
+use crate::decisions::OutputBound;
+use crate::pack::{GuardPort, Packing, Port};
+use crate::tensor::{self, Diagnostic, Program};
 
 /// A raised guard is this many deviations of a rounding. Its threshold is then twice what a rounding can reach.
 const RAISED_ROUNDINGS: f64 = 128.0;
@@ -16,10 +17,18 @@ const RAISED_ROUNDINGS: f64 = 128.0;
 const CARRIED_ROOM: f64 = 32.0;
 /// No weight of a guard is rounded to a whole number below this.
 const LEAST_WEIGHT: f64 = 8.0;
+/// The bounds of a program that has weights are this many times what it needs, so that new weights may fit them.
+const ROOM_FOR_NEW_WEIGHTS: f64 = 2.0;
 
-/// Unless a client is given, the bounds of a program that has weights are twice what it needs, so that new weights may fit them.
-pub fn client_spec(program: &Program, choice: &Choice, keys: Vec<KeySpec>, options: &Options) -> ClientSpec {
-    let Choice { packing, chain, estimate, .. } = choice;
+/// That of [`Options::compatible`], if it can serve the program, and else a new one.
+pub fn client_spec(
+    program: &Program,
+    packing: &Packing,
+    chain: &Chain,
+    bounds: &[OutputBound],
+    keys: Vec<KeySpec>,
+    options: &Options,
+) -> Result<ClientSpec, Diagnostic> {
     let main = packing.module.main();
     let parameters = &chain.parameters;
     let encoding = |port: &Port, level| Encoding {
@@ -39,10 +48,14 @@ pub fn client_spec(program: &Program, choice: &Choice, keys: Vec<KeySpec>, optio
         TensorSpec { name, shape, range, encoding: encoding(port, level) }
     };
     let inputs: Vec<_> = declared(true).zip(&packing.inputs).map(input).collect();
-    let headroom = if options.compatible.is_none() && !packing.module.clear.tensors.is_empty() { 2.0 } else { 1.0 };
+    let headroom = if options.compatible.is_none() && !packing.module.clear.tensors.is_empty() {
+        ROOM_FOR_NEW_WEIGHTS
+    } else {
+        1.0
+    };
     let mut levels = main.results.iter().map(|&result| main[result].ty.level);
     let output = |(index, output): (usize, &tensor::Output)| {
-        let bound = libm::exp2(libm::log2(headroom * estimate.bounds[index].magnitude.max(output.within)).ceil());
+        let bound = libm::exp2(libm::log2(headroom * bounds[index].magnitude.max(output.within)).ceil());
         let range = Domain { lo: Tensor::scalar(-bound), hi: Tensor::scalar(bound) };
         let port = &packing.outputs[index];
         let level = levels.by_ref().take(port.layout.ciphertexts).last().unwrap_or_default();
@@ -52,10 +65,10 @@ pub fn client_spec(program: &Program, choice: &Choice, keys: Vec<KeySpec>, optio
             tensor: TensorSpec { name: output.name.clone(), shape, range, encoding },
             within: output.within,
             like: output.like.map(|input| program.inputs[input].name.clone()),
-            zero_padded: estimate.bounds[index].padding <= output.within,
+            zero_padded: bounds[index].zero_padded,
         }
     };
-    ClientSpec {
+    let spec = ClientSpec {
         parameters: parameters.clone(),
         public_key: chain.public_key(&inputs.iter().map(|input| input.encoding.level).collect::<Vec<_>>()),
         keys,
@@ -68,12 +81,14 @@ pub fn client_spec(program: &Program, choice: &Choice, keys: Vec<KeySpec>, optio
             None if options.calibration.is_empty() => Promise::Analysed,
             None => Promise::Calibrated,
         },
-    }
+    };
+    let Some(client) = &options.compatible else { return Ok(spec) };
+    serves(client, &spec).map_err(|cause| incompatible(&cause, !packing.guards.is_empty()))?;
+    Ok(ClientSpec { promise: spec.promise, ..client.clone() })
 }
 
 /// Shrinks the weights of each guard in `module`, until a sound run leaves far less than the rounding that follows them.
-pub fn flatten_guards(program: &Program, choice: &Choice, module: &mut Module) -> Vec<Guard> {
-    let model = noise_model(&choice.chain, &choice.packing.module);
+pub fn flatten_guards(program: &Program, packing: &Packing, model: &Model, module: &mut Module) -> Vec<Guard> {
     let scale = model.scale(Type::at(Guard::LEVEL));
     let room = if program.outputs.iter().any(|output| output.like.is_some()) { CARRIED_ROOM } else { 1.0 };
     let least = room * RAISED_ROUNDINGS * model.fresh(Type::at(Guard::LEVEL)) * scale;
@@ -86,11 +101,11 @@ pub fn flatten_guards(program: &Program, choice: &Choice, module: &mut Module) -
         let outputs = outputs.map(|output| output.name.clone()).collect();
         Guard { premise: guard.premise, places: guard.places.clone(), outputs, scale: Scale(raised) }
     };
-    choice.packing.guards.iter().map(flatten).collect()
+    packing.guards.iter().map(flatten).collect()
 }
 
 /// Whether an existing client can stand in for the one that the program would have.
-pub fn serves(client: &ClientSpec, wanted: &ClientSpec) -> Result<(), String> {
+fn serves(client: &ClientSpec, wanted: &ClientSpec) -> Result<(), String> {
     let has = |key: &KeySpec| client.keys.iter().any(|own| own.serves(key.kind, key.basis(), key.special));
     let has_all = wanted.keys.iter().all(|key| !key.digits.is_empty() && has(key));
     let holds = |(own, new): (&OutputSpec, &OutputSpec)| {
@@ -117,4 +132,12 @@ pub fn serves(client: &ClientSpec, wanted: &ClientSpec) -> Result<(), String> {
         ),
     ];
     faults.into_iter().find(|fault| fault.0).map_or(Ok(()), |(_, cause)| Err(cause.into()))
+}
+
+pub fn incompatible(cause: &str, has_guards: bool) -> Diagnostic {
+    let mut error = Diagnostic::plain(format!("this program cannot be made compatible with that client: {cause}"));
+    if has_guards {
+        error = error.note("its guards take levels and a key of their own, and that client may have no room for them");
+    }
+    error.help("compile without `--compatible`, and make new keys")
 }

@@ -1,11 +1,15 @@
-//! The compiler from `.cer` source to a plan and its CUDA kernels. [`compile`] reads as the pipeline.
+//! The compiler from `.cer` source to a plan and its CUDA kernels.
+//!
+//! [`compile`] has two halves: `search` makes the [`Decisions`], and [`lower`] goes through the passes as they say.
 
 pub mod account;
 pub mod bootstrap;
-mod calibrate;
+mod calibration;
 pub mod ckks;
+mod compile;
 pub mod cost;
 pub mod cuda;
+pub mod decisions;
 mod estimate;
 pub mod fit;
 pub mod front;
@@ -17,18 +21,19 @@ mod options;
 mod pack;
 mod pipeline;
 pub mod poly;
-mod probes;
-mod select;
-mod share;
+mod positions;
+mod search;
 pub mod source;
 pub mod split;
 mod stage;
 pub mod switching;
 pub mod tensor;
-mod trial;
 pub mod workloads;
 
-pub use calibrate::{Samples, calibrate};
+pub use calibration::{Samples, calibrate};
+pub use compile::{Compiled, Simulated, compile};
+pub use decisions::Decisions;
 pub use options::{KeySwitch, Nominal, Options, Pass};
-pub use pipeline::{Compiled, Simulated, compile};
+pub use pipeline::{Lowered, lower};
+pub use search::Effort;
 pub use stage::{Ir, Observer, STAGES};

@@ -113,16 +113,12 @@ impl Options {
 
     /// The bytes that the program's own rotation keys should fit.
     pub(crate) fn room_for_keys(&self) -> u64 {
-        self.memory() / 4
+        self.machine.memory() / 4
     }
 
     /// Several devices share the plaintexts out, and stream what is left.
     pub(crate) fn room_for_plaintexts(&self, spec: &ClientSpec) -> u64 {
-        if self.gpus > 1 { u64::MAX } else { (self.memory() / 8 * 7).saturating_sub(spec.key_bytes()) }
-    }
-
-    fn memory(&self) -> u64 {
-        Some(self.machine.memory_bytes).filter(|&bytes| bytes > 0).unwrap_or(u64::MAX)
+        if self.gpus > 1 { u64::MAX } else { (self.machine.memory() / 8 * 7).saturating_sub(spec.key_bytes()) }
     }
 
     pub fn runs(&self, pass: Pass) -> bool {

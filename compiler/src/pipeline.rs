@@ -1,187 +1,250 @@
-//! The driver: source, tensor, ckks, poly, limb, plan.
+//! The driver: source, tensor, ckks, poly, limb, plan. It runs each pass once, as the [`Decisions`] say, and weighs nothing.
+//!
+//! [`crate::search`] runs the earlier stages on its candidates too, so that it judges just what will be compiled.
 
-use cer_bundle::clear::Tensor;
+use cer_bundle::bootstrap::Bootstrap;
 use cer_bundle::files::{Bundle, Report};
 use cer_bundle::plan::abi::{Abi, Variant};
-use cer_bundle::plan::{Plan, Region, Schedule, Split};
-use cer_bundle::{Basis, ClientSpec, Guard};
+use cer_bundle::plan::{Plan, Split};
+use cer_bundle::{Basis, ClientSpec};
 
-use crate::account::Recorder;
 use crate::bootstrap::precision::noise_model;
-use crate::ckks::simulate::Simulator;
+use crate::ckks::chain::Chain;
+use crate::ckks::levels::Ties;
 use crate::cost::Machine;
-use crate::interface::{client_spec, flatten_guards, serves};
-use crate::pack::Packing;
-use crate::select::incompatible;
-use crate::share::{self, Lowered};
-use crate::split::{Arrangement, arrangements};
+use crate::decisions::{Approximations, Decisions, Execution, OutputBound, Placement};
+use crate::fit::{Budget, Form, Functions, Library};
+use crate::guard::Leeway;
+use crate::interface::{client_spec, flatten_guards};
+use crate::pack::{Layouts, Packing, Refusal};
+use crate::positions::{Positions, positions};
 use crate::stage::{Ir, Observer, show};
-use crate::switching::{self, Methods};
-use crate::tensor::{Diagnostic, Program};
-use crate::{KeySwitch, Options, Pass, bootstrap, ckks, cuda, estimate, limb, poly, tensor};
+use crate::tensor::{Diagnostic, Program, Range};
+use crate::{Options, Pass, bootstrap, ckks, cuda, guard, limb, pack, poly, switching, tensor};
 
-pub struct Compiled {
+/// The tensor IR after its last pass: sums, products and moves alone.
+pub(crate) struct Arithmetic {
+    pub program: Program,
+    pub ranges: Vec<Range>,
+    pub positions: Positions,
+}
+
+/// The ckks IR with its keys and encodings, and what the client and the report are told of it.
+pub(crate) struct BoundModule {
+    pub module: ckks::Module,
+    pub spec: ClientSpec,
+    pub report: Report,
+}
+
+pub struct Lowered {
     pub bundle: Bundle,
-    packing: Packing,
-    simulator: Simulator,
+    pub(crate) arithmetic: Arithmetic,
+    /// After `lazy-moddown`, which is what the error estimator runs.
+    pub(crate) packing: Packing,
 }
 
-/// What a simulated run gives.
-pub struct Simulated {
-    pub outputs: Vec<Tensor>,
-    /// For each of the bundle's guards.
-    pub raised: Vec<bool>,
+/// The decisions must have been made for this program and these options.
+pub fn lower(
+    program: &Program,
+    decisions: &Decisions,
+    options: &Options,
+    observer: Observer,
+) -> Result<Lowered, Diagnostic> {
+    let Decisions { approximations, layouts, chain, placement, outputs, execution } = decisions;
+    let arithmetic = tensor_passes(program, approximations, options, observer)?;
+    let packed = pack(&arithmetic, &mut layouts.clone(), observer)?;
+    let placed = place(packed, &arithmetic, placement, chain.parameters.bootstrap.as_ref(), observer);
+    let ties = ties(&placed, placement, chain.parameters.bootstrap.as_ref());
+    let mut packing = level(placed, &ties, options, observer).expect("a bootstrap is on each way round");
+    // Calibration adds outputs of its own, whose errors it must know.
+    packing.keep_outputs(program.outputs.len());
+    let mut bound = bind(program, &packing, chain, outputs, options, observer)?;
+    shrink(&mut bound.module, &arithmetic.positions, execution.plaintext_bytes, observer);
+    let bundle = bundle(bound, execution, options, observer)?;
+    Ok(Lowered { bundle, arithmetic, packing })
 }
 
-impl Compiled {
-    /// Runs the ckks IR in the clear, with its approximations and modelled noise. The inputs are in the bundle's order.
-    pub fn simulate(&self, secret: &[Tensor], public: &[Tensor], seed: u64) -> Simulated {
-        let run = estimate::simulate(&self.packing, &self.simulator, secret, public, (seed, 1.0), None);
-        let outputs = self.bundle.spec.outputs.iter().zip(run.outputs);
-        Simulated {
-            outputs: outputs.map(|(output, (values, _))| Tensor::new(output.tensor.shape.clone(), values)).collect(),
-            raised: run.guards.iter().map(|&size| size > Guard::THRESHOLD).collect(),
+pub(crate) fn tensor_passes(
+    program: &Program,
+    Approximations { leeway, budget, polynomials }: &Approximations,
+    options: &Options,
+    observer: Observer,
+) -> Result<Arithmetic, Diagnostic> {
+    let guarded = guarded(program, *leeway, options)?;
+    show(observer, "guard", Ir::Tensor(&guarded));
+    approximate(&Functions::new(&guarded)?, budget, &mut polynomials.clone(), observer)
+}
+
+pub(crate) fn guarded(program: &Program, leeway: Option<Leeway>, options: &Options) -> Result<Program, Diagnostic> {
+    let is_calibrated = !options.calibration.is_empty();
+    leeway.map_or_else(|| Ok(program.clone()), |leeway| guard::insert(program, is_calibrated, leeway))
+}
+
+pub(crate) fn approximate(
+    functions: &Functions,
+    budget: &Budget,
+    polynomials: &mut Library,
+    observer: Observer,
+) -> Result<Arithmetic, Diagnostic> {
+    let mut program = functions.replace(budget, Form::Spelled, polynomials)?;
+    show(observer, "approximate", Ir::Tensor(&program));
+    for &(name, pass) in tensor::PASSES {
+        pass(&mut program);
+        show(observer, name, Ir::Tensor(&program));
+    }
+    Ok(Arithmetic { ranges: tensor::ranges(&program)?, positions: positions(&program), program })
+}
+
+pub(crate) fn pack(arithmetic: &Arithmetic, layouts: &mut Layouts, observer: Observer) -> Result<Packing, Refusal> {
+    let Arithmetic { program, ranges, positions } = arithmetic;
+    let mut packing = pack::run(program, ranges, &positions.sites, layouts)?;
+    show(observer, "pack", Ir::Ckks(&packing.module));
+    ckks::rotations::run(&mut packing.module, &positions.call_of);
+    show(observer, "rotations", Ir::Ckks(&packing.module));
+    Ok(packing)
+}
+
+pub(crate) fn place(
+    mut packing: Packing,
+    arithmetic: &Arithmetic,
+    placement: &Placement,
+    circuit: Option<&Bootstrap>,
+    observer: Observer,
+) -> Packing {
+    if let Some(circuit) = circuit {
+        *packing.module.main_mut() = bootstrap::place::run(packing.module.main(), &placement.bootstraps);
+        if placement.is_guarded {
+            guard::bootstraps::add(&mut packing, circuit.ratio, pack::top_site(&arithmetic.program));
         }
     }
+    if !placement.composed_rotations.is_empty() {
+        *packing.module.main_mut() = ckks::compose::run(packing.module.main(), &placement.composed_rotations);
+    }
+    show(observer, "place", Ir::Ckks(&packing.module));
+    packing
 }
 
-pub fn compile(mut program: Program, options: &Options, observer: Observer) -> Result<Compiled, Diagnostic> {
-    let _span = tracing::info_span!("compile").entered();
-    // Analysis cannot follow an error from pass to pass. Calibration can, and has rolled the program already.
-    if options.nominal.is_some() {
-        tensor::roll(&mut program);
-    }
-    show(observer, "elaborate", Ir::Tensor(&program));
-    crate::front::limits::admit(&program)?;
-    let Lowered { stages, ranges, positions, choice } = share::lower(&program, options)?;
-    stages.iter().for_each(|(pass, program)| show(observer, pass, Ir::Tensor(program)));
-    let choice = choice?;
-    let mut recorder =
-        options.account.then_some(ranges).map(|ranges| Recorder::new(&program, &stages, &ranges, &choice, options));
-    let observer: Observer = &mut |pass, ir| {
-        recorder.iter_mut().for_each(|recorder| recorder.see(pass, ir));
-        observer(pass, ir);
-    };
-    show(observer, "pack", Ir::Ckks(&choice.earlier[0]));
-    show(observer, "place", Ir::Ckks(&choice.earlier[1]));
-    show(observer, "levels", Ir::Ckks(&choice.earlier[2]));
-    show(observer, "lazy-moddown", Ir::Ckks(&choice.packing.module));
+pub(crate) fn ties(packing: &Packing, placement: &Placement, circuit: Option<&Bootstrap>) -> Ties {
+    let bootstrap = circuit.map(|circuit| [circuit.floor(), circuit.top]).unwrap_or_default();
+    Ties { last: placement.output_level, bootstrap, ..packing.ties() }
+}
 
-    let mut module = choice.packing.module.clone();
-    let model = noise_model(&choice.chain, &choice.packing.module);
-    let guards = flatten_guards(&program, &choice, &mut module);
-    let expand = |bootstrap| bootstrap::expand::run(&mut module, bootstrap, &model, options.runs(Pass::Hoisting));
-    let bootstraps = choice.chain.parameters.bootstrap.as_ref().map_or(Vec::new(), expand);
-    let keys = ckks::bind::keys(&module, &choice.chain);
-    let mut spec = client_spec(&program, &choice, keys, options);
-    if let Some(client) = &options.compatible {
-        serves(client, &spec).map_err(|cause| incompatible(&cause, !guards.is_empty()))?;
-        spec = ClientSpec { promise: spec.promise, ..client.clone() };
-    }
+/// The error is a result that cannot get back to its input's level.
+pub(crate) fn level(
+    mut packing: Packing,
+    ties: &Ties,
+    options: &Options,
+    observer: Observer,
+) -> Result<Packing, usize> {
+    ckks::levels::run(&mut packing.module, &Ties { guards: packing.guards.len(), ..ties.clone() })?;
+    show(observer, "levels", Ir::Ckks(&packing.module));
+    ckks::lazy_moddown::run(&mut packing.module, options.runs(Pass::Hoisting));
+    show(observer, "lazy-moddown", Ir::Ckks(&packing.module));
+    Ok(packing)
+}
+
+pub(crate) fn bind(
+    program: &Program,
+    packing: &Packing,
+    chain: &Chain,
+    outputs: &[OutputBound],
+    options: &Options,
+    observer: Observer,
+) -> Result<BoundModule, Diagnostic> {
+    let mut module = packing.module.clone();
+    let model = noise_model(chain, &module);
+    let guards = flatten_guards(program, packing, &model, &mut module);
+    let expand = |circuit| bootstrap::expand::run(&mut module, circuit, &model, options.runs(Pass::Hoisting));
+    let bootstraps = chain.parameters.bootstrap.as_ref().map_or(Vec::new(), expand);
+    let spec = client_spec(program, packing, chain, outputs, ckks::bind::keys(&module, chain), options)?;
+    ckks::bind::run(&mut module, spec.parameters.clone(), spec.keys.clone());
+    show(observer, "bind", Ir::Ckks(&module));
     let report = Report {
         calibrated: !options.calibration.is_empty() && options.nominal.is_none(),
-        predicted_errors: choice.estimate.bounds.iter().map(|bound| bound.error).collect(),
+        predicted_errors: outputs.iter().map(|bound| bound.error).collect(),
         guards,
         bootstraps,
         ..Report::default()
     };
-    ckks::bind::run(&mut module, spec.parameters.clone(), spec.keys.clone());
-    show(observer, "bind", Ir::Ckks(&module));
-    ckks::compact::run(&mut module, options.room_for_plaintexts(&spec));
-    show(observer, "compact", Ir::Ckks(&module));
-    ckks::outline::run(&mut module, &positions.calls, &positions.call_of);
-    show(observer, "outline", Ir::Ckks(&module));
-    let mut bundle = finish(&module, spec, report, options, observer)?;
-    let simulator = Simulator::new(&choice.packing.module, model);
-    recorder.into_iter().for_each(|recorder| recorder.close(&mut bundle));
-    Ok(Compiled { bundle, packing: choice.packing, simulator })
+    Ok(BoundModule { module, spec, report })
 }
 
-/// The pipeline from a bound ckks module on.
-pub(crate) fn finish(
-    module: &ckks::Module,
-    spec: ClientSpec,
-    report: Report,
+pub(crate) fn shrink(module: &mut ckks::Module, positions: &Positions, plaintext_bytes: u64, observer: Observer) {
+    ckks::compact::run(module, plaintext_bytes);
+    show(observer, "compact", Ir::Ckks(module));
+    ckks::outline::run(module, &positions.calls, &positions.call_of);
+    show(observer, "outline", Ir::Ckks(module));
+}
+
+/// The passes of the poly IR, the limb IR and the plan.
+pub(crate) fn bundle(
+    BoundModule { module, spec, report }: BoundModule,
+    execution: &Execution,
     options: &Options,
     observer: Observer,
 ) -> Result<Bundle, Diagnostic> {
     let machine = options.device();
-    let arrangement = arrange(module, options, &machine)?;
-    let (plan, split, Methods { keys: klss, levels, .. }) = lower(module, &arrangement, options, &machine, observer)?;
+    let plaintexts = module.plaintext_limbs(options.runs(Pass::PeriodicPlaintexts));
+    let methods = switching::assign(&module, &machine, options, &execution.klss);
+    let polynomials = poly_passes(&module, execution, &methods, options, observer);
+    let limbs = limb_passes(polynomials, &plaintexts, &machine, options, observer);
+
+    let mut plan = Plan {
+        abi: Abi { variants: execution.variants.clone(), seeded: Vec::new() },
+        batched: options.runs(Pass::CacheBatching),
+        co_scheduled: options.runs(Pass::CoScheduling),
+        auxiliary: methods.parameters.primes[spec.parameters.primes.len()..].into(),
+        ..limb::to_plan(&limbs, &methods.key_limbs, &plaintexts, options.runs(Pass::PoolReuse))
+    };
+    let schedule = |plan: &Plan| Split::new(plan).map_err(|error| Diagnostic::plain(error.to_string()));
+    if plan.abi.has(Variant::SeededKeys) {
+        plan.abi.seeded = cuda::seeded_operands(schedule(&plan)?.whole(), plan.kernels.len(), &spec.keys);
+    }
+    show(observer, "pool-reuse", Ir::Plan(&plan));
+    let split = schedule(&plan)?;
     let cuda = cuda::source(&plan, &cuda::Reads::new(split.ranks()));
     show(observer, "emit", Ir::Cuda(&cuda));
 
-    let key_switches = module.key_switches();
     let modelled_seconds = machine.run(&split);
-    let unsplit = (arrangement.devices > 1 && !module.is_large())
-        .then(|| lower(module, &Arrangement::single(), options, &machine, &mut |_, _| {}));
-    let unsplit_seconds = unsplit.transpose()?.map(|(_, split, _)| machine.run(&split));
     let report = Report {
-        key_switches,
-        levels,
+        key_switches: module.key_switches(),
+        levels: methods.levels,
         gpu_architecture: machine.gpu.map(|gpu| gpu.architecture),
         machine: machine.name,
         modelled_seconds,
-        unsplit_seconds,
+        unsplit_seconds: (execution.split.devices > 1).then_some(modelled_seconds * execution.split.speed_up),
         accelerator: machine.accelerator,
         ..report
     };
-    let bundle = Bundle {
-        spec,
-        plan,
-        klss,
-        clear: module.clear.clone(),
-        plaintexts: module.plaintexts.clone(),
-        cuda,
-        report,
-        account: None,
-    };
+    let ckks::Module { clear, plaintexts, .. } = module;
+    let bundle = Bundle { spec, plan, klss: methods.keys, clear, plaintexts, cuda, report, account: None };
     bundle.check().map_err(|cause| Diagnostic::plain(format!("the program cannot be stored: {cause}")))?;
     Ok(bundle)
 }
 
-/// Plans each way to split the module, and takes the fastest that fits the devices, or else the smallest.
-fn arrange(module: &ckks::Module, options: &Options, machine: &Machine) -> Result<Arrangement, Diagnostic> {
-    let mut all =
-        arrangements(module, machine, options.gpus, options.runs(Pass::Hoisting), options.runs(Pass::Collectives));
-    let mut costs = Vec::new();
-    for arrangement in all.iter().filter(|_| all.len() > 1) {
-        let (_, split, _) = lower(module, arrangement, options, machine, &mut |_, _| {})?;
-        let bytes = |rank: &Schedule| Region::ALL.iter().map(|&region| 4 * rank.words(region) as u64).sum::<u64>();
-        let most = split.ranks().iter().map(bytes).max().unwrap_or(0);
-        let seconds = machine.run(&split);
-        tracing::debug!("teams of {}: {seconds:.2e} s modelled, {most} bytes on a device", arrangement.team);
-        costs.push((most.saturating_sub(machine.memory_bytes), seconds));
-    }
-    let best = (0..costs.len()).min_by(|&a, &b| costs[a].partial_cmp(&costs[b]).expect("times are numbers"));
-    Ok(all.swap_remove(best.unwrap_or(0)))
-}
-
-fn lower(
+fn poly_passes(
     module: &ckks::Module,
-    arrangement: &Arrangement,
+    execution: &Execution,
+    methods: &switching::Methods,
     options: &Options,
-    machine: &Machine,
     observer: Observer,
-) -> Result<(Plan, Split, Methods), Diagnostic> {
-    let parameters = module.bound().0;
-    let shift = |period: usize| {
-        if options.runs(Pass::PeriodicPlaintexts) { parameters.log_n - (2 * period).ilog2() } else { 0 }
-    };
-    let plaintexts: Vec<_> = module.plaintexts.iter().map(|plain| (plain.basis, shift(plain.period))).collect();
-    let bytes =
-        plaintexts.iter().map(|&(basis, shift): &(Basis, _)| (4 * basis.len() as u64) << (parameters.log_n - shift));
-    // In a team, KLSS would send several times what the hybrid method does.
-    let is_shared = options.key_switch == KeySwitch::Adaptive && arrangement.team > 1;
-    let method = if is_shared { KeySwitch::Hybrid } else { options.key_switch };
-    let methods = switching::choose(module, machine, method, options.runs(Pass::Hoisting), bytes.sum());
-
-    let mut polynomials = poly::lower(module, arrangement, &methods, options.runs(Pass::Hoisting));
+) -> poly::Module {
+    let mut polynomials = poly::lower(module, &execution.split, methods, options.runs(Pass::Hoisting));
     show(observer, "lower", Ir::Poly(&polynomials));
     if options.runs(Pass::Collectives) {
         poly::collectives::run(&mut polynomials);
     }
     show(observer, "collectives", Ir::Poly(&polynomials));
+    polynomials
+}
+
+fn limb_passes(
+    polynomials: poly::Module,
+    plaintexts: &[(Basis, u32)],
+    machine: &Machine,
+    options: &Options,
+    observer: Observer,
+) -> limb::Module {
     let mut limbs = limb::lower(&polynomials);
     show(observer, "lower", Ir::Limb(&limbs));
     match (options.runs(Pass::VerticalFusion), &machine.gpu) {
@@ -195,7 +258,7 @@ fn lower(
     }
     show(observer, "collectives", Ir::Limb(&limbs));
     if options.runs(Pass::HorizontalFusion) {
-        limb::horizontal::run(&mut limbs, machine, &plaintexts, options.runs(Pass::VerticalFusion));
+        limb::horizontal::run(&mut limbs, machine, plaintexts, options.runs(Pass::VerticalFusion));
     }
     show(observer, "horizontal-fusion", Ir::Limb(&limbs));
     if options.runs(Pass::CacheBatching) && machine.gpu.as_ref().is_some_and(|gpu| gpu.cache_batching) {
@@ -206,19 +269,5 @@ fn lower(
         limb::co_scheduling::run(&mut limbs, machine);
     }
     show(observer, "co-scheduling", Ir::Limb(&limbs));
-
-    let mut plan = Plan {
-        abi: Abi { variants: options.variants(), seeded: Vec::new() },
-        batched: options.runs(Pass::CacheBatching),
-        co_scheduled: options.runs(Pass::CoScheduling),
-        auxiliary: methods.parameters.primes[parameters.primes.len()..].into(),
-        ..limb::to_plan(&limbs, &methods.key_limbs, &plaintexts, options.runs(Pass::PoolReuse))
-    };
-    let schedule = |plan: &Plan| Split::new(plan).map_err(|error| Diagnostic::plain(error.to_string()));
-    if plan.abi.has(Variant::SeededKeys) {
-        plan.abi.seeded = cuda::seeded_operands(schedule(&plan)?.whole(), plan.kernels.len(), module.bound().1);
-    }
-    show(observer, "pool-reuse", Ir::Plan(&plan));
-    let split = schedule(&plan)?;
-    Ok((plan, split, methods))
+    limbs
 }

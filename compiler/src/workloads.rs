@@ -4,7 +4,6 @@
 mod context;
 mod single;
 
-use cer_bundle::bootstrap::sparse_secure_bits;
 use cer_bundle::clear::Tensor;
 use cer_bundle::files::{Bundle, Refreshed, Report};
 use cer_bundle::{ClientSpec, Domain, Encoding, Layout, Level, OutputSpec, Parameters, TensorSpec, secure_bits};
@@ -16,13 +15,14 @@ use crate::bootstrap::costs::PricedDesign;
 use crate::bootstrap::design::{Goal, designs};
 use crate::bootstrap::precision::noise_model;
 use crate::bootstrap::{cheddar, expand};
-use crate::ckks::chain::{Chain, MIN_SCALE_BITS, Primes};
+use crate::ckks::chain::{Chain, Limits, MIN_SCALE_BITS, Primes};
 use crate::ckks::levels::Ties;
 use crate::ckks::{self, Function, Module, Op, Refresh, Type};
 use crate::graph::Site;
-use crate::pipeline::finish;
+use crate::pipeline::{self, BoundModule};
+use crate::stage::unseen;
 use crate::tensor::Diagnostic;
-use crate::{KeySwitch, Options, Pass};
+use crate::{KeySwitch, Options, Pass, search};
 
 const SCALE_BITS: u32 = 40;
 /// Two terminal primes.
@@ -128,7 +128,7 @@ impl Workload {
             tail: 1.0,
             refreshes: vec![self.refresh()],
             output_bits: 0.0,
-            limits: [secure_bits(self.log_n), sparse_secure_bits(self.log_n)],
+            limits: Limits::new(self.log_n, false),
         };
         bootstrapped(&goal, self.depth, options).expect("a design fits")
     }
@@ -215,5 +215,10 @@ fn bundle(
     };
     ckks::bind::run(&mut module, spec.parameters.clone(), spec.keys.clone());
     let report = Report { predicted_errors: vec![TOLERANCE; spec.outputs.len()], bootstraps, ..Report::default() };
-    finish(&module, spec, report, options, &mut |_, _| {})
+    finish(BoundModule { module, spec, report }, options)
+}
+
+fn finish(bound: BoundModule, options: &Options) -> Result<Bundle, Diagnostic> {
+    let execution = search::execution::choose(&bound.module, u64::MAX, options);
+    pipeline::bundle(bound, &execution, options, &mut unseen)
 }

@@ -71,14 +71,14 @@ fn every_ckks_pass_keeps_the_slots() {
     let mut passes = 0;
     observe(RICH, &options(&[]), |pass, ir| {
         let Ir::Ckks(module) = ir else { return };
-        let results = ckks::interpret::interpret(module, &[&slots[0]], std::slice::from_ref(&p), None);
+        let results = ckks::interpret::interpret(module, &[&slots[0]], std::slice::from_ref(&p));
         for ((output, slots), expected) in spec.outputs.iter().zip(results).zip(&expected) {
             let found = output.tensor.encoding.layout.gather(&slots);
             assert!(found.iter().zip(expected.data()).all(|(a, b)| (a - b).norm() < 1e-9), "after {pass}: {found:?}");
         }
         passes += 1;
     });
-    assert_eq!(passes, 7);
+    assert_eq!(passes, 8);
 }
 
 /// Random residues for the inputs and the keys: the lower IRs must agree on any words.

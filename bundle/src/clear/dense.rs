@@ -2,6 +2,8 @@
 //!
 //! Each lane does just what scalar code would, in the same order, so the width never shows in a result.
 
+use crate::vectors::widest;
+
 /// The columns that are summed side by side, and those of them that are fetched as one.
 pub(super) const LANES: usize = 16;
 const RUN: usize = 8;
@@ -9,31 +11,6 @@ const RUN: usize = 8;
 const ROWS: usize = 4;
 /// The arguments of a series that are taken together, which hides the latency of its recurrence.
 const POINTS: usize = 64;
-
-/// Runs `work`, which must be inlined for this to help.
-#[inline(always)]
-fn widest(work: impl FnOnce()) {
-    #[cfg(target_arch = "x86_64")]
-    {
-        #[target_feature(enable = "avx512f")]
-        fn avx512(work: impl FnOnce()) {
-            work();
-        }
-        #[target_feature(enable = "avx2")]
-        fn avx2(work: impl FnOnce()) {
-            work();
-        }
-        if is_x86_feature_detected!("avx512f") {
-            // SAFETY: the host has the feature.
-            return unsafe { avx512(work) };
-        }
-        if is_x86_feature_detected!("avx2") {
-            // SAFETY: the host has the feature.
-            return unsafe { avx2(work) };
-        }
-    }
-    work();
-}
 
 /// `result[row, column]` is the sum over `k` of `a[row, k] * b[offsets[k] + starts[column]]`. Nothing is empty, and
 /// `starts` ascend.

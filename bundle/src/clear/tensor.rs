@@ -5,6 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 use super::shape;
+use crate::vectors::widest;
 
 /// Row-major float64 values. `data.len()` is the product of `shape`, also after loading.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -101,14 +102,15 @@ impl Tensor {
     /// Passes over NaN. Several running extremes let it use vectors.
     fn extreme(&self, start: f64, loses: impl Fn(f64, f64) -> bool) -> f64 {
         let pick = |a, b| if loses(a, b) { b } else { a };
-        let (chunks, rest) = self.data.as_chunks::<8>();
-        let lanes = chunks.iter().fold([start; 8], |best, chunk| std::array::from_fn(|at| pick(best[at], chunk[at])));
+        let (chunks, rest) = self.data.as_chunks::<32>();
+        let mut lanes = [start; 32];
+        widest(|| chunks.iter().for_each(|chunk| lanes = std::array::from_fn(|at| pick(lanes[at], chunk[at]))));
         lanes.iter().chain(rest).copied().fold(start, pick)
     }
 
     pub fn is_finite(&self) -> bool {
         // Only an exponent of all ones carries into the sign. With no branch, this uses vectors.
-        self.data.iter().fold(0, |carries, value| carries | (value.abs().to_bits() + (1 << 52))) >> 63 == 0
+        widest(|| self.data.iter().fold(0, |carries, value| carries | (value.abs().to_bits() + (1 << 52)))) >> 63 == 0
     }
 
     /// The same elements in another shape, which they must fill.
@@ -128,7 +130,9 @@ impl Tensor {
     }
 
     pub fn map(&self, f: impl Fn(f64) -> f64) -> Self {
-        Self { shape: self.shape.clone(), data: self.data.iter().map(|&value| f(value)).collect() }
+        let mut data = vec![0.0; self.len()];
+        widest(|| data.iter_mut().zip(&self.data).for_each(|(result, &value)| *result = f(value)));
+        Self { shape: self.shape.clone(), data }
     }
 
     /// Applies `f` element by element. Panics unless the shapes broadcast together.
@@ -141,15 +145,22 @@ impl Tensor {
         let pattern = long.next().map_or((true, true), runs);
         let outer = long.find(|&axis| runs(axis) != pattern).map_or(0, |axis| axis + 1);
         let run = shape[outer..].iter().product::<usize>();
-        let mut data = Vec::with_capacity(shape.iter().product());
+        let mut data = vec![0.0; shape.iter().product()];
         let [rows, other_rows] = [&a, &b].map(|own| shape::broadcast_indices(&own[..outer], &shape[..outer]));
-        for (i, j) in rows.zip(other_rows) {
-            let a = || self.data[i * run..][..run].iter();
-            let b = || other.data[j * run..][..run].iter();
+        for ((i, j), result) in rows.zip(other_rows).zip(data.chunks_mut(run.max(1))) {
+            let a = || &self.data[i * run..];
+            let b = || &other.data[j * run..];
+            let results = result.iter_mut();
             match pattern {
-                (true, true) => data.extend(a().zip(b()).map(|(&a, &b)| f(a, b))),
-                (true, false) => data.extend(a().map(|&a| f(a, other.data[j]))),
-                (false, _) => data.extend(b().map(|&b| f(self.data[i], b))),
+                (true, true) => widest(|| results.zip(a()).zip(b()).for_each(|((result, &a), &b)| *result = f(a, b))),
+                (true, false) => {
+                    let b = other.data[j];
+                    widest(|| results.zip(a()).for_each(|(result, &a)| *result = f(a, b)))
+                }
+                (false, _) => {
+                    let a = self.data[i];
+                    widest(|| results.zip(b()).for_each(|(result, &b)| *result = f(a, b)))
+                }
             }
         }
         Self { shape, data }

@@ -6,11 +6,10 @@ use cer_bundle::clear::Tensor;
 
 use super::Precision;
 use crate::Samples;
-use crate::ckks::interpret;
 use crate::ckks::slots::largest;
 use crate::estimate::readings::{Reading, Watch};
+use crate::estimate::simulation::{Sample, Simulator};
 use crate::pack::Packing;
-use crate::select::Choice;
 use crate::tensor::{self, Kind, Origin, Program};
 
 /// Of a value in the clear, at most so many elements are compared.
@@ -24,9 +23,12 @@ pub(super) struct Programs<'a> {
 }
 
 /// For each held value. Under calibration it is what the first sample shows, and else a bound.
-pub(super) fn precisions(programs: &Programs, choice: &Choice, samples: &Samples) -> Vec<Option<Precision>> {
-    let packing = &choice.packing;
-    let readings = &choice.estimate.readings;
+pub(super) fn precisions(
+    programs: &Programs,
+    packing: &Packing,
+    readings: &[Reading],
+    samples: &Samples,
+) -> Vec<Option<Precision>> {
     let mut all: Vec<_> = match samples.inputs.first() {
         Some(inputs) if readings.iter().any(|reading| !reading.slots.is_empty()) => {
             simulated(programs, packing, readings, inputs)
@@ -47,11 +49,7 @@ fn simulated(programs: &Programs, packing: &Packing, noisy: &[Reading], inputs: 
     let exact = || {
         let watch = Watch::new(packing);
         let [secret, public] = [true, false].map(|own| programs.last.inputs_of(own, inputs));
-        let mut see = |node, slots: &[_]| watch.sample(node, slots);
-        packing.run_passes(&secret, &public, |pass, inputs, clear| match pass {
-            0 => interpret::watched(&packing.module, inputs, clear, None, &mut see),
-            _ => Vec::new(),
-        });
+        Simulator::once(packing).sizes(packing, Sample { secret: &secret, public: &public }, Some(&watch));
         watch.readings()
     };
     let (exact, [written, fitted]) =

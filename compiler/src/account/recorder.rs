@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::rc::Rc;
 
-use cer_bundle::files::{Bundle, VERSION};
+use cer_bundle::files::VERSION;
 
 use super::places::Places;
 use super::precisions::{Programs, precisions};
@@ -13,20 +13,24 @@ use super::work::{Counter, Sum};
 use super::{Account, File, Line, Listing, MOST_LINES, PassCounts, clipped};
 use crate::ckks::Op;
 use crate::cost::Machine;
+use crate::estimate::readings::Reading;
 use crate::graph::Function;
-use crate::select::Choice;
+use crate::pipeline::Lowered;
 use crate::tensor::{Kind, Program, Range, Sources};
-use crate::{Ir, Options, Pass, STAGES};
+use crate::{Decisions, Ir, Options, Pass, STAGES};
 
 const MOST_LINE_BYTES: usize = 400;
 /// Later passes merge the launches of several lines, so time is shared out among the lines after this one.
 const TIMED_AFTER: &str = "vertical-fusion";
 
 pub struct Recorder<'a> {
-    programs: Programs<'a>,
-    choice: &'a Choice,
+    written: &'a Program,
+    /// With its functions approximated.
+    fitted: Program,
+    decisions: &'a Decisions,
     options: &'a Options,
     machine: Machine,
+    /// Of the tensor IR after its last pass.
     places: Places,
     /// The place of each site.
     of_text: HashMap<String, usize>,
@@ -42,34 +46,37 @@ fn nodes<Op, Type>(functions: &[Function<Op, Type>]) -> usize {
 }
 
 impl<'a> Recorder<'a> {
-    /// `stages` has the tensor IR after each pass, and `ranges` are those of the last.
-    pub fn new(
-        written: &'a Program,
-        stages: &'a [(&str, Program)],
-        ranges: &[Range],
-        choice: &'a Choice,
-        options: &'a Options,
-    ) -> Self {
-        let _span = tracing::debug_span!("account").entered();
-        let programs = Programs { written, fitted: &stages[1].1, last: &stages[stages.len() - 1].1 };
-        let places = Places::new(programs.last);
-        let machine = options.device();
-        let of_text = places.by_text(&choice.packing.module.sites);
-        let listings = vec![tensor_listing(programs.last, ranges, &places)];
-        let (words, timed, passes) = Default::default();
-        let mut recorder = Self { programs, choice, options, machine, places, of_text, words, timed, passes, listings };
+    pub fn new(written: &'a Program, decisions: &'a Decisions, options: &'a Options) -> Self {
+        let mut recorder = Self {
+            written,
+            fitted: Program::default(),
+            decisions,
+            options,
+            machine: options.device(),
+            places: Places::new(written),
+            of_text: HashMap::new(),
+            words: Vec::new(),
+            timed: Rc::default(),
+            passes: Vec::new(),
+            listings: Vec::new(),
+        };
         recorder.see("elaborate", Ir::Tensor(written));
-        stages.iter().for_each(|(pass, program)| recorder.see(pass, Ir::Tensor(program)));
         recorder
     }
 
     /// As an [`crate::Observer`].
     pub fn see(&mut self, pass: &str, ir: Ir) {
         let _span = tracing::debug_span!("account").entered();
+        match (ir, pass) {
+            (Ir::Tensor(program), "approximate") => self.fitted = program.clone(),
+            (Ir::Tensor(program), "simplify") => self.places = Places::new(program),
+            (Ir::Ckks(module), "pack") => self.of_text = self.places.by_text(&module.sites),
+            _ => {}
+        }
         let (size, run) = match ir {
             Ir::Tensor(program) => (program.nodes.len(), None),
             Ir::Ckks(module) => {
-                let n = self.choice.chain.parameters.n();
+                let n = self.decisions.chain.parameters.n();
                 let is_periodic = self.options.runs(Pass::PeriodicPlaintexts);
                 self.words =
                     module.plaintexts.iter().map(|plain| if is_periodic { 2 * plain.period } else { n }).collect();
@@ -98,17 +105,21 @@ impl<'a> Recorder<'a> {
         self.of_text.get(site).copied()
     }
 
-    pub fn close(self, bundle: &mut Bundle) {
+    /// `readings` are the error estimator's.
+    pub fn close(mut self, Lowered { bundle, arithmetic, packing }: &mut Lowered, readings: &[Reading]) {
         let _span = tracing::debug_span!("account").entered();
-        let Self { programs, choice, places, timed, .. } = &self;
+        self.listings.insert(0, tensor_listing(&arithmetic.program, &arithmetic.ranges, &self.places));
+        let Self { places, timed, .. } = &self;
+        let programs = &Programs { written: self.written, fitted: &self.fitted, last: &arithmetic.program };
         // Operations that start at one column have sites of one text, so only those that are refreshed may answer to it.
-        let module = &choice.packing.module;
+        let module = &packing.module;
         let refreshes = module.main().nodes.iter().filter(|node| matches!(node.op, Op::Bootstrap(_)));
         let origins: HashMap<_, _> =
             refreshes.map(|node| (&module.sites[node.site.index()], places.origin(node.site))).collect();
         let bootstraps = bundle.report.bootstraps.iter().filter_map(|own| *origins.get(&own.sites[0])?);
-        let precisions = precisions(programs, choice, &self.options.calibration);
-        let values = Values::new(programs.last, places, choice, &precisions, bootstraps.collect());
+        let precisions = precisions(programs, packing, readings, &self.options.calibration);
+        let values =
+            Values::new(programs.last, places, packing, &self.decisions.outputs, &precisions, bootstraps.collect());
 
         let scale = if timed.time.all > 0.0 { bundle.report.modelled_seconds / timed.time.all } else { 0.0 };
         let mut lines = Lines::new();

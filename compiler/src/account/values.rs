@@ -6,9 +6,10 @@ use std::iter::successors;
 use super::places::{Places, frames};
 use super::{Line, Precision, Step, clipped};
 use crate::ckks::Op;
+use crate::decisions::OutputBound;
 use crate::estimate::readings::leaving;
 use crate::graph::Id;
-use crate::select::Choice;
+use crate::pack::Packing;
 use crate::source::LoopId;
 use crate::tensor::{Origin, Program, ScopeId, ValueId};
 
@@ -51,11 +52,12 @@ impl<'a> Values<'a> {
     pub fn new(
         program: &'a Program,
         places: &'a Places,
-        choice: &Choice,
+        packing: &Packing,
+        bounds: &[OutputBound],
         precisions: &[Option<Precision>],
         bootstraps: Vec<Origin>,
     ) -> Self {
-        let main = choice.packing.module.main();
+        let main = packing.module.main();
         let mut levels = HashMap::new();
         let mut starts = HashMap::new();
         // A drop serves the user, and a product that awaits its rescale has spent its level.
@@ -78,11 +80,11 @@ impl<'a> Values<'a> {
                 *level = level_of(id).max(*level);
             }
         }
-        let values = choice.packing.held.iter().zip(precisions).filter_map(|(held, &precision)| {
+        let values = packing.held.iter().zip(precisions).filter_map(|(held, &precision)| {
             let level = *held.sites.iter().filter_map(|site| levels.get(site)).min()?;
             Some((held.value, Value { depth: held.depth, level, precision }))
         });
-        let bounds = choice.estimate.bounds.iter().map(|bound| Precision { size: bound.magnitude, error: bound.error });
+        let bounds = bounds.iter().map(|bound| Precision { size: bound.magnitude, error: bound.error });
         Self { program, places, values: values.collect(), starts, bootstraps, bounds: bounds.collect() }
     }
 

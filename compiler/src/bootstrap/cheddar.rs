@@ -75,7 +75,7 @@ fn transform(module: &mut Module, name: &str, matrices: &[Matrix], last: Level) 
             let mut group = None;
             for &baby in babies.iter().take(diagonals - giant) {
                 let diagonal = Recipe { period: 1 << (LOG_N - 1), ..Recipe::constant(1.0) };
-                let term = push(Op::MulPlain(module.add_plaintext(diagonal)), &[baby]);
+                let term = push(Op::mul_plain(module.add_plaintext(diagonal)), &[baby]);
                 group = Some(group.map_or(term, |sum| push(Op::Add, &[sum, term])));
             }
             let group = group.expect("a giant step has a diagonal");

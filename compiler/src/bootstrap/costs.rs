@@ -60,8 +60,7 @@ impl Costs {
 
     /// They depend on nothing that a client does not know, so a compatible program gets the same placement.
     pub fn of(bootstrap: &Bootstrap, parameters: &Parameters, cost_table: &CostTable) -> Self {
-        let prices =
-            parameters.levels.iter().map(|level| cost_table.exactly(level.window.len(), level.special.len().max(2)));
+        let prices = parameters.levels.iter().map(|level| cost_table.at(level));
         let work = EvalMod::new(bootstrap.sine, Level(0), Site::default()).work();
         Self::new(bootstrap, &work, &prices.collect::<Vec<_>>(), cost_table, parameters.slots())
     }
@@ -117,7 +116,7 @@ impl<'a> PricedDesign<'a> {
         }));
         // A key also has the terminals that its levels leave idle: two or three, where any level has some.
         let idle = if steps.iter().all(|step| step % 30 == 0) { 0.0 } else { 75.0 };
-        let spare = ((goal.limits[0] - f64::from(bits) - idle) / 30.0).floor();
+        let spare = ((goal.limits.key_bits - f64::from(bits) - idle) / 30.0).floor();
         let special = (spare as usize).min(Basis::CAPACITY.saturating_sub(limbs[steps.len()] + 5));
         let special = special.min(cost_table.most_special_primes().unwrap_or(special));
         (special > limbs[0]).then_some(())?;
@@ -151,9 +150,9 @@ impl<'a> PricedDesign<'a> {
             let parameters = &chain.parameters;
             let base = chain.parameters.window(Level(0));
             let sparse = parameters.sparse_special();
-            let tiny =
-                parameters.bits(sparse) > parameters.bits(base) && parameters.bits(sparse | base) <= goal.limits[1];
-            (tiny && chain.largest_band() <= goal.limits[0]).then_some(chain)
+            let tiny = parameters.bits(sparse) > parameters.bits(base)
+                && parameters.bits(sparse | base) <= goal.limits.sparse_bits;
+            (tiny && chain.largest_band() <= goal.limits.key_bits).then_some(chain)
         })
     }
 }

@@ -8,7 +8,7 @@ use cer_bundle::bootstrap::{Bootstrap, Matrix, Sine};
 use super::eval_mod::{EvalMod, RADIUS, Work};
 use super::precision::{common_exponent, fixed_share, linear_noise};
 use crate::ckks::bootstrap_error::bend;
-use crate::ckks::chain::{MAX_SCALE_BITS, MIN_SCALE_BITS, SCALE_STEP, counts};
+use crate::ckks::chain::{Limits, MAX_SCALE_BITS, MIN_SCALE_BITS, SCALE_STEP, counts};
 use crate::ckks::noise::Model;
 use crate::ckks::slots::largest;
 use crate::ckks::{Op, Refresh, Type};
@@ -36,8 +36,7 @@ pub struct Goal {
     pub refreshes: Vec<Refresh>,
     /// The bits that the outputs need of their level.
     pub output_bits: f64,
-    /// The most bits in any key, and in the one under the sparse secret.
-    pub limits: [f64; 2],
+    pub limits: Limits,
 }
 
 impl Goal {
@@ -172,7 +171,7 @@ impl Design {
         let mut bases: Vec<_> = (0..8).flat_map(|mains| (0..6).map(move |terminals| (mains, terminals))).collect();
         bases.sort_by_key(|&base| base_bits(base));
         // The key to the sparse secret has level 0, and whole primes that exceed it.
-        let is_secure = |bits: u32| f64::from(bits + (bits + 5).next_multiple_of(30)) <= goal.limits[1];
+        let is_secure = |bits: u32| f64::from(bits + (bits + 5).next_multiple_of(30)) <= goal.limits.sparse_bits;
         bases.retain(|&base| f64::from(base_bits(base)) >= least.max(25.0) && is_secure(base_bits(base)));
         // Four levels up, there are bits enough for all five terminals.
         bases.retain(|&base| counts(&[goal.scale_bits; 4], base).is_some());

@@ -76,7 +76,7 @@ impl EvalMod {
             y = writer.with(Op::AddPlain, square, Scalar::Amplitude(-1.0, left));
         }
         if sine.arcsine {
-            let [linear, cubic] = [Scalar::Linear, Scalar::Cubic].map(|scalar| writer.with(Op::MulPlain, y, scalar));
+            let [linear, cubic] = [Scalar::Linear, Scalar::Cubic].map(|scalar| writer.with(Op::mul_plain, y, scalar));
             let square = writer.push(Op::Mul, &[y, y]);
             let cubic = writer.push(Op::Mul, &[cubic, square]);
             y = writer.push(Op::Add, &[linear, cubic]);
@@ -147,8 +147,9 @@ impl EvalMod {
                     Op::Neg => (-a, [-1.0, 0.0]),
                     Op::Mul => (a * b, [b, a]),
                     Op::AddPlain(plain) => (a + scalars[number(plain)], [1.0, 0.0]),
-                    Op::MulPlain(plain) | Op::MulInteger(plain) => {
-                        (a * scalars[number(plain)], [scalars[number(plain)], 0.0])
+                    Op::MulPlain(_) | Op::MulInteger(_) => {
+                        let scalar = scalars[number(node.op.plaintexts()[0])];
+                        (a * scalar, [scalar, 0.0])
                     }
                     _ => (a, [1.0, 0.0]),
                 };
@@ -222,7 +223,7 @@ impl Writer {
             let mut sum = None;
             for (degree, &term) in terms.iter().enumerate().skip(1) {
                 let basis = self.basis(degree);
-                let product = self.with(Op::MulPlain, basis, Scalar::Amplitude(term, doublings));
+                let product = self.with(Op::mul_plain, basis, Scalar::Amplitude(term, doublings));
                 sum = Some(sum.map_or(product, |sum| self.push(Op::Add, &[sum, product])));
             }
             return self.with(Op::AddPlain, sum.expect("there are two terms"), Scalar::Amplitude(terms[0], doublings));

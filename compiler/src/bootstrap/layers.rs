@@ -12,28 +12,15 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::EdgeRef;
 
 use crate::ckks::notes::NoteKind;
-use crate::ckks::{Function, Module, Op, resolve};
-use crate::cost::Prices;
+use crate::ckks::{Module, Op, hoisted, resolve};
+use crate::cost::relative::{CIPHERTEXT_PRODUCT, HOISTED_ROTATION, PLAINTEXT_PRODUCT};
+use crate::cost::{Expense, Prices};
 use crate::graph::Id;
 
 /// No cut has so many ciphertexts.
 const UNCUT: u32 = 1 << 24;
-/// A plan that stores so many bytes counts as twice as slow, and one that stores twice as many as five times.
-const AMPLE_BYTES: f64 = 5e9;
-
-/// What a stretch of the program takes: its time, and the bytes of its own keys and plaintexts.
-#[derive(Clone, Copy, Default)]
-pub struct Expense {
-    pub seconds: f64,
-    pub bytes: f64,
-}
-
-impl Expense {
-    /// Time decides between plans that fit a laptop, and memory between those that do not.
-    pub fn score(self) -> f64 {
-        self.seconds * (1.0 + (self.bytes / AMPLE_BYTES).powi(2))
-    }
-}
+/// A word of each of a ciphertext's two polynomials. A plaintext has as many for each slot of its period.
+const BYTES_PER_SLOT: f64 = 8.0;
 
 pub struct Layers {
     /// Twice a node's height, and one more in the early half. So no node has a lower rank than a user.
@@ -75,20 +62,33 @@ impl Layers {
         let mut work = vec![[0.0; 2]; members.len()];
         let mut uses = vec![Vec::new(); main.nodes.len()];
         let mut stored = work.clone();
-        let mut seen = HashSet::new();
+        let mut is_stored = vec![false; module.plaintexts.len()];
+        let mut keys = HashSet::new();
+        let hoisted = hoisted(main, true);
         for (rank, id) in members.iter().enumerate().flat_map(|(rank, ids)| ids.iter().map(move |&id| (rank, id))) {
             let product = main[id].op.takes_level();
-            work[rank][usize::from(!product)] += weight(main, id, &users);
-            match main[id].op {
-                Op::MulPlain(plain) if seen.insert(&main[id].op) => {
-                    stored[rank][0] += 8.0 * module.plaintexts[resolve(plain, &[])].period as f64
+            let op = &main[id].op;
+            work[rank][usize::from(!product)] += match op {
+                Op::Rotate(_) if hoisted[id.index()] > 1 => HOISTED_ROTATION,
+                Op::Rotate(_) | Op::Conjugate => 1.0,
+                Op::Mul => CIPHERTEXT_PRODUCT,
+                Op::MulPlain(plaintexts) => plaintexts.len() as f64 * PLAINTEXT_PRODUCT,
+                _ => 0.0,
+            };
+            for index in op.plaintexts().iter().filter(|_| product).map(|&plain| resolve(plain, &[])) {
+                if !std::mem::replace(&mut is_stored[index], true) {
+                    stored[rank][0] += BYTES_PER_SLOT * module.plaintexts[index].period as f64;
                 }
-                Op::Rotate(_) if seen.insert(&main[id].op) => stored[rank][1] += 8.0 * slots as f64,
-                _ => {}
+            }
+            if matches!(op, Op::Rotate(steps) if keys.insert(steps)) {
+                stored[rank][1] += BYTES_PER_SLOT * slots as f64;
             }
             main[id].args.iter().for_each(|arg| uses[arg.index()].push((rank, rank / 2 + usize::from(product))));
         }
-        uses.iter_mut().for_each(|uses| uses.sort_unstable());
+        for uses in &mut uses {
+            uses.sort_unstable();
+            uses.dedup();
+        }
         Self { ranks, members, work, stored, uses, periods: periods(module, inputs) }
     }
 
@@ -115,29 +115,13 @@ impl Layers {
     }
 }
 
-/// With the drops and rescales that usually go with it.
-fn weight(main: &Function, id: Id, users: &[Vec<Option<Id>>]) -> f64 {
-    let rotations =
-        |arg: Id| users[arg.index()].iter().flatten().filter(|&&user| matches!(main[user].op, Op::Rotate(_)));
-    match main[id].op {
-        Op::Rotate(_) if rotations(main[id].args[0]).nth(1).is_some() => 0.25,
-        Op::Rotate(_) | Op::Conjugate => 1.0,
-        Op::Mul => 1.2,
-        Op::MulPlain(_) => 0.04,
-        _ => 0.0,
-    }
-}
-
 /// A period of each node: the longest of what it is made from, but half of that after a sum of its two halves.
 fn periods(module: &Module, inputs: &[usize]) -> Vec<usize> {
     let main = module.main();
     let mut periods = Vec::<usize>::new();
     for node in &main.nodes {
-        let own = match (&node.op, node.op.clone().plaintexts_mut()) {
-            (&Op::Parameter(index), _) => inputs[index],
-            (_, &mut [plain]) => module.plaintexts[resolve(plain, &[])].period,
-            _ => 1,
-        };
+        let plaintexts = node.op.plaintexts().iter().map(|&plain| module.plaintexts[resolve(plain, &[])].period);
+        let own = if let Op::Parameter(index) = node.op { inputs[index] } else { plaintexts.max().unwrap_or(1) };
         let period = node.args.iter().map(|arg| periods[arg.index()]).fold(own, usize::max);
         let turns = |a: Id, b: Id| matches!(main[b].op, Op::Rotate(steps) if 2 * (steps % period) == period && main[b].args == [a]);
         let folds = node.op == Op::Add && (turns(node.args[0], node.args[1]) || turns(node.args[1], node.args[0]));

@@ -7,21 +7,62 @@
 use std::collections::HashMap;
 
 use cer_bundle::Level;
+use serde::{Deserialize, Serialize};
 
 use super::costs::Costs;
-use super::layers::{Expense, Layers};
+use super::layers::Layers;
 use crate::ckks::levels::Ties;
-use crate::ckks::{Function, Op, Refresh, Type};
+use crate::ckks::{Function, Node, Op, Refresh, Type};
+use crate::cost::{CostTable, Expense};
 use crate::graph::Id;
 
-pub struct Placement {
+/// The bootstraps of one tensor get one size, and so can go in pairs, where theirs are at most this many bits apart.
+const SHARED_SIZE_BITS: i32 = 2;
+
+/// One bootstrap of a packed program.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Placed {
+    /// The node whose value it takes; or the bootstrap itself, if the source asks for it.
+    pub node: Id,
+    pub refresh: Refresh,
+    /// The nodes and the results that take the fresh value.
+    pub users: Vec<Id>,
+    pub results: Vec<usize>,
+}
+
+/// The program with these bootstraps.
+pub fn run(main: &Function, bootstraps: &[Placed]) -> Function {
+    let placed: HashMap<_, _> = bootstraps.iter().map(|placed| (placed.node, placed)).collect();
+    let mut fresh = HashMap::new();
+    let mut moved = Vec::<Id>::new();
+    let mut new = Function::new(&main.name, main.parameters);
+    let mut take = |new: &mut Function, moved: &[Id], id: Id, takes_fresh: &dyn Fn(&Placed) -> bool| {
+        let Some(placed) = placed.get(&id).filter(|placed| takes_fresh(placed)) else { return moved[id.index()] };
+        let push = || new.push(Op::Bootstrap(placed.refresh), &[moved[id.index()]], Type::default(), main[id].site);
+        *fresh.entry(id).or_insert_with(push)
+    };
+    for (id, node) in main.iter() {
+        let takes_fresh = |placed: &Placed| placed.users.binary_search(&id).is_ok();
+        let args: Vec<_> = node.args.iter().map(|&arg| take(&mut new, &moved, arg, &takes_fresh)).collect();
+        let op = if matches!(node.op, Op::Bootstrap(_)) { Op::Bootstrap(placed[&id].refresh) } else { node.op.clone() };
+        moved.push(new.push(op, &args, node.ty, node.site));
+    }
+    for (index, &result) in main.results.iter().enumerate() {
+        let result = take(&mut new, &moved, result, &|placed| placed.results.contains(&index));
+        new.results.push(result);
+    }
+    new
+}
+
+/// A shortest path.
+pub struct Path {
     /// Each value that is bootstrapped, with the rank from which on its users take the fresh one.
     refreshed: HashMap<Id, usize>,
     /// With the bootstraps that were asked for.
     pub score: f64,
 }
 
-impl Placement {
+impl Path {
     pub fn count(&self) -> usize {
         self.refreshed.len()
     }
@@ -39,19 +80,20 @@ struct Way {
 pub struct Placer<'a> {
     pub main: &'a Function,
     pub layers: &'a Layers,
-    pub ties: &'a Ties,
+    pub ties: Ties,
     pub costs: &'a Costs,
+    pub cost_table: &'a CostTable<'a>,
 }
 
 impl Placer<'_> {
     /// An input that is fed back arrives on the floor or at the top, whichever costs less.
-    pub fn cheapest(&self) -> Placement {
+    pub fn cheapest(&self) -> Path {
         let arrivals = &self.ties.bootstrap[usize::from(self.ties.fed_back.is_empty())..];
         let placements = arrivals.iter().map(|level| self.shortest_path(level.index()));
         placements.min_by(|a, b| a.score.total_cmp(&b.score)).expect("there is a level")
     }
 
-    fn shortest_path(&self, arrival: usize) -> Placement {
+    fn shortest_path(&self, arrival: usize) -> Path {
         let Self { main, layers, ties, .. } = self;
         let [floor, top] = self.ties.bootstrap.map(Level::index);
         let fed_back: Vec<_> = ties.fed_back.iter().map(|&(result, _)| main.results[result]).collect();
@@ -81,7 +123,10 @@ impl Placer<'_> {
             .collect();
         let mut best: Option<Way> = None;
         let consider = |known: &mut Option<Way>, way: Way| {
-            if known.as_ref().is_none_or(|known| way.expense.score() < known.expense.score()) {
+            if known
+                .as_ref()
+                .is_none_or(|known| self.cost_table.score(way.expense) < self.cost_table.score(known.expense))
+            {
                 *known = Some(way);
             }
         };
@@ -142,7 +187,7 @@ impl Placer<'_> {
             };
             way.refreshed.iter().map(move |&id| (id, from(id)))
         });
-        Placement { refreshed: refreshed.collect(), score: best.expense.score() }
+        Path { refreshed: refreshed.collect(), score: self.cost_table.score(best.expense) }
     }
 
     /// Sets the levels of the values before a step, and of those that it makes. Gives them all.
@@ -170,46 +215,33 @@ impl Placer<'_> {
         kinds.map(|(bits, &count)| self.costs.bootstraps(1 << bits, count)).sum()
     }
 
-    /// The program with its bootstraps, those that were asked for too. `exponent` gives the size of a node's slots.
-    pub fn apply(&self, placement: &Placement, exponent: impl Fn(Id) -> i32) -> Function {
+    /// Those of a path, and those that were asked for. `exponent` gives the size of a node's slots.
+    pub fn bootstraps(&self, path: &Path, exponent: impl Fn(Id) -> i32) -> Vec<Placed> {
         let Self { main, layers, ties, .. } = self;
-        let mut fresh = HashMap::new();
-        let mut moved = Vec::<Id>::new();
-        let mut new = Function::new(&main.name, main.parameters);
-        let bootstrap = |id: Id| Op::Bootstrap(Refresh { period: layers.periods[id.index()], exponent: exponent(id) });
-        let mut take = |new: &mut Function, moved: &[Id], id: Id, wanted: bool| match wanted {
-            true => *fresh
-                .entry(id)
-                .or_insert_with(|| new.push(bootstrap(id), &[moved[id.index()]], Type::default(), main[id].site)),
-            false => moved[id.index()],
+        let users = main.users();
+        let place = |(id, node): (Id, &Node)| {
+            let value = if matches!(node.op, Op::Bootstrap(_)) { node.args[0] } else { id };
+            let refresh = Refresh { period: layers.periods[value.index()], exponent: exponent(value) };
+            let mut placed = Placed { node: id, refresh, users: Vec::new(), results: Vec::new() };
+            if let Some(&from) = path.refreshed.get(&id) {
+                let is_later = |user: &Id| layers.ranks[user.index()].is_some_and(|rank| rank < from);
+                placed.users = users[id.index()].iter().flatten().copied().filter(is_later).collect();
+                placed.users.dedup();
+                placed.results = ties.fed_back.iter().map(|tie| tie.0).filter(|&at| main.results[at] == id).collect();
+            }
+            (value != id || !placed.users.is_empty() || !placed.results.is_empty()).then_some(placed)
         };
-        for (id, node) in main.iter() {
-            let is_fresh = |arg: &Id| {
-                layers.ranks[id.index()].zip(placement.refreshed.get(arg)).is_some_and(|(rank, &from)| rank < from)
-            };
-            let args: Vec<_> = node.args.iter().map(|arg| take(&mut new, &moved, *arg, is_fresh(arg))).collect();
-            let op = if matches!(node.op, Op::Bootstrap(_)) { bootstrap(node.args[0]) } else { node.op.clone() };
-            moved.push(new.push(op, &args, node.ty, node.site));
-        }
-        for (index, &result) in main.results.iter().enumerate() {
-            let wanted = placement.refreshed.contains_key(&result) && ties.fed_back.iter().any(|tie| tie.0 == index);
-            let result = take(&mut new, &moved, result, wanted);
-            new.results.push(result);
-        }
-        // One tensor's ciphertexts get one size, so that they can go in pairs.
+        let mut all: Vec<_> = main.iter().filter_map(place).collect();
         let mut sizes = HashMap::new();
-        for node in &new.nodes {
-            if let Op::Bootstrap(Refresh { exponent, .. }) = node.op {
-                sizes.entry(node.site).and_modify(|most: &mut i32| *most = exponent.max(*most)).or_insert(exponent);
-            }
+        for Placed { node, refresh, .. } in &all {
+            let most = sizes.entry(main[*node].site).or_insert(refresh.exponent);
+            *most = refresh.exponent.max(*most);
         }
-        for node in &mut new.nodes {
-            if let Op::Bootstrap(refresh) = &mut node.op {
-                refresh.exponent =
-                    if sizes[&node.site] - refresh.exponent <= 2 { sizes[&node.site] } else { refresh.exponent };
-            }
+        for Placed { node, refresh, .. } in &mut all {
+            let most = sizes[&main[*node].site];
+            refresh.exponent = if most - refresh.exponent <= SHARED_SIZE_BITS { most } else { refresh.exponent };
         }
-        new
+        all
     }
 
     /// What the bootstraps that were asked for cost.

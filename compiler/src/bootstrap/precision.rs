@@ -94,8 +94,8 @@ fn own_error(eval_mod: &EvalMod, model: &Model, Trace { values, slopes }: &Trace
         let argument = values[node.args[0].index()].abs();
         let value = values[id.index()].abs();
         let error = match node.op {
-            Op::MulPlain(_) => 0.5 * argument / model.plain_scale(function, node) + value * f64::EPSILON,
-            Op::AddPlain(_) => 0.5 / model.plain_scale(function, node) + (argument + value) * f64::EPSILON,
+            Op::MulPlain(_) => 0.5 * argument / model.plain_scale(function, node, 0) + value * f64::EPSILON,
+            Op::AddPlain(_) => 0.5 / model.plain_scale(function, node, 0) + (argument + value) * f64::EPSILON,
             Op::Rescale | Op::Drop => value * (model.drift(function, node).abs() + 2.0 * f64::EPSILON),
             _ => 0.0,
         };

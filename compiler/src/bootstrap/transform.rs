@@ -246,7 +246,7 @@ impl Writer {
             let rotated = *babies.entry(baby).or_insert_with(|| self.rotate(value, i64::from(baby) << first));
             let phases = Phases::Diagonal(Diagonal { first, stages, inverse, distance, cyclic, giant });
             let plain = module.add_phased(Recipe::constant(entry), (stages > 0).then_some(phases));
-            let term = self.push(Op::MulPlain(plain), &[rotated]);
+            let term = self.push(Op::mul_plain(plain), &[rotated]);
             let sum = self.add(groups.get(&count).copied(), term);
             groups.insert(count, sum);
         }

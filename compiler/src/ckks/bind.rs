@@ -5,28 +5,30 @@ use std::collections::BTreeMap;
 use cer_bundle::hashed::HashMap;
 use cer_bundle::plan::PlainRef;
 use cer_bundle::{Basis, KeyKind, KeySpec, Level, Parameters, Plaintext, Scale};
+use rayon::prelude::*;
 
 use super::chain::Chain;
 use super::slots::shortest_period;
-use super::{Function, Module, Node, Op, Stage};
+use super::{Function, Module, Node, Op, Stage, Type};
 use crate::graph::Id;
 
-/// The ciphertext that a product with a plaintext reads. It needs no drop where it can just forget some limbs, since the
-/// plaintext's scale can make up for its own.
-pub fn factor(function: &Function, node: &Node, parameters: &Parameters) -> Id {
-    let argument = &function[node.args[0]];
+/// The ciphertext that a term of a product with plaintexts reads. It needs no drop where it can just forget some limbs,
+/// since the plaintext's scale can make up for its own.
+pub fn factor(function: &Function, node: &Node, term: usize, parameters: &Parameters) -> Id {
+    let argument = &function[node.args[term]];
     let reaches = |source: &Id| parameters.window(function[*source].ty.level).covers(parameters.window(node.ty.level));
-    argument.args.first().copied().filter(|source| argument.op == Op::Drop && reaches(source)).unwrap_or(node.args[0])
+    let source = argument.args.first().filter(|source| argument.op == Op::Drop && reaches(source));
+    *source.unwrap_or(&node.args[term])
 }
 
-/// How the node's plaintext is encoded, if it has one. Its argument is at level `from`.
-pub fn encoding(node: &Node, from: Level, parameters: &Parameters) -> Option<(Scale, Basis)> {
+/// How one of the node's own plaintexts is encoded. It meets a ciphertext of type `from`.
+pub fn encoding(node: &Node, term: usize, from: Type, parameters: &Parameters) -> Option<(Scale, Basis)> {
     let scale = |level| parameters.scale(level).0;
-    let of_factor = || Scale(scale(node.ty.level) * (scale(node.ty.level) / scale(from)));
-    match node.op {
+    let of_factor = || Scale(scale(node.ty.level) * (scale(node.ty.level) / scale(from.level)));
+    match &node.op {
         Op::Trivial(_) | Op::AddPlain(_) => Some((node.ty.scale(parameters), parameters.window(node.ty.level))),
-        Op::MulPlain(_) => Some((of_factor(), node.ty.basis(parameters))),
-        Op::MulCompact(_, stored) => Some((of_factor(), stored)),
+        Op::MulPlain(_) => Some((of_factor(), Type { level: node.ty.level, ..from }.basis(parameters))),
+        Op::MulCompact(_, stored) => Some((of_factor(), stored[term])),
         Op::MulInteger(_) => Some((Scale(1.0), node.ty.basis(parameters))),
         _ => None,
     }
@@ -60,31 +62,27 @@ pub fn keys(module: &Module, chain: &Chain) -> Vec<KeySpec> {
 pub fn run(module: &mut Module, parameters: Parameters, keys: Vec<KeySpec>) {
     super::notes::remove(module);
     let unbound = std::mem::take(&mut module.plaintexts);
-    let values = module.clear.evaluate(None);
-    let mut plaintexts = Vec::new();
     let mut known = HashMap::default();
     // For each function, the encoding of each plaintext that it takes.
     let mut taken: Vec<BTreeMap<u32, (Scale, Basis)>> = Vec::new();
     for function in &mut module.functions {
         skip_drops(function, &parameters);
         let mut own: BTreeMap<_, _> = BTreeMap::new();
-        let levels: Vec<_> = function.nodes.iter().map(|node| node.ty.level).collect();
+        let types: Vec<_> = function.nodes.iter().map(|node| node.ty).collect();
         for node in &mut function.nodes {
-            let from = node.args.first().map_or(node.ty.level, |arg| levels[arg.index()]);
+            let from = |term: usize| node.args.get(term).map_or(node.ty, |arg| types[arg.index()]);
+            let terms = 0..node.op.plaintexts().len();
             let encodings: Vec<_> = match node.op {
                 Op::Call(callee, _) => taken[callee].values().copied().collect(),
-                _ => encoding(node, from, &parameters).into_iter().collect(),
+                _ => terms.filter_map(|term| encoding(node, term, from(term), &parameters)).collect(),
             };
             for (plain, (scale, basis)) in node.op.plaintexts_mut().iter_mut().zip(encodings) {
                 match *plain {
                     PlainRef::Parameter(index) => _ = own.insert(index, (scale, basis)),
                     PlainRef::Global(index) => {
                         *plain = *known.entry((index, scale.0.to_bits(), basis)).or_insert_with(|| {
-                            let plain = unbound[index as usize].clone();
-                            let slots = plain.recipe.slots(&values).filter(|_| plain.phases.is_none());
-                            let period = slots.map_or(plain.period, |slots| shortest_period(&slots));
-                            plaintexts.push(Plaintext { period, scale, basis, ..plain });
-                            PlainRef::Global(plaintexts.len() as u32 - 1)
+                            module.plaintexts.push(Plaintext { scale, basis, ..unbound[index as usize].clone() });
+                            PlainRef::Global(module.plaintexts.len() as u32 - 1)
                         });
                     }
                 }
@@ -92,14 +90,19 @@ pub fn run(module: &mut Module, parameters: Parameters, keys: Vec<KeySpec>) {
         }
         taken.push(own);
     }
-    module.plaintexts = plaintexts;
+    let values = module.clear.evaluate(None);
+    module.plaintexts.par_iter_mut().filter(|plain| plain.phases.is_none()).for_each(|plain| {
+        plain.period = plain.recipe.slots(&values).map_or(plain.period, |slots| shortest_period(&slots));
+    });
     module.stage = Stage::Bound(parameters, keys);
 }
 
 fn skip_drops(function: &mut Function, parameters: &Parameters) {
     for at in 0..function.nodes.len() {
-        if matches!(function.nodes[at].op, Op::MulPlain(_)) {
-            function.nodes[at].args[0] = factor(function, &function.nodes[at], parameters);
+        let node = &function.nodes[at];
+        if matches!(node.op, Op::MulPlain(_)) {
+            let factors = (0..node.args.len()).map(|term| factor(function, node, term, parameters));
+            function.nodes[at].args = factors.collect();
         }
     }
     function.remove_dead_nodes();

@@ -4,11 +4,17 @@
 //! `(t - k) mod 6` and makes up the rest with main primes, so at most five terminals serve any scale. With the terminals
 //! listed in reverse before the main primes, every level is one window of the list.
 
-use cer_bundle::{Basis, Level, LevelParameters, Parameters, Scale};
-use cer_kernels::{MAX_PRIME, MAX_SOURCES, MIN_PRIME, Modulus};
+use cer_bundle::bootstrap::sparse_secure_bits;
+use cer_bundle::{Basis, Level, LevelParameters, Parameters, Scale, secure_bits};
+use cer_kernels::{MAX_LOG_N, MAX_PRIME, MAX_SOURCES, MIN_PRIME, Modulus};
+use serde::{Deserialize, Serialize};
 
 use crate::cost::CostTable;
 
+/// The sizes of the primes.
+pub const MAIN_BITS: usize = 30;
+pub const TERMINAL_BITS: usize = 25;
+/// A scale is a multiple of their difference.
 pub const SCALE_STEP: u32 = 5;
 pub const MIN_SCALE_BITS: u32 = 30;
 /// The square of a scale, times a value, must stay a float64.
@@ -21,15 +27,33 @@ const DIGIT_MARGIN: f64 = 4.5;
 /// A product is relinearised at the square of its scale, so there a digit may exceed `P` by the scale less these bits.
 const WIDE_MARGIN: f64 = 8.0;
 
+/// What 128-bit security allows in one ring.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// The most bits in any key, and in the one under the sparse secret. A ring with none for that cannot bootstrap.
+    pub key_bits: f64,
+    pub sparse_bits: f64,
+}
+
+impl Limits {
+    /// A test ring is not secure: it takes as many primes as the list has room for.
+    pub fn new(log_n: u32, insecure_test_ring: bool) -> Self {
+        match insecure_test_ring {
+            true => Self { key_bits: (MAIN_BITS * Basis::CAPACITY) as f64, sparse_bits: sparse_secure_bits(MAX_LOG_N) },
+            false => Self { key_bits: secure_bits(log_n), sparse_bits: sparse_secure_bits(log_n) },
+        }
+    }
+}
+
 /// How keys cut the chain.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Digits {
     pub rotations: Vec<Basis>,
     pub products: Vec<Basis>,
 }
 
 /// Parameters, and the digits of each level. Levels with one `P` have the same.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Chain {
     pub parameters: Parameters,
     pub digits: Vec<Digits>,
@@ -71,13 +95,18 @@ pub struct Demand {
     pub limit: f64,
 }
 
+/// Of so many (main, terminal) primes.
+pub fn bits((mains, terminals): (usize, usize)) -> usize {
+    MAIN_BITS * mains + TERMINAL_BITS * terminals
+}
+
 /// The (main, terminal) primes of each level. `None` where a low level has fewer bits than the terminals that it needs.
 pub fn counts(steps: &[u32], base: (usize, usize)) -> Option<Vec<(usize, usize)>> {
     let mut counts = vec![base];
     for &step in steps {
         let (mains, terminals) = counts[counts.len() - 1];
         let next = (terminals + 6 - (step / SCALE_STEP) as usize % 6) % 6;
-        counts.push(((30 * mains + 25 * terminals + step as usize).checked_sub(25 * next)? / 30, next));
+        counts.push(((bits((mains, terminals)) + step as usize).checked_sub(TERMINAL_BITS * next)? / MAIN_BITS, next));
     }
     Some(counts)
 }
@@ -179,9 +208,9 @@ impl Primes {
         let mut best = None::<(f64, Chain)>;
         let steps = vec![demand.scale_bits; demand.switches.len() - 1];
         for terminals in 0..6 {
-            let fewest =
-                ((demand.base_bits - 25.0 * terminals as f64) / 30.0).clamp(0.0, Basis::CAPACITY as f64) as usize;
-            for special in 1..=MAX_SOURCES - (demand.scale_bits as usize / 25 + 6) {
+            let fewest = ((demand.base_bits - bits((0, terminals)) as f64) / MAIN_BITS as f64)
+                .clamp(0.0, Basis::CAPACITY as f64) as usize;
+            for special in 1..=MAX_SOURCES - (demand.scale_bits as usize / TERMINAL_BITS + 6) {
                 let build = |mains| self.chain(&steps, demand.scale_bits, (mains, terminals), special);
                 let holds =
                     |chain: &Chain| chain.parameters.bits(chain.parameters.window(Level(0))) >= demand.base_bits;

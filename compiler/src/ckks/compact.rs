@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 
 use cer_bundle::plan::PlainRef;
 use cer_bundle::{Basis, Parameters, Plaintext};
+use rayon::prelude::*;
 
 use super::slots::largest;
-use super::{Module, Op};
+use super::{Module, Op, resolve};
 
 /// A plaintext that is this many times shorter than a limb saves too little for a transform.
 const MOST_COMPRESSION: usize = 4;
@@ -35,8 +36,8 @@ pub fn run(module: &mut Module, budget: u64) {
     let parameters = module.bound().0.clone();
     let values = module.clear.evaluate(None);
     let mut uses = vec![0; module.plaintexts.len()];
-    for node in module.functions.iter_mut().flat_map(|function| &mut function.nodes) {
-        for plain in node.op.plaintexts_mut() {
+    for node in module.functions.iter().flat_map(|function| &function.nodes) {
+        for plain in node.op.plaintexts() {
             if let PlainRef::Global(index) = *plain {
                 uses[index as usize] += 1;
             }
@@ -44,29 +45,37 @@ pub fn run(module: &mut Module, budget: u64) {
     }
     // One with several uses would wait in the pool between them. All of one size go together, so that like calls stay alike.
     let mut sizes = BTreeMap::<_, Vec<_>>::new();
-    for (at, node) in module.main().nodes.iter().enumerate() {
-        let Op::MulPlain(PlainRef::Global(index)) = node.op else { continue };
-        let plain = &module.plaintexts[index as usize];
-        if uses[index as usize] == 1 && MOST_COMPRESSION * plain.period >= parameters.slots() {
-            sizes.entry(Reverse((plain.period, plain.basis.len()))).or_default().push((at, index));
+    let products = module.main().nodes.iter().filter(|node| matches!(node.op, Op::MulPlain(_)));
+    for index in products.flat_map(|node| node.op.plaintexts()).map(|&plain| resolve(plain, &[])) {
+        let plain = &module.plaintexts[index];
+        if uses[index] == 1 && MOST_COMPRESSION * plain.period >= parameters.slots() {
+            sizes.entry(Reverse((plain.period, plain.basis.len()))).or_default().push(index);
         }
     }
+    let mut is_compact = vec![false; uses.len()];
     for members in sizes.into_values() {
         if total <= budget {
             break;
         }
-        for (at, index) in members {
-            let plain = &mut module.plaintexts[index as usize];
+        let stored = |&index: &usize| {
+            let plain = &module.plaintexts[index];
             // A coefficient is a mean of the slots, each turned by some angle.
-            let size = plain.recipe.slots(&values).map(|slots| largest(slots.into_iter().map(f64::abs)));
-            let Some(stored) = size.and_then(|size| holding(&parameters, plain.basis, size * plain.scale.0 + 1.0))
-            else {
-                continue;
-            };
+            let size = largest(plain.recipe.slots(&values)?.into_iter().map(f64::abs));
+            Some((index, holding(&parameters, plain.basis, size * plain.scale.0 + 1.0)?))
+        };
+        for (index, stored) in members.par_iter().filter_map(stored).collect::<Vec<_>>() {
+            let plain = &mut module.plaintexts[index];
             total -= bytes(plain);
             plain.basis = stored;
             total += bytes(plain);
-            module.main_mut().nodes[at].op = Op::MulCompact(PlainRef::Global(index), stored);
+            is_compact[index] = true;
+        }
+    }
+    for node in &mut module.functions.last_mut().expect("a module has its program").nodes {
+        let indices = || node.op.plaintexts().iter().map(|&plain| resolve(plain, &[]));
+        if indices().any(|index| is_compact[index]) {
+            let stored = indices().map(|index| module.plaintexts[index].basis).collect();
+            node.op = Op::MulCompact(node.op.plaintexts().into(), stored);
         }
     }
 }

@@ -20,8 +20,8 @@ fn prefixes(steps: usize) -> Vec<usize> {
     all
 }
 
-/// The program with keys of about `budget` bytes, or `None` if they fit. `bytes` gives those of a rotation.
-pub fn run(main: &Function, bytes: impl Fn(usize) -> u64, budget: u64) -> Option<Function> {
+/// The rotations to compose, so that the keys take about `budget` bytes. `bytes` gives those of a rotation.
+pub fn choose(main: &Function, bytes: impl Fn(usize) -> u64, budget: u64) -> BTreeSet<usize> {
     let rotations = || {
         main.nodes
             .iter()
@@ -39,7 +39,9 @@ pub fn run(main: &Function, bytes: impl Fn(usize) -> u64, budget: u64) -> Option
     }
     let mut keys: Vec<_> = added.into_iter().map(|(steps, added)| (steps, added, bytes(steps) as f64)).collect();
     let mut total: f64 = keys.iter().map(|key| key.2).sum();
-    (total > budget as f64).then_some(())?;
+    if total <= budget as f64 {
+        return BTreeSet::new();
+    }
     keys.retain(|&(_, added, _)| added > 0.0);
     keys.sort_by(|a, b| (a.1 / a.2).total_cmp(&(b.1 / b.2)));
     let mut composed = BTreeSet::new();
@@ -49,7 +51,10 @@ pub fn run(main: &Function, bytes: impl Fn(usize) -> u64, budget: u64) -> Option
             total -= bytes;
         }
     }
+    composed
+}
 
+pub fn run(main: &Function, composed: &BTreeSet<usize>) -> Function {
     let mut moved = Vec::<Id>::new();
     let mut known = HashMap::new();
     let mut new = Function::new(&main.name, main.parameters);
@@ -68,5 +73,5 @@ pub fn run(main: &Function, bytes: impl Fn(usize) -> u64, budget: u64) -> Option
         });
     }
     new.results = main.results.iter().map(|result| moved[result.index()]).collect();
-    Some(new)
+    new
 }

@@ -149,7 +149,7 @@ impl Assigner<'_> {
                         let value = self.settle(arg, need.above());
                         let ty = Type { wide: true, ..Type::at(need.above()) };
                         return Parts {
-                            wide: Some(self.new.push(Op::MulPlain(self.one), &[value], ty, site)),
+                            wide: Some(self.new.push(Op::mul_plain(self.one), &[value], ty, site)),
                             plain: None,
                         };
                     }

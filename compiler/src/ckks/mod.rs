@@ -7,6 +7,7 @@ pub mod bootstrap_error;
 pub mod chain;
 pub mod compact;
 pub mod compose;
+pub mod evaluate;
 pub mod interpret;
 pub mod lazy_moddown;
 pub mod levels;
@@ -14,9 +15,7 @@ pub mod noise;
 pub mod notes;
 pub mod outline;
 mod print;
-pub mod probe;
-pub mod simulate;
-pub mod sizes;
+pub mod rotations;
 pub mod slots;
 mod verify;
 
@@ -24,6 +23,7 @@ use std::sync::Arc;
 
 use cer_bundle::plan::PlainRef;
 use cer_bundle::{Basis, ClearProgram, KeyKind, KeySpec, Level, Parameters, Phases, Plaintext, Recipe, Scale};
+use serde::{Deserialize, Serialize};
 
 pub use verify::verify;
 
@@ -42,9 +42,13 @@ pub enum Op {
     Neg,
     Mul,
     AddPlain(PlainRef),
-    MulPlain(PlainRef),
-    /// The same with a plaintext that is stored modulo these primes only. [`compact`] makes it.
-    MulCompact(PlainRef, Basis),
+    /// The sum of its arguments, each times its own plaintext.
+    MulPlain(Vec<PlainRef>),
+    /// The same, where each plaintext is stored modulo these primes only. [`compact`] makes it.
+    MulCompact(Vec<PlainRef>, Vec<Basis>),
+    /// One ciphertext of a matrix product or another linear map: the sum of its diagonals, each with its own plaintext.
+    /// [`rotations`] spells it out.
+    Linear(Vec<PlainRef>, Vec<Diagonal>),
     /// The product with a whole number, which is encoded at scale 1 and so costs no level.
     MulInteger(PlainRef),
     /// To the left.
@@ -69,8 +73,17 @@ pub enum Op {
     Result(usize),
 }
 
-/// What a bootstrap must know of its argument. Placement fills it in.
+/// `rotate(plaintext * rotate(argument, baby), giant)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Diagonal {
+    pub giant: u32,
+    /// An index into the node's arguments.
+    pub argument: u32,
+    pub baby: u32,
+}
+
+/// What a bootstrap must know of its argument. Placement fills it in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Refresh {
     pub period: usize,
     /// No slot is much above 2 to this power.
@@ -78,14 +91,22 @@ pub struct Refresh {
 }
 
 impl Op {
+    pub fn mul_plain(plain: PlainRef) -> Self {
+        Op::MulPlain(vec![plain])
+    }
+
+    pub fn plaintexts(&self) -> &[PlainRef] {
+        match self {
+            Op::Trivial(plain) | Op::AddPlain(plain) | Op::MulInteger(plain) => std::slice::from_ref(plain),
+            Op::MulPlain(all) | Op::MulCompact(all, _) | Op::Linear(all, _) | Op::Call(_, all) => all,
+            _ => &[],
+        }
+    }
+
     pub fn plaintexts_mut(&mut self) -> &mut [PlainRef] {
         match self {
-            Op::Trivial(plain)
-            | Op::AddPlain(plain)
-            | Op::MulPlain(plain)
-            | Op::MulCompact(plain, _)
-            | Op::MulInteger(plain) => std::slice::from_mut(plain),
-            Op::Call(_, plaintexts) => plaintexts,
+            Op::Trivial(plain) | Op::AddPlain(plain) | Op::MulInteger(plain) => std::slice::from_mut(plain),
+            Op::MulPlain(all) | Op::MulCompact(all, _) | Op::Linear(all, _) | Op::Call(_, all) => all,
             _ => &mut [],
         }
     }
@@ -100,12 +121,17 @@ impl Op {
         }
     }
 
+    /// How many it stands for, if each product with a plaintext and each sum is one.
+    pub fn operations(&self) -> usize {
+        2 * self.plaintexts().len().max(1) - 1
+    }
+
     pub fn switches_key(&self) -> bool {
         matches!(self, Op::Rotate(_) | Op::Conjugate | Op::Relinearise | Op::Raise(_))
     }
 
     pub fn takes_level(&self) -> bool {
-        matches!(self, Op::Mul | Op::MulPlain(_))
+        matches!(self, Op::Mul | Op::MulPlain(_) | Op::Linear(..))
     }
 }
 
@@ -167,13 +193,8 @@ pub struct Module {
 
 impl Module {
     pub fn new(main: Function, sites: Vec<String>) -> Self {
-        let (plaintexts, clear, notes) = Default::default();
-        Self { functions: vec![main], plaintexts, clear, notes, sites, stage: Stage::Slots }
-    }
-
-    /// Whether it takes too long to plan more than once.
-    pub fn is_large(&self) -> bool {
-        self.functions.iter().map(|function| function.nodes.len()).sum::<usize>() > 1 << 16
+        let clear = ClearProgram::default();
+        Self { functions: vec![main], plaintexts: Vec::new(), clear, notes: Vec::new(), sites, stage: Stage::Slots }
     }
 
     pub fn main(&self) -> &Function {
@@ -193,6 +214,17 @@ impl Module {
         let period = phases.map_or(1, Phases::period).max(recipe.period);
         self.plaintexts.push(Plaintext { recipe, phases, period, scale: Scale(1.0), basis: Basis::EMPTY });
         PlainRef::Global(self.plaintexts.len() as u32 - 1)
+    }
+
+    /// In the program, where a sum of products with plaintexts counts as each product and each sum.
+    pub fn operations(&self) -> usize {
+        self.main().nodes.iter().map(|node| node.op.operations()).sum()
+    }
+
+    /// For each plaintext of a bound module, its primes, and the logarithm of how many times shorter than the ring its limbs are.
+    pub fn plaintext_limbs(&self, is_periodic: bool) -> Vec<(Basis, u32)> {
+        let shift = |period: usize| if is_periodic { self.bound().0.log_n - (2 * period).ilog2() } else { 0 };
+        self.plaintexts.iter().map(|plain| (plain.basis, shift(plain.period))).collect()
     }
 
     /// The key switches of one run.

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Module, Op, Stage, Type};
+use super::{Diagonal, Module, Op, Stage, Type};
 use crate::graph::list;
 
 impl Display for Op {
@@ -15,8 +15,14 @@ impl Display for Op {
             Op::Neg => f.write_str("neg"),
             Op::Mul => f.write_str("mul"),
             Op::AddPlain(plain) => write!(f, "add_plain[{plain}]"),
-            Op::MulPlain(plain) => write!(f, "mul_plain[{plain}]"),
-            Op::MulCompact(plain, _) => write!(f, "mul_compact[{plain}]"),
+            Op::MulPlain(plaintexts) => write!(f, "mul_plain[{}]", list(plaintexts)),
+            Op::MulCompact(plaintexts, _) => write!(f, "mul_compact[{}]", list(plaintexts)),
+            Op::Linear(plaintexts, diagonals) => {
+                let term = |(plain, Diagonal { giant, argument, baby }): (_, &Diagonal)| {
+                    format!("{plain} * #{argument} << {baby} + {giant}")
+                };
+                write!(f, "linear[{}]", list(plaintexts.iter().zip(diagonals).map(term)))
+            }
             Op::MulInteger(plain) => write!(f, "mul_integer[{plain}]"),
             Op::Rotate(steps) => write!(f, "rotate[{steps}]"),
             Op::Conjugate => f.write_str("conjugate"),

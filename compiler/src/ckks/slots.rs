@@ -1,34 +1,25 @@
-//! Periodic vectors of slots, and what the analysis knows of one slot.
+//! Periodic vectors of slots. A period is a power of two, and a vector is read modulo its length.
 
+use std::borrow::Cow;
 use std::rc::Rc;
+
+use cer_bundle::vectors::widest;
 
 /// Covers the rounding of a scale, and that of the float64 meaning itself.
 pub const FLOAT: f64 = 4.0 * f64::EPSILON;
+/// A sum of products is made so many slots at a time, which stay in the first cache.
+const TILE: usize = 512;
+/// A shorter period is repeated to this length, so that the loops over it are worth their start.
+const STRETCH: usize = 128;
 
 /// `op` on two periodic vectors, over the longer period.
 pub fn zip<A: Copy, B: Copy, C>(a: &[A], b: &[B], op: impl Fn(A, B) -> C) -> Vec<C> {
+    let period = a.len().min(b.len());
     let mut result = Vec::with_capacity(a.len().max(b.len()));
-    match (a, b) {
-        (&[a], _) => result.extend(b.iter().map(|&b| op(a, b))),
-        (_, &[b]) => result.extend(a.iter().map(|&a| op(a, b))),
-        _ if a.len() < b.len() => {
-            b.chunks(a.len()).for_each(|b| result.extend(a.iter().zip(b).map(|(&a, &b)| op(a, b))))
-        }
-        _ => a.chunks(b.len()).for_each(|a| result.extend(a.iter().zip(b).map(|(&a, &b)| op(a, b)))),
+    for first in (0..a.len().max(b.len())).step_by(period) {
+        result.extend(a[first % a.len()..].iter().zip(&b[first % b.len()..]).map(|(&a, &b)| op(a, b)));
     }
     result
-}
-
-/// As [`zip`], in the place of `a` if nothing else holds it and it has the longer period.
-pub fn zip_into<A: Copy, B: Copy>(mut a: Rc<Vec<A>>, b: &[B], op: impl Fn(A, B) -> A) -> Vec<A> {
-    match (Rc::get_mut(&mut a), b) {
-        (Some(own), &[b]) => own.iter_mut().for_each(|a| *a = op(*a, b)),
-        (Some(own), _) if own.len() >= b.len() => {
-            own.chunks_mut(b.len()).for_each(|own| own.iter_mut().zip(b).for_each(|(a, &b)| *a = op(*a, b)))
-        }
-        _ => return zip(&a, b, op),
-    }
-    Rc::unwrap_or_clone(a)
 }
 
 pub fn rotate<T: Copy>(slots: &[T], steps: usize) -> Vec<T> {
@@ -36,7 +27,7 @@ pub fn rotate<T: Copy>(slots: &[T], steps: usize) -> Vec<T> {
     [tail, head].concat()
 }
 
-pub fn shortest_period(mut slots: &[f64]) -> usize {
+pub fn shortest_period<T: PartialEq>(mut slots: &[T]) -> usize {
     while let (first, second) = slots.split_at(slots.len() / 2)
         && first == second
     {
@@ -46,54 +37,116 @@ pub fn shortest_period(mut slots: &[f64]) -> usize {
 }
 
 /// NaN counts as infinite.
+#[inline(always)]
 pub fn largest(sizes: impl IntoIterator<Item = f64>) -> f64 {
     // Positive floats are in the order of their bits, and a maximum of integers is several times quicker.
     let bits = |size: f64| if size.is_nan() { f64::INFINITY } else { size }.to_bits().cast_signed();
     f64::from_bits(sizes.into_iter().map(bits).fold(0, i64::max).cast_unsigned())
 }
 
-/// The exact value of a slot lies in `lo ..= hi`, and the encrypted one within `error` of it, as complex numbers.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Slot {
-    pub lo: f64,
-    pub hi: f64,
-    pub error: f64,
+/// A periodic vector that is cloned and rotated for nothing, and changed in place where nothing else holds it.
+#[derive(Clone)]
+pub struct Periodic<T> {
+    stored: Rc<Vec<T>>,
+    /// Where slot 0 is stored.
+    first: usize,
 }
 
-impl Slot {
-    /// Exact, and between two ends in either order.
-    pub fn between(a: f64, b: f64) -> Slot {
-        Slot { lo: a.min(b), hi: a.max(b), error: 0.0 }
+impl<T> From<Vec<T>> for Periodic<T> {
+    fn from(slots: Vec<T>) -> Self {
+        Self { stored: Rc::new(slots), first: 0 }
+    }
+}
+
+impl<T: Copy> Periodic<T> {
+    pub fn period(&self) -> usize {
+        self.stored.len()
     }
 
-    pub fn magnitude(self) -> f64 {
-        self.lo.abs().max(self.hi.abs())
+    pub fn at(&self, slot: usize) -> T {
+        self.stored[(self.first + slot) & (self.period() - 1)]
     }
 
-    pub(super) fn neg(self) -> Slot {
-        Slot { lo: -self.hi, hi: -self.lo, ..self }
+    pub fn to_vec(&self) -> Vec<T> {
+        rotate(&self.stored, self.first)
     }
 
-    pub(super) fn add(self, other: Slot) -> Slot {
-        let sum = Slot { lo: self.lo + other.lo, hi: self.hi + other.hi, error: self.error + other.error };
-        sum.widen(sum.magnitude() * f64::EPSILON / 2.0)
+    pub fn rotated(self, steps: usize) -> Self {
+        Self { first: (self.first + steps) & (self.period() - 1), ..self }
     }
 
-    pub(super) fn mul(self, other: Slot) -> Slot {
-        let [a, b, c, d] = [self.lo * other.lo, self.lo * other.hi, self.hi * other.lo, self.hi * other.hi];
-        let error = self.magnitude() * other.error + other.magnitude() * self.error + self.error * other.error;
-        let product = Slot { lo: a.min(b).min(c).min(d), hi: a.max(b).max(c).max(d), error };
-        product.widen(product.magnitude() * FLOAT)
+    /// The largest `size` of a slot.
+    pub fn largest(&self, size: impl Fn(T) -> f64) -> f64 {
+        widest(|| largest(self.stored.iter().map(|&slot| size(slot))))
     }
 
-    pub(super) fn square(self) -> Slot {
-        let product = self.mul(self);
-        Slot { lo: product.lo.max(0.0), ..product }
+    /// The same slots, stored in at least this period.
+    pub fn lengthened(self, period: usize) -> Self {
+        if self.period() >= period {
+            self
+        } else {
+            Self { stored: self.stored.repeat(period / self.period()).into(), ..self }
+        }
     }
 
-    /// An overflow may leave NaN in the range, which `min` and `max` would drop; the error keeps it as infinity.
-    pub(super) fn widen(self, error: f64) -> Slot {
-        let error = self.error + error;
-        Slot { error: if error.is_nan() { f64::INFINITY } else { error }, ..self }
+    pub fn map(mut self, op: impl Fn(T) -> T) -> Self {
+        match Rc::get_mut(&mut self.stored) {
+            Some(own) => widest(|| own.iter_mut().for_each(|slot| *slot = op(*slot))),
+            None => {
+                let mut mapped = Vec::with_capacity(self.period());
+                widest(|| mapped.extend(self.stored.iter().map(|&slot| op(slot))));
+                self.stored = mapped.into();
+            }
+        }
+        self
+    }
+
+    pub fn zip(self, other: &Self, op: impl Fn(T, T) -> T) -> Self {
+        self.zip_from(&other.stored, other.first, op)
+    }
+
+    /// With another periodic vector, whose slot 0 is at `first`.
+    pub fn zip_from<B: Copy>(self, other: &[B], first: usize, op: impl Fn(T, B) -> T) -> Self {
+        if let &[other] = other {
+            return self.map(|slot| op(slot, other));
+        }
+        if other.len() < self.period().min(STRETCH) {
+            let other = other.repeat(self.period().min(STRETCH) / other.len());
+            return self.zip_from(&other, first, op);
+        }
+        let mut result = self.lengthened(other.len());
+        let start = first + result.period() - result.first;
+        let mut rest = &mut Rc::make_mut(&mut result.stored)[..];
+        let mut stretch = &other[start & (other.len() - 1)..];
+        while let Some(own) = rest.split_off_mut(..stretch.len().min(rest.len())).filter(|own| !own.is_empty()) {
+            widest(|| own.iter_mut().zip(stretch).for_each(|(slot, &other)| *slot = op(*slot, other)));
+            stretch = other;
+        }
+        result
+    }
+
+    /// From `zero`, adds each term to each slot by `add(sum, slot of the term, slot of its factor)`.
+    pub fn dot<'a, B: Copy>(terms: &[(Self, &'a [B])], zero: T, add: impl Fn(T, T, B) -> T) -> Self {
+        let period = terms.iter().map(|(x, factor)| x.period().max(factor.len())).max().unwrap_or(1);
+        let long = |(x, factor): &(Self, &'a [B])| {
+            let copies = period.min(STRETCH) / factor.len();
+            let factor = if copies > 1 { Cow::Owned(factor.repeat(copies)) } else { Cow::Borrowed(*factor) };
+            (x.clone().lengthened(period.min(STRETCH)), factor)
+        };
+        let terms: Vec<_> = terms.iter().map(long).collect();
+        let mut sums = vec![zero; period];
+        for (start, tile) in (0..).step_by(TILE).zip(sums.chunks_mut(TILE)) {
+            for (x, factor) in &terms {
+                let mut done = 0;
+                while done < tile.len() {
+                    let slots = &x.stored[(x.first + start + done) & (x.period() - 1)..];
+                    let factors = &factor[(start + done) & (factor.len() - 1)..];
+                    let stretch = tile[done..].iter_mut().zip(slots).zip(factors);
+                    done += stretch.len();
+                    widest(|| stretch.for_each(|((sum, &slot), &factor)| *sum = add(*sum, slot, factor)));
+                }
+            }
+        }
+        sums.into()
     }
 }

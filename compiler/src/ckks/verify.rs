@@ -17,12 +17,14 @@ pub fn verify(module: &Module) -> Result<(), String> {
             let arity = match node.op {
                 Op::Parameter(_) | Op::Trivial(_) => Some(0),
                 Op::Add | Op::Sub | Op::Mul => Some(2),
+                Op::MulPlain(ref plaintexts) | Op::MulCompact(ref plaintexts, _) => Some(plaintexts.len()),
+                Op::Linear(_, ref diagonals) => diagonals.iter().map(|own| own.argument as usize + 1).max(),
                 Op::Call(callee, _) => module.functions[..index].get(callee).map(|callee| callee.parameters),
                 _ => Some(1),
             };
             (node.op == Op::Parameter(id.index())) == (id.index() < function.parameters)
                 && arity == Some(args.len())
-                && node.op.clone().plaintexts_mut().iter().all(exists)
+                && node.op.plaintexts().iter().all(exists)
                 && (matches!(module.stage, Stage::Slots)
                     || well_typed(module, node, args) && is_bound(module, node, args))
         })?;
@@ -57,10 +59,13 @@ fn well_typed(module: &Module, node: &Node, args: &[&Node]) -> bool {
         Op::Neg | Op::AddPlain(_) | Op::MulInteger(_) => ty == a,
         Op::Note(note) => note < module.notes.len() && a == plain && ty == plain,
         Op::Mul => a == plain && b == plain && ty == Type { wide: true, quadratic: true, ..plain },
-        Op::MulPlain(_) | Op::MulCompact(..) if a.level > ty.level => {
-            a == Type::at(a.level) && ty == Type { wide: true, ..plain }
+        Op::MulPlain(_) | Op::MulCompact(..) => {
+            let is_above = |own: Type| own.level > ty.level && own == Type::at(own.level);
+            let fits = |own: Type| own == plain || is_above(own) || Type { wide: true, ..own } == ty && !own.wide;
+            let raised = args.iter().any(|arg| arg.ty.raised);
+            args.iter().all(|arg| fits(arg.ty)) && ty == Type { wide: true, raised, sparse: ty.sparse, ..plain }
         }
-        Op::MulPlain(_) | Op::MulCompact(..) => !a.wide && !a.quadratic && ty == Type { wide: true, ..a },
+        Op::Linear(..) => false,
         Op::Bootstrap(_) => a == Type::at(a.level) && ty == plain,
         Op::Raise(_) => a == Type::default() && ty == Type { raised: true, sparse: true, ..plain },
         Op::Rotate(0) => false,
@@ -83,16 +88,17 @@ fn well_typed(module: &Module, node: &Node, args: &[&Node]) -> bool {
 fn is_bound(module: &Module, node: &Node, args: &[&Node]) -> bool {
     let Stage::Bound(parameters, keys) = &module.stage else { return true };
     let level = node.ty.level;
-    let from = args.first().map_or(node.ty.level, |arg| arg.ty.level);
     let serves = |kind| keys.iter().any(|key| key.serves(kind, parameters.window(level), node.ty.special(parameters)));
-    let encoded = match (bind::encoding(node, from, parameters), node.op.clone().plaintexts_mut()) {
-        (Some(wanted), &mut [PlainRef::Global(index)]) => {
-            let plain = &module.plaintexts[index as usize];
-            (plain.scale, plain.basis) == wanted
-        }
-        _ => true,
+    let is_encoded = |(term, plain): (usize, &PlainRef)| {
+        let from = args.get(term).map_or(node.ty, |arg| arg.ty);
+        let PlainRef::Global(index) = *plain else { return true };
+        let plain = &module.plaintexts[index as usize];
+        bind::encoding(node, term, from, parameters).is_none_or(|wanted| (plain.scale, plain.basis) == wanted)
     };
     let reaches = !matches!(node.op, Op::MulPlain(_) | Op::MulCompact(..))
-        || parameters.window(from).covers(parameters.window(level));
-    encoded && reaches && !matches!(node.op, Op::Bootstrap(_)) && node.op.key(parameters).is_none_or(serves)
+        || args.iter().all(|arg| parameters.window(arg.ty.level).covers(parameters.window(level)));
+    node.op.plaintexts().iter().enumerate().all(is_encoded)
+        && reaches
+        && !matches!(node.op, Op::Bootstrap(_))
+        && node.op.key(parameters).is_none_or(serves)
 }

@@ -6,6 +6,7 @@ pub mod instructions;
 mod links;
 mod live;
 mod prices;
+pub(crate) mod relative;
 mod timeline;
 
 use std::collections::BTreeMap;
@@ -18,12 +19,21 @@ use serde::{Deserialize, Serialize};
 
 pub use gpu::{Estimate, Gpu};
 pub use live::{live_bytes, live_profile};
-pub use prices::{CostTable, KlssPrices, Prices};
+pub use prices::{CostTable, Expense, KlssPrices, Prices};
 pub use timeline::Order;
 
 /// A butterfly, and a modular reduction, in multiply-adds.
 const BUTTERFLY: f64 = 3.5;
 const REDUCTION: f64 = 2.5;
+/// A sum or a difference of residues, in multiply-adds.
+const ADDITION: f64 = 0.75;
+/// The share of the hybrid time that KLSS must stay below, since its keys take memory and time to derive. On a CPU its
+/// lifted digits also leave the cache between two groups, which the model does not see.
+const KLSS_MARGIN: f64 = 0.96;
+const KLSS_MARGIN_ON_A_CPU: f64 = 0.88;
+/// A plan whose own keys and plaintexts take this share of the memory counts as twice as slow. The rest is for those
+/// of the bootstrap, for the ciphertexts, and for the user's other work.
+const AMPLE_SHARE: f64 = 0.29;
 
 const BUILT_IN: [&str; 7] = [
     include_str!("../../machines/cpu.json"),
@@ -124,10 +134,14 @@ impl Machine {
         }
     }
 
-    /// The share of the hybrid time that KLSS must stay below, since its keys take memory and time to derive. On a CPU its
-    /// lifted digits also leave the cache between two groups, which the model does not see.
+    /// The bytes of memory, where the machine's file gives any.
+    pub(crate) fn memory(&self) -> u64 {
+        if self.memory_bytes > 0 { self.memory_bytes } else { u64::MAX }
+    }
+
+    /// The share of the hybrid time that KLSS must stay below.
     pub fn klss_margin(&self) -> f64 {
-        if self.gpu.is_some() || self.accelerator.is_some() { 0.96 } else { 0.88 }
+        if self.gpu.is_some() || self.accelerator.is_some() { KLSS_MARGIN } else { KLSS_MARGIN_ON_A_CPU }
     }
 
     /// Seconds for work that is given for each coefficient of a ring.
@@ -226,7 +240,7 @@ fn transform_work(log_n: u32) -> f64 {
 fn body_work(body: &Body, log_n: u32) -> f64 {
     let work = |op: &Op| match op {
         Op::Dot(terms) => terms.len() as f64 + REDUCTION,
-        Op::Add(..) | Op::Sub(..) | Op::Neg(_) => 0.75,
+        Op::Add(..) | Op::Sub(..) | Op::Neg(_) => ADDITION,
         Op::Transform(..) => transform_work(log_n),
         _ => 0.0,
     };

@@ -3,9 +3,10 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
+use cer_bundle::LevelParameters;
 use cer_kernels::MAX_SOURCES;
 
-use super::Machine;
+use super::{AMPLE_SHARE, Machine};
 
 /// With fewer digits KLSS has more of every operation than hybrid switching.
 const LEAST_KLSS_DIGITS: usize = 5;
@@ -58,6 +59,13 @@ impl Prices {
     }
 }
 
+/// What a stretch of a program takes: its time, and the bytes of its own keys and plaintexts.
+#[derive(Clone, Copy, Default)]
+pub struct Expense {
+    pub seconds: f64,
+    pub bytes: f64,
+}
+
 /// The prices in one ring.
 pub struct CostTable<'a> {
     machine: &'a Machine,
@@ -99,6 +107,11 @@ impl<'a> CostTable<'a> {
         Self { machine, log_n, klss, transform: [none, one - none], conversions, known, even, cheapest }
     }
 
+    /// What the search minimises. Time decides between plans that fit the machine well, and memory between the others.
+    pub fn score(&self, expense: Expense) -> f64 {
+        expense.seconds * (1.0 + (expense.bytes / (AMPLE_SHARE * self.machine.memory() as f64)).powi(2))
+    }
+
     /// [`Machine::most_special_primes`].
     pub fn most_special_primes(&self) -> Option<usize> {
         self.machine.most_special_primes
@@ -120,6 +133,11 @@ impl<'a> CostTable<'a> {
     /// A digit has one prime fewer than `P`.
     pub fn exactly(&self, limbs: usize, special: usize) -> Prices {
         self.even.get(limbs, special, || self.with_digits(&parts(limbs, special - 1), special))
+    }
+
+    /// At a level of a chain. A `P` of one prime is priced as one of two.
+    pub fn at(&self, level: &LevelParameters) -> Prices {
+        self.exactly(level.window.len(), level.special.len().max(2))
     }
 
     /// With the cheapest `P` of two to `most` primes.

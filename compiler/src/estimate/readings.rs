@@ -3,11 +3,10 @@
 use std::collections::HashMap;
 use std::sync::Mutex;
 
-use num_complex::Complex64;
-
+use super::slot::Slot;
 use crate::ckks::Function;
-use crate::ckks::slots::{Slot, largest};
-use crate::graph::Site;
+use crate::ckks::slots::{Periodic, largest};
+use crate::graph::{Id, Site};
 use crate::pack::Packing;
 
 /// Of a simulated value, about so many slots are kept from each ciphertext, until there are so many in all.
@@ -52,33 +51,30 @@ impl<'a> Watch<'a> {
         Self { packing, leaves: leaving(packing.module.main()), held_at, readings }
     }
 
-    /// Gives `read` each value that the node holds, with the slots of its elements and of their copies.
-    fn each<T: Copy>(&self, node: usize, slots: &[T], read: impl Fn(&mut Reading, &[T], usize)) {
-        let site = self.packing.module.main().nodes[node].site;
-        for &index in self.leaves[node].then(|| self.held_at.get(&site)).flatten().into_iter().flatten() {
+    /// Gives `read` each value that the node holds: the slots of its elements and of their copies, and how many are the elements'.
+    fn each<T: Copy>(&self, id: Id, slots: &Periodic<T>, read: impl Fn(&mut Reading, &[T], usize)) {
+        let site = self.packing.module.main()[id].site;
+        for &index in self.leaves[id.index()].then(|| self.held_at.get(&site)).flatten().into_iter().flatten() {
             let held = &self.packing.held[index];
-            let own = |first: usize| {
-                held.slots.iter().map(move |&slot| slots[(first + usize::from(slot)) & (slots.len() - 1)])
-            };
-            let own: Vec<_> = (0..slots.len()).step_by(held.period).flat_map(own).collect();
+            let own = |first: usize| held.slots.iter().map(move |&slot| slots.at(first + usize::from(slot)));
+            let own: Vec<_> = (0..slots.period()).step_by(held.period).flat_map(own).collect();
             read(&mut self.readings.lock().expect("no thread panics with the lock")[index], &own, held.slots.len());
         }
     }
 
-    pub fn bound(&self, node: usize, slots: &[Slot]) {
-        self.each(node, slots, |reading, slots, _| {
+    pub fn bound(&self, id: Id, slots: &Periodic<Slot>) {
+        self.each(id, slots, |reading, slots, _| {
             reading.size = largest(slots.iter().map(|slot| slot.magnitude()).chain([reading.size]));
             reading.error = Some(largest(slots.iter().map(|slot| slot.error).chain(reading.error)));
         });
     }
 
-    pub fn sample(&self, node: usize, slots: &[Complex64]) {
-        self.each(node, slots, |reading, slots, elements| {
-            reading.size = largest(slots.iter().map(|slot| slot.re.abs()).chain([reading.size]));
+    pub fn sample<T: Copy>(&self, id: Id, slots: &Periodic<T>, real: impl Fn(T) -> f64) {
+        self.each(id, slots, |reading, slots, elements| {
+            reading.size = largest(slots.iter().map(|&slot| real(slot).abs()).chain([reading.size]));
             if reading.slots.len() < SLOTS_OF_ALL {
-                reading
-                    .slots
-                    .extend(slots[..elements].iter().step_by((elements / SLOTS_OF_ONE) | 1).map(|slot| slot.re));
+                let some = slots[..elements].iter().step_by((elements / SLOTS_OF_ONE) | 1);
+                reading.slots.extend(some.map(|&slot| real(slot)));
             }
         });
     }

@@ -1,5 +1,7 @@
 //! A function of one number as a chain of polynomials, with what the error analysis must know of each.
 
+use serde::{Deserialize, Serialize};
+
 use super::series::Fit;
 use crate::tensor::chebyshev::Series;
 use crate::tensor::interval::Interval;
@@ -8,7 +10,7 @@ use crate::tensor::polynomial::bits;
 /// This many terms cost about as much time as one more level.
 const TERMS_PER_LEVEL: f64 = 64.0;
 
-#[derive(Clone)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Step {
     Series(Series),
     Square,
@@ -24,7 +26,7 @@ impl Step {
 }
 
 /// One polynomial of the stage's argument.
-#[derive(Clone)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Stage {
     pub step: Step,
     /// The noise that the argument may carry. The first stage's argument is exact.
@@ -56,14 +58,14 @@ fn size(series: &Series) -> (u32, usize) {
     (bits(series.degree() as u64), series.0.iter().filter(|&&coefficient| coefficient != 0.0).count())
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Join {
     Product,
     Sum,
 }
 
 /// Within `error` of its function for every argument in -1 .. 1.
-#[derive(Clone)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Circuit {
     /// Each takes the result of the one before.
     pub stages: Vec<Stage>,

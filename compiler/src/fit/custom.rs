@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use cer_bundle::clear::{Op, Tensor};
 
-use super::circuit::Circuit;
+use super::circuit::{Circuit, Step};
 use super::elementwise::Applied;
 use super::emit::{Claim, Emitter};
 use super::series::Samples;
@@ -77,7 +77,7 @@ impl<'a> Function<'a> {
 
 impl Emitter<'_> {
     /// The function may not exist beyond the range, so the margin is only as wide as the polynomial stays tame.
-    pub fn custom(&mut self, f: &Function, x: Argument, tolerance: f64) -> Applied {
+    pub fn custom(&mut self, id: ValueId, f: &Function, x: Argument, tolerance: f64) -> Applied {
         let domain = x.range.hull();
         let sample = |most| Samples::new(most, |points| f.eval(points.into_iter().map(|t| domain.at(t)).collect()));
         // The finest grid measures the error, so that a narrow feature is seen whatever the degree.
@@ -86,16 +86,18 @@ impl Emitter<'_> {
             let constant = Tensor::full(x.range.lo.shape(), samples.range().lo);
             return Some((constant.into(), Demand::slope(Tensor::scalar(0.0))));
         }
-        let fit = samples.fit(tolerance)?;
-        let degree = fit.series.degree().max(2);
+        let name = format!("approx {id} within {tolerance:e}");
+        let circuit = self.library.find_named(name, |_| samples.fit(tolerance).map(Circuit::from))?;
+        let Step::Series(series) = &circuit.stages[0].step else { unreachable!("it is one series") };
+        let degree = series.degree().max(2);
         let margin = 1.0 / (4 * degree * degree) as f64;
-        let widened = Series::on(&Op::Chebyshev, &Tensor::vector(fit.series.0.clone()), Interval::around(1.0 + margin));
-        let claim = Claim { margin, range: fit.range, slope: widened.slope(), error: fit.error };
+        let widened = Series::on(&Op::Chebyshev, &Tensor::vector(series.0.clone()), Interval::around(1.0 + margin));
+        let claim = Claim { margin, range: samples.range(), slope: widened.slope(), error: circuit.error };
         let demand = Demand {
             slope: Tensor::scalar(claim.slope / domain.radius()),
             margin: Tensor::scalar(margin * domain.radius()),
         };
         let t = self.locate(x.value, domain);
-        Some((self.region_on(&t, Interval::around(1.0), &Circuit::from(fit), &claim), demand))
+        Some((self.region_on(&t, Interval::around(1.0), &circuit, &claim), demand))
     }
 }

@@ -1,6 +1,6 @@
 //! Applies a function to each element of a tensor: maps the ranges to a circuit's, and the result back.
 
-use std::rc::Rc;
+use std::sync::Arc;
 
 use cer_bundle::clear::{Op, Tensor, Unary};
 
@@ -36,7 +36,7 @@ pub enum Accuracy<'a> {
 
 /// Of one scale for all elements and a scale for each, the one with the cheaper circuit. A scale for each costs a
 /// level to undo.
-fn cheaper<T>(shared: Option<(Rc<Circuit>, T)>, each: Option<(Rc<Circuit>, T)>) -> Option<(Rc<Circuit>, T)> {
+fn cheaper<T>(shared: Option<(Arc<Circuit>, T)>, each: Option<(Arc<Circuit>, T)>) -> Option<(Arc<Circuit>, T)> {
     match (shared, each) {
         (Some(shared), Some(each)) if each.0.cost() + 1.0 < shared.0.cost() => Some(each),
         (shared, each) => shared.or(each),
@@ -202,7 +202,7 @@ impl Emitter<'_> {
         sizes: &Range,
         units: Tensor,
         accuracy: Accuracy,
-    ) -> Option<(Rc<Circuit>, Scaled)> {
+    ) -> Option<(Arc<Circuit>, Scaled)> {
         let least = sizes.lo.zip(&units, |lo, unit| if unit == 0.0 { 1.0 } else { lo / unit.abs() }).min();
         let gain = |unit: f64| match law {
             _ if unit == 0.0 => 0.0,

@@ -1,10 +1,11 @@
 //! Finds the circuit for each function once.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::f64::consts::FRAC_PI_2;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use cer_bundle::clear::Unary;
+use serde::{Deserialize, Serialize};
 
 use super::circuit::Circuit;
 use super::power::{self, Law};
@@ -32,40 +33,64 @@ pub enum Goal {
     },
 }
 
-#[derive(Default)]
+/// Tolerances are rounded down to so many steps for each halving, so that like calls get the same code.
+const STEPS_PER_BIT: f64 = 8.0;
+/// No circuit is looser than this, and a looser sign would not even be right in sign.
+const LOOSEST: f64 = 1e100;
+const LOOSEST_SIGN: f64 = 0.25;
+
+/// By the function and its tolerance, in words that tell all numbers apart. `None` where no circuit is close enough.
+type Circuits = BTreeMap<String, Option<Arc<Circuit>>>;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(transparent)]
 pub struct Library {
-    /// Whether the error is estimated from samples, so that a circuit's typical error counts for more than its largest.
-    pub typical: bool,
+    /// Those that the last replacement of a program's functions looked at.
+    used: Circuits,
+    /// Those of earlier replacements.
+    #[serde(skip)]
+    earlier: Circuits,
+    #[serde(skip)]
     plateaus: Plateaus,
-    /// By the goal's text, which tells all numbers apart, and the rounded tolerance.
-    circuits: HashMap<(String, i64), Option<Rc<Circuit>>>,
+    /// Whether the error is estimated from samples, so that a circuit's typical error counts for more than its largest.
+    #[serde(skip)]
+    pub(super) typical: bool,
 }
 
 impl Library {
-    pub fn new(typical: bool) -> Self {
-        Self { typical, ..Self::default() }
+    /// Starts a replacement. All those of one library are typical, or none.
+    pub(super) fn begin(&mut self, typical: bool) {
+        self.typical = typical;
+        self.earlier.append(&mut self.used);
+    }
+
+    pub(super) fn find_named(
+        &mut self,
+        name: String,
+        fit: impl FnOnce(&mut Plateaus) -> Option<Circuit>,
+    ) -> Option<Arc<Circuit>> {
+        let fetch = |name: &String| self.earlier.remove(name).unwrap_or_else(|| fit(&mut self.plateaus).map(Arc::new));
+        self.used.entry(name).or_insert_with_key(fetch).clone()
     }
 
     /// `None` if no circuit is within the tolerance.
-    pub fn find(&mut self, goal: Goal, tolerance: f64) -> Option<Rc<Circuit>> {
+    pub(super) fn find(&mut self, goal: Goal, tolerance: f64) -> Option<Arc<Circuit>> {
         if tolerance.is_nan() || tolerance <= 0.0 {
             return None;
         }
-        // Rounded down a little, so that like calls get the same code.
-        let grid_point = (8.0 * libm::log2(tolerance.min(1e100))).floor();
-        let tolerance = libm::exp2(grid_point / 8.0);
-        let plateaus = &mut self.plateaus;
-        let mut build = || match goal {
-            Goal::Abs => kinks::abs(plateaus, tolerance, self.typical),
-            Goal::Relu => kinks::relu(plateaus, tolerance, self.typical),
-            Goal::Sign { gap } => plateaus.sign(gap, tolerance.min(0.25)),
+        let bits = (STEPS_PER_BIT * libm::log2(tolerance.min(LOOSEST))).floor() / STEPS_PER_BIT;
+        let tolerance = libm::exp2(bits);
+        let typical = self.typical;
+        self.find_named(format!("{goal:?} within 2^{bits}"), |plateaus| match goal {
+            Goal::Abs => kinks::abs(plateaus, tolerance, typical),
+            Goal::Relu => kinks::relu(plateaus, tolerance, typical),
+            Goal::Sign { gap } => plateaus.sign(gap, tolerance.min(LOOSEST_SIGN)),
             Goal::Smooth(Unary::Exp, domain) => smooth::exp(domain, tolerance),
             Goal::Smooth(Unary::Sin, domain) => smooth::cosine(domain, FRAC_PI_2, tolerance),
             Goal::Smooth(Unary::Cos, domain) => smooth::cosine(domain, 0.0, tolerance),
             Goal::Smooth(f, domain) => smooth::direct(f, domain, tolerance),
             Goal::Squeezed(f, radius) => smooth::squeezed(plateaus, f, radius, tolerance),
             Goal::Law { law, least, relative } => power::circuit(law, least, tolerance, relative),
-        };
-        self.circuits.entry((format!("{goal:?}"), grid_point as i64)).or_insert_with(|| build().map(Rc::new)).clone()
+        })
     }
 }

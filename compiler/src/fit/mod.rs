@@ -24,6 +24,7 @@ mod softmax;
 use std::sync::Arc;
 
 use cer_bundle::clear::{Binary, Op, Tensor, Unary};
+use serde::{Deserialize, Serialize};
 
 use crate::tensor::builder::{Builder, Operand};
 use crate::tensor::interval::Number;
@@ -34,7 +35,7 @@ use custom::Function;
 use elementwise::Accuracy;
 use emit::Emitter;
 pub(crate) use groups::{Group, Member};
-use library::Library;
+pub use library::Library;
 use power::Law;
 
 /// Whether [`approximate`] has anything to replace.
@@ -43,11 +44,12 @@ pub fn is_needed(program: &Program) -> bool {
 }
 
 /// What the approximations may miss by.
-#[derive(Clone)]
-pub(crate) enum Budget {
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Budget {
     /// This share of each `within`, in the worst case.
     Analysed(f64),
-    /// For each of the [`groups`], or one for all, this share of a function's size.
+    /// For each of the [groups](Functions::groups), or one for all, this share of a function's size.
     Relative(Vec<f64>),
 }
 
@@ -71,54 +73,63 @@ pub(crate) enum Form {
 
 /// The program with polynomials alone on secrets. In exact arithmetic each output is within `share` of its `within`.
 pub fn approximate(program: &Program, share: f64) -> Result<Program, Diagnostic> {
-    replace(program, &Budget::Analysed(share), Form::Spelled)
+    Functions::new(program)?.replace(&Budget::Analysed(share), Form::Spelled, &mut Library::default())
 }
 
-/// The program without what no output needs, which must not be refused, and with each function in its best form.
-fn prepared(program: &Program) -> Program {
-    let mut result = program.clone();
-    rewrite(&mut result, |builder, _, node, replacements| match squared_under_root(program, node) {
-        Some(x) => builder.op(Op::Unary(Unary::Abs), &[&replacements[x.index()]], node.origin),
-        None => copy(builder, node, replacements),
-    });
-    result
+/// A program whose functions are about to be replaced, perhaps under several budgets.
+pub(crate) struct Functions {
+    /// Without what no output needs, which must not be refused, and with each function in its best form.
+    pub program: Program,
+    /// Empty where it has no functions.
+    ranges: Vec<Range>,
 }
 
-/// A program of the same meaning, and its functions in the groups that a [`Budget::Relative`] has a share for.
-pub(crate) fn groups(program: &Program) -> Result<(Program, Vec<Group>), Diagnostic> {
-    let program = prepared(program);
-    let groups = groups::find(&Fitter::new(&program, Library::default(), Form::Whole)?);
-    Ok((program, groups))
-}
-
-pub(crate) fn replace(program: &Program, budget: &Budget, form: Form) -> Result<Program, Diagnostic> {
-    let mut result = prepared(program);
-    if !is_needed(&result) {
-        return Ok(result);
+impl Functions {
+    pub fn new(written: &Program) -> Result<Self, Diagnostic> {
+        let mut program = written.clone();
+        rewrite(&mut program, |builder, _, node, replacements| match squared_under_root(written, node) {
+            Some(x) => builder.op(Op::Unary(Unary::Abs), &[&replacements[x.index()]], node.origin),
+            None => copy(builder, node, replacements),
+        });
+        let ranges = if is_needed(&program) { tensor::ranges(&program)? } else { Vec::new() };
+        Ok(Self { program, ranges })
     }
-    let program = result.clone();
-    let mut fitter = Fitter::new(&program, Library::new(matches!(budget, Budget::Relative(_))), form)?;
-    let tolerances = match budget {
-        Budget::Analysed(share) => budget::tolerances(&mut fitter, *share)?,
-        Budget::Relative(shares) => groups::tolerances(&fitter, shares),
-    };
-    let mut refusal = None;
-    rewrite(&mut result, |builder, id, node, replacements| {
-        let values: Vec<_> = fitter.arguments(id).iter().map(|at| replacements[at.index()].clone()).collect();
-        // An earlier replacement may have left no secret here, as `relu` of what is always negative does.
-        let secret = values.iter().any(|value| builder.kind(value) == Kind::Secret);
-        let Some(tolerance) = tolerances[id.index()].as_ref().filter(|_| secret) else {
-            return match node.def {
-                Def::Hint(Hint::Approx, ref arguments) => replacements[arguments[0].index()].clone(),
-                _ => copy(builder, node, replacements),
-            };
+
+    /// The groups that a [`Budget::Relative`] has a share for.
+    pub fn groups(&self) -> Vec<Group> {
+        groups::find(&Fitter::new(self, &mut Library::default(), Form::Whole))
+    }
+
+    /// With polynomials alone on secrets. They come from the library, which fits those that it lacks.
+    pub fn replace(&self, budget: &Budget, form: Form, library: &mut Library) -> Result<Program, Diagnostic> {
+        let mut result = self.program.clone();
+        library.begin(matches!(budget, Budget::Relative(_)));
+        if !is_needed(&result) {
+            return Ok(result);
+        }
+        let mut fitter = Fitter::new(self, library, form);
+        let tolerances = match budget {
+            Budget::Analysed(share) => budget::tolerances(&mut fitter, *share)?,
+            Budget::Relative(shares) => groups::tolerances(&fitter, shares),
         };
-        fitter.lower(builder, id, &values, tolerance).map(|lowered| lowered.value).unwrap_or_else(|error| {
-            refusal.get_or_insert(error);
-            copy(builder, node, replacements)
-        })
-    });
-    refusal.map_or(Ok(result), Err)
+        let mut refusal = None;
+        rewrite(&mut result, |builder, id, node, replacements| {
+            let values: Vec<_> = fitter.arguments(id).iter().map(|at| replacements[at.index()].clone()).collect();
+            // An earlier replacement may have left no secret here, as `relu` of what is always negative does.
+            let secret = values.iter().any(|value| builder.kind(value) == Kind::Secret);
+            let Some(tolerance) = tolerances[id.index()].as_ref().filter(|_| secret) else {
+                return match node.def {
+                    Def::Hint(Hint::Approx, ref arguments) => replacements[arguments[0].index()].clone(),
+                    _ => copy(builder, node, replacements),
+                };
+            };
+            fitter.lower(builder, id, &values, tolerance).map(|lowered| lowered.value).unwrap_or_else(|error| {
+                refusal.get_or_insert(error);
+                copy(builder, node, replacements)
+            })
+        });
+        refusal.map_or(Ok(result), Err)
+    }
 }
 
 /// The `x` of `sqrt(x * x)`. Its `abs` has a slope of 1, where a root at zero magnifies errors without bound.
@@ -176,22 +187,20 @@ struct Lowered {
 
 struct Fitter<'a> {
     program: &'a Program,
-    ranges: Vec<Range>,
+    ranges: &'a [Range],
     /// For each `approx` that can be one polynomial.
     functions: Vec<Option<Function<'a>>>,
-    library: Library,
+    library: &'a mut Library,
     form: Form,
 }
 
 impl<'a> Fitter<'a> {
-    fn new(program: &'a Program, library: Library, form: Form) -> Result<Self, Diagnostic> {
+    fn new(Functions { program, ranges }: &'a Functions, library: &'a mut Library, form: Form) -> Self {
         let function = |node: &Node| match &node.def {
             Def::Hint(Hint::Approx, arguments) => Function::between(program, arguments[1], arguments[0]),
             _ => None,
         };
-        let ranges = tensor::ranges(program)?;
-        let functions = program.nodes.iter().map(function).collect();
-        Ok(Self { program, ranges, functions, library, form })
+        Self { program, ranges, functions: program.nodes.iter().map(function).collect(), library, form }
     }
 
     fn is_approximated(&self, id: ValueId) -> bool {
@@ -232,15 +241,15 @@ impl<'a> Fitter<'a> {
         let ids = self.arguments(id);
         let arguments: Vec<_> =
             values.iter().zip(ids).map(|(value, at)| Argument { value, range: &self.ranges[at.index()] }).collect();
-        let emitter = &mut Emitter { builder, library: &mut self.library, origin: node.origin, form: self.form };
+        let emitter = &mut Emitter { builder, library: self.library, origin: node.origin, form: self.form };
         let result = &self.ranges[id.index()];
         let lowered = match (&node.def, &self.functions[id.index()]) {
             (Def::Op(op, _), _) => {
-                let check = node.is_comparison().then(|| Check::of(self.program, &self.ranges, id)).flatten();
+                let check = node.is_comparison().then(|| Check::of(self.program, self.ranges, id)).flatten();
                 emitter.operation(op, &arguments, result, tolerance, check.as_ref())
             }
             (_, function) => (function.as_ref())
-                .and_then(|function| emitter.custom(function, arguments[0], tolerance.min()))
+                .and_then(|function| emitter.custom(id, function, arguments[0], tolerance.min()))
                 .map(|(value, demand)| Lowered { value, demands: vec![demand] }),
         };
         let Some(Lowered { value, demands }) = lowered else {

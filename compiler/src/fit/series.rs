@@ -13,7 +13,6 @@ pub struct Fit {
     pub series: Series,
     pub error: f64,
     /// Of the function, not of the series.
-    pub range: Interval,
     pub slope: f64,
 }
 
@@ -77,7 +76,7 @@ impl Samples {
         let candidates = [self.minimax(&full.truncated(shallower), tolerance), Some(full.truncated(degree))];
         candidates.into_iter().flatten().find_map(|series| {
             let error = self.error(&series);
-            (error <= tolerance).then(|| Fit { series, error, range, slope: self.slope() })
+            (error <= tolerance).then(|| Fit { series, error, slope: self.slope() })
         })
     }
 

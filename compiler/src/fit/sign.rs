@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::f64::consts::PI;
-use std::rc::Rc;
+use std::sync::Arc;
 
 use super::circuit::{Circuit, Stage, cheapest};
 use super::remez::minimax;
@@ -18,6 +18,7 @@ const LAST_LEVELS: usize = 6;
 const MOST_LEVELS: usize = 72;
 
 /// An odd polynomial that rises from 0 to its gap, and stays in `values` from there to 1.
+#[derive(Debug)]
 pub struct Plateau {
     pub series: Series,
     pub values: Interval,
@@ -40,8 +41,8 @@ impl Plateau {
 }
 
 /// The polynomials found so far, by levels and by rounded gap.
-#[derive(Default)]
-pub struct Plateaus(HashMap<(usize, i64), Option<Rc<Plateau>>>);
+#[derive(Clone, Debug, Default)]
+pub struct Plateaus(HashMap<(usize, i64), Option<Arc<Plateau>>>);
 
 /// The stages so far, and the gap that they leave after their noise.
 #[derive(Clone)]
@@ -54,12 +55,12 @@ struct Prefix {
 impl Plateaus {
     /// Of degree `2^levels - 1`. It is made for a gap of at least half the inverse degree: a smaller one would gain
     /// little slope, and would fold large arguments back to near zero, where noise harms them.
-    pub fn get(&mut self, levels: usize, gap: f64) -> Option<Rc<Plateau>> {
+    pub fn get(&mut self, levels: usize, gap: f64) -> Option<Arc<Plateau>> {
         let degree = (1 << levels) - 1;
         let gap = gap.clamp(0.5 / degree as f64, 0.99);
         let grid_point = (32.0 * libm::log(gap / (1.0 - gap))).floor();
         let entry = self.0.entry((levels, grid_point as i64));
-        entry.or_insert_with(|| plateau(degree, 1.0 / (1.0 + libm::exp(-grid_point / 32.0))).map(Rc::new)).clone()
+        entry.or_insert_with(|| plateau(degree, 1.0 / (1.0 + libm::exp(-grid_point / 32.0))).map(Arc::new)).clone()
     }
 
     /// Within `tolerance` of the sign where `|t| >= gap`, and no larger than 1 plus its error anywhere.

@@ -4,6 +4,7 @@ use cer_bundle::clear::{Op, Unary};
 use cer_bundle::host::require_memory;
 
 use super::Diagnostic;
+use crate::tensor::thin::layer_terms;
 use crate::tensor::{Def, Kind, Program};
 
 /// Expressions, list elements and loop passes evaluated while unrolling.
@@ -22,6 +23,8 @@ pub const MAX_DEPTH: usize = 4_000;
 pub const MAX_DEGREE: usize = 4_096;
 /// Products in one `@` or `conv2d` with a secret. Each is listed while it is compiled.
 pub const MAX_TERMS: usize = 1 << 27;
+/// Products in all the layers of a program with functions, if its error is to be analysed. That takes a step for each.
+pub const MAX_ANALYSED_TERMS: usize = 1 << 29;
 /// Bytes in a string.
 pub const MAX_STRING: usize = 4_096;
 
@@ -67,4 +70,13 @@ pub(crate) fn admit(program: &Program) -> Result<(), Diagnostic> {
         let message = format!("the secrets of this program have {elements} elements in all, and to compile {cause}");
         program.error(largest.origin, message).help("shorten the loops, or give a large input as several samples")
     })
+}
+
+pub(crate) fn admit_to_analysis(program: &Program) -> Result<(), Diagnostic> {
+    if program.nodes.iter().map(|node| layer_terms(program, node)).fold(0, usize::saturating_add) <= MAX_ANALYSED_TERMS
+    {
+        return Ok(());
+    }
+    Err(Diagnostic::plain("this model is too large for its error to be analysed")
+        .help("give samples with `--calibrate`, or plan it with no promise, as with `--nominal-bits 14`"))
 }

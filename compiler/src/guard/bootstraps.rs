@@ -41,7 +41,7 @@ pub fn add(packing: &mut Packing, ratio: f64, site: Site) {
         let weight = packing.module.add_plaintext(Recipe::constant(weight));
         weights.push(weight);
         let lost = new.push(Op::Sub, &[args[0], moved[id.index()]], Type::default(), node.site);
-        let term = new.push(Op::MulPlain(weight), &[lost], Type::default(), node.site);
+        let term = new.push(Op::mul_plain(weight), &[lost], Type::default(), node.site);
         *sum = Some(sum.map_or(term, |sum| new.push(Op::Add, &[sum, term], Type::default(), site)));
     }
     new.results = old.results.iter().map(|result| moved[result.index()]).collect();

@@ -33,7 +33,9 @@ const CLEARANCE: f64 = 0.25;
 /// A value that is assumed to be exactly zero is watched to this share of the size that it might have.
 const NEARLY_ZERO: f64 = 1.0 / 65536.0;
 
-#[derive(Clone, Copy, PartialEq)]
+/// How far guards widen the ranges that they watch.
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Leeway {
     Usual,
     /// For a program that cannot be compiled with less than it assumes.

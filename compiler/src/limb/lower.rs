@@ -96,7 +96,10 @@ impl Builder<'_> {
                 poly::Op::Add => self.compute(basis, &args, Some(Op::Add(a, b))),
                 poly::Op::Sub => self.compute(basis, &args, Some(Op::Sub(a, b))),
                 poly::Op::Neg => self.compute(basis, &args, Some(Op::Neg(a))),
-                poly::Op::Mul => self.compute(basis, &args, Some(Op::Dot(vec![(a, b)]))),
+                poly::Op::Mul => {
+                    let pairs = (0..args.len() as u16).step_by(2).map(|first| (Value(first), Value(first + 1)));
+                    self.compute(basis, &args, Some(Op::Dot(pairs.collect())))
+                }
                 poly::Op::Ntt => self.compute(basis, &args, Some(Op::Transform(Direction::Forward, a))),
                 poly::Op::Automorphism(element) => {
                     let gathered = Lowered::Gathered(self.view(basis, args[0], |_, view| !is_plain(view)), element);

@@ -87,7 +87,8 @@ impl Packer<'_> {
             let pairs =
                 places.into_iter().map(|(slot, at)| (slot as usize, if source.is_some() { at as usize } else { 0 }));
             let map = Arc::new(pairs.filter(|&(slot, _)| std::mem::take(&mut zero[slot])).collect());
-            (self.plaintext(Recipe { source, map, period, factor: factor * uniform.unwrap_or(1.0) }), zero.into())
+            let recipe = Recipe { source, map, period, factor: factor * uniform.unwrap_or(1.0) };
+            (self.plaintext(recipe.shortened()), zero.into())
         };
         places.into_iter().map(plaintext).collect()
     }

@@ -3,6 +3,7 @@
 use cer_bundle::Recipe;
 use cer_bundle::clear::Op as Tensor;
 
+use super::layouts::{Choice, Meeting};
 use super::table::Table;
 use super::value::{Block, Packed};
 use super::{Packer, Result};
@@ -79,8 +80,8 @@ impl Packer<'_> {
 
     /// The tensor with a cell of its own for each element.
     pub(super) fn spread(&mut self, x: Packed, dims: &[usize]) -> Result<Packed> {
-        let table = self.canonical(dims)?;
-        let x = self.move_to(x, &table);
+        let table = self.usual(dims)?;
+        let x = self.move_to(x, &table)?;
         let cells = x.table.cells.iter().zip(table.cells.iter());
         let (own, pairs) = Table::keyed(cells.map(|(from, to)| ((from.block(), to.block()), to.slot())));
         let blocks = pairs.iter().map(|&(from, _)| x.blocks[from].clone()).collect();
@@ -96,25 +97,14 @@ impl Packer<'_> {
         {
             return Ok((x, y));
         }
-        let mut tables: Vec<_> = [&x, &y].iter().map(|value| value.table.clone()).filter(Table::is_injective).collect();
-        let canonical = self.canonical(dims)?;
-        tables.extend((!tables.contains(&canonical)).then_some(canonical));
-        let cost = |table: &Table| {
-            let [(first, x_depth), (second, y_depth)] = [&x, &y].map(|value| self.moving_cost(value, table));
-            first + second + table.blocks as f64 * (1.0 + f64::from(x_depth.max(y_depth)) * super::arrange::LEVEL)
+        let usual = self.usual(dims)?;
+        let table = match self.choice(|packer| Ok(packer.choose_meeting(&x, &y, &usual)))? {
+            Choice::Meet(Meeting::Left) => x.table.clone(),
+            Choice::Meet(Meeting::Right) => y.table.clone(),
+            Choice::Meet(Meeting::Usual) => usual,
+            _ => return Err(self.misfit()),
         };
-        let table = match &tables[..] {
-            [only] => only,
-            _ => {
-                tables
-                    .iter()
-                    .map(|table| (cost(table), table))
-                    .min_by(|a, b| a.0.total_cmp(&b.0))
-                    .expect("there is a table")
-                    .1
-            }
-        };
-        Ok((self.move_to(x, table), self.move_to(y, table)))
+        Ok((self.move_to(x, &table)?, self.move_to(y, &table)?))
     }
 
     /// The tensor with zeros between its elements.
@@ -126,7 +116,7 @@ impl Packer<'_> {
     pub(super) fn mul(&mut self, x: Packed, y: Packed) -> Packed {
         let least = if x.waste() * y.waste() < SMALLEST_FACTOR { SMALLEST_FACTOR.sqrt() } else { 0.0 };
         let [x, y] = [x, y].map(|value| {
-            if self.style.mask_operands && !value.is_clean() {
+            if self.layouts.mask_operands && !value.is_clean() {
                 self.mask(value)
             } else {
                 self.settle_below(value, least)
@@ -198,7 +188,7 @@ impl Packer<'_> {
     pub(super) fn mul_clear(&mut self, x: Packed, clear: Option<ValueId>, places: Vec<Vec<(u32, u32)>>) -> Packed {
         let plaintexts = self.plaintexts(clear, places, x.table.period, x.factor);
         let product = |(block, (plain, zero)): (&Block, (_, std::rc::Rc<[bool]>))| Block {
-            node: self.emit(Op::MulPlain(plain), &[block.node]),
+            node: self.emit(Op::mul_plain(plain), &[block.node]),
             zero: zip(&block.zero, &zero, |a, b| a || b).into(),
         };
         Packed {
@@ -254,7 +244,7 @@ impl Packer<'_> {
     /// Multiplies the slots, and leaves the factor to the caller.
     fn mul_scalar(&mut self, x: Packed, scalar: f64) -> Packed {
         let plain = self.plaintext(Recipe::constant(scalar));
-        Packed { depth: x.depth + 1, ..self.each_block(x, &Op::MulPlain(plain)) }
+        Packed { depth: x.depth + 1, ..self.each_block(x, &Op::mul_plain(plain)) }
     }
 
     fn each_block(&mut self, mut x: Packed, op: &Op) -> Packed {

@@ -90,7 +90,7 @@ impl Packer<'_> {
             let Some(sum) = sum else { continue };
             let weight = self.module.add_plaintext(Recipe::constant(1.0));
             let main = self.module.main_mut();
-            let result = main.push(Op::MulPlain(weight), &[sum], Type::default(), top_site(self.program));
+            let result = main.push(Op::mul_plain(weight), &[sum], Type::default(), top_site(self.program));
             main.results.push(result);
             ports.push(GuardPort { guard: guard.clone(), weights: vec![weight], least_scale });
         }

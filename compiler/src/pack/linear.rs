@@ -2,27 +2,20 @@
 
 use cer_bundle::hashed::HashSet;
 
-use super::arrange::{self, Arrangement, Problem};
-use super::diagonals::Map;
-use super::table::{MAX_BLOCKS, Table};
+use super::diagonals::Routed;
+use super::layouts::Choice;
+use super::map::LinearMap;
+use super::table::Table;
+use super::targets::Anchors;
 use super::terms::{Term, term};
 use super::value::Packed;
-use super::{Packer, Result};
-
-/// What a linear map's arrangement must know of its weights.
-#[derive(Clone, Copy)]
-pub(super) enum Weights<'a> {
-    Ones,
-    Dense,
-    /// Known, and some are zero.
-    Sparse(&'a [f64]),
-}
+use super::{MAX_OPERATIONS, Packer, Result};
 
 impl Packer<'_> {
     /// A sum whose results may each stay where its first term is.
     pub(super) fn reduce(&mut self, x: &Packed, terms: &[Term]) -> Result<Packed> {
-        let map = self.arrange(x, terms, Weights::Ones, self.first_terms(terms))?;
-        Ok(self.diagonals(x, None, &map))
+        let routed = self.route(LinearMap::moving(x, terms, false), self.first_terms(terms))?;
+        Ok(self.diagonals(x, None, &routed))
     }
 
     /// For each result, the element in its first term.
@@ -32,86 +25,43 @@ impl Packer<'_> {
         firsts
     }
 
-    /// A map to the layout that costs least. `anchors` has, for each result, the element that it could replace.
-    pub(super) fn arrange(&self, x: &Packed, terms: &[Term], weights: Weights, anchors: Vec<usize>) -> Result<Map> {
-        let canonical = self.canonical(self.shape(self.at))?;
-        let mut tables = vec![canonical.clone(), Table::cut(0..anchors.len(), self.slots)];
-        if !terms.is_empty() {
-            tables.extend(arrange::anchored(&x.view(anchors).table, self.slots));
-        }
-        let (weighted, values) = match weights {
-            Weights::Ones => (false, None),
-            Weights::Dense => (true, None),
-            Weights::Sparse(values) => (true, Some(values)),
-        };
-        // A sum is masked on entering a region in any case, for its scalar.
-        let before_region = weighted && self.hints.enters_region(self.at);
-        let problem = Problem { values, weighted, before_region, ..self.unweighted(x, terms, false) };
-        let detour =
-            if self.hints.meets_secret(self.at) { 2.0 * arrange::LEVEL } else { 0.5 } * canonical.blocks as f64;
-        let fresh = tables
-            .iter()
-            .enumerate()
-            .filter(|&(at, table)| table.blocks <= MAX_BLOCKS && !tables[..at].contains(table));
-        let mut best = None;
-        let mut least = f64::INFINITY;
-        for (at, table) in fresh {
-            let detour = if at == 0 { 0.0 } else { detour };
-            if let Some(found) = problem.best_below(table, least - detour) {
-                (least, best) = (found.cost + detour, Some(found));
-            }
-        }
-        let best = best.expect("there is a table");
-        if best.diagonals.len() > super::MAX_NODES {
-            return Err(self.too_large());
-        }
-        Ok(Map::new(&x.table, terms, weighted, best))
+    /// The map, to the layout that is chosen for it. `anchors` has, for each result, the element that it could replace.
+    pub(super) fn route(&mut self, map: LinearMap, anchors: Vec<usize>) -> Result<Routed> {
+        let anchors = (!map.terms.is_empty()).then(|| Anchors::new(map.x.view(anchors).table));
+        let choice = self.choice(|packer| packer.choose_result(map, anchors.as_ref()))?;
+        let Choice::Result(target, route) = choice else { return Err(self.misfit()) };
+        let table = self.target_table(target, anchors.as_ref())?;
+        Routed::new(map, table, route, MAX_OPERATIONS).ok_or_else(|| self.too_large())
     }
 
     /// Puts each term's element of `x` in its result's cell, and zero in the cells of results with no term; with
     /// `clean`, zero in all other slots too.
-    pub(super) fn gather(&mut self, x: &Packed, terms: &[Term], table: &Table, clean: bool) -> Packed {
-        let problem = Problem { before_region: self.hints.enters_region(self.at), ..self.unweighted(x, terms, clean) };
-        self.diagonals(x, None, &Map::new(&x.table, terms, false, problem.best(table)))
-    }
-
-    /// What [`Packer::gather`] would cost, its level aside.
-    pub(super) fn gathering_cost(&self, x: &Packed, terms: &[Term], table: &Table) -> f64 {
-        self.unweighted(x, terms, false).best(table).work
-    }
-
-    fn unweighted<'a>(&self, x: &'a Packed, terms: &'a [Term], clean: bool) -> Problem<'a> {
-        let read_bits = terms.iter().fold(0, |bits, term| bits | x.table.cells[term.input as usize].slot());
-        Problem { x, terms, read_bits, values: None, weighted: false, room: self.slots, clean, before_region: false }
+    pub(super) fn gather(&mut self, x: &Packed, terms: &[Term], table: &Table, clean: bool) -> Result<Packed> {
+        let map = LinearMap::moving(x, terms, clean);
+        let Choice::Move(route) = self.choice(|packer| Ok(packer.choose_move(map, table)))? else {
+            return Err(self.misfit());
+        };
+        let routed = Routed::new(map, table.clone(), route, MAX_OPERATIONS).ok_or_else(|| self.too_large())?;
+        Ok(self.diagonals(x, None, &routed))
     }
 
     /// The tensor with each element in its slot of an injective table, and in one block for each of the table's.
-    pub(super) fn move_to(&mut self, x: Packed, table: &Table) -> Packed {
+    pub(super) fn move_to(&mut self, x: Packed, table: &Table) -> Result<Packed> {
         if is_in_place(&x.table, table) {
-            return x;
+            return Ok(x);
         }
         let (copies, firsts, terms) = replication(&x.table, table);
-        let mut moved = self.gather(&x, &terms, &firsts, copies != 0);
+        let mut moved = self.gather(&x, &terms, &firsts, copies != 0)?;
         // Copies a period or more apart are there already.
         let period = moved.table.period;
         for distance in (0..period.ilog2()).map(|bit| 1 << bit).filter(|distance| copies & distance != 0) {
             moved.blocks.iter_mut().for_each(|block| *block = self.fold(block, period - distance));
         }
-        Packed { table: table.with_period(period), ..moved }
-    }
-
-    /// What [`Packer::move_to`] would cost, its level aside, and the depth that it would leave.
-    pub(super) fn moving_cost(&self, x: &Packed, table: &Table) -> (f64, u32) {
-        if is_in_place(&x.table, table) {
-            return (0.0, x.depth);
-        }
-        let (copies, firsts, terms) = replication(&x.table, table);
-        let Arrangement { work, masked, .. } = self.unweighted(x, &terms, copies != 0).best(&firsts);
-        (work + f64::from(copies.count_ones()) * table.blocks as f64, x.depth + u32::from(masked))
+        Ok(Packed { table: table.with_period(period), ..moved })
     }
 }
 
-fn is_in_place(own: &Table, wanted: &Table) -> bool {
+pub(super) fn is_in_place(own: &Table, wanted: &Table) -> bool {
     let mut sources = vec![None; wanted.blocks];
     let mut cells = own.cells.iter().zip(wanted.cells.iter());
     own.serves(wanted) && cells.all(|(from, to)| *sources[to.block()].get_or_insert(from.block()) == from.block())
@@ -119,7 +69,7 @@ fn is_in_place(own: &Table, wanted: &Table) -> bool {
 
 /// The bits of the wanted slots along which elements only repeat; the cells without those bits, each once; and a term
 /// for each.
-fn replication(own: &Table, wanted: &Table) -> (usize, Table, Vec<Term>) {
+pub(super) fn replication(own: &Table, wanted: &Table) -> (usize, Table, Vec<Term>) {
     let used = if own.is_injective() { 0 } else { wanted.used_bits() };
     let mut copies = 0;
     for bit in (0..wanted.period.ilog2()).map(|bit| 1 << bit).filter(|bit| used & bit != 0) {

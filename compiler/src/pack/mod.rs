@@ -3,20 +3,23 @@
 //! A tensor is a few ciphertexts and a table of the cell of each element. Whatever only moves elements rewrites the
 //! table and costs nothing; slots move only when two operands must line up, or inside a linear map that moves them anyway.
 
-mod arrange;
+mod choose;
 mod clear;
 mod diagonals;
 mod elementwise;
 mod guards;
 mod held;
 mod hints;
+mod layouts;
 mod linear;
+mod map;
 mod notes;
 mod ports;
 mod products;
 mod steps;
 mod strips;
 mod table;
+mod targets;
 mod terms;
 mod value;
 
@@ -36,18 +39,17 @@ use crate::tensor::{Def, Diagnostic, Hint, Kind, Node, Program, Range, ScopeId, 
 pub use guards::GuardPort;
 pub use held::Held;
 pub use hints::is_secret_product;
-pub use strips::has_huge_layers;
+use layouts::Choice;
+pub use layouts::{Layouts, Order};
 use table::{MAX_BLOCKS, Table, padded_strides};
 use value::{Block, Packed};
 
 /// The most operations on ciphertexts in a program.
-const MAX_NODES: usize = 1 << 21;
+const MAX_OPERATIONS: usize = 1 << 21;
 /// A tensor of more slots than this follows the program's [`Order`]; a smaller one lies by rows.
 const ORDERED: usize = 1024;
 /// Padding each axis to a power of two saves many rotations, and may cost this many times the ciphertexts.
 const MOST_PADDING: usize = 3;
-/// What a plaintext with no shorter period costs in memory and in loading, in key switches.
-const STORED: f64 = 0.3;
 
 /// A tensor at the program's edge: its ciphertexts hold it, divided by `factor`, in this layout.
 #[derive(Clone, Debug)]
@@ -88,6 +90,11 @@ impl Packing {
         Ties { inputs: self.inputs.iter().map(|port| port.layout.ciphertexts).collect(), fed_back, ..Ties::default() }
     }
 
+    /// For each ciphertext of these ports.
+    pub fn periods(ports: &[Port]) -> Vec<usize> {
+        ports.iter().flat_map(|port| repeat_n(port.layout.period, port.layout.ciphertexts)).collect()
+    }
+
     /// Of what there is one of for each result, the outputs' and the guards'.
     pub fn split_results<'a, T>(&self, results: &'a [T]) -> (&'a [T], &'a [T]) {
         results.split_at(results.len() - self.guards.len())
@@ -115,67 +122,57 @@ pub enum Refusal {
     Unsupported(Diagnostic),
 }
 
+impl From<Refusal> for Diagnostic {
+    fn from((Refusal::TooLarge(error) | Refusal::Unsupported(error)): Refusal) -> Self {
+        error
+    }
+}
+
 type Result<T> = std::result::Result<T, Refusal>;
 
-/// Where what lies between the elements is cleared, for a level.
-#[derive(Clone, Copy)]
-pub struct Style {
-    /// Whether the slots between the elements are cleared before each product.
-    pub mask_operands: bool,
-    pub clean_outputs: bool,
+/// Packs as `layouts` says. Where its choices run out, [`choose`] makes the next, and adds it to them.
+pub fn run(program: &Program, ranges: &[Range], sites: &[String], layouts: &mut Layouts) -> Result<Packing> {
+    let packer = Packer {
+        program,
+        ranges,
+        hints: hints::Hints::new(program),
+        module: Module::new(Function::new("main", 0), sites.into()),
+        slots: layouts.slots,
+        layouts,
+        chosen: 0,
+        operations: 0,
+        at: ValueId::new(0),
+        values: vec![None; program.nodes.len()],
+        clear: clear::Exports::default(),
+        nodes: HashMap::default(),
+        recipes: HashMap::default(),
+        tallies: vec![guards::Tally::default(); program.guards.len()],
+        layers: HashMap::default(),
+    };
+    packer.run()
 }
 
-/// Packs into ciphertexts of `slots` slots.
-///
-/// Where an input is a large matrix, the program is packed in each [`Order`], and the cheapest is kept.
-pub fn pack(program: &Program, ranges: &[Range], sites: &[String], slots: usize, style: Style) -> Result<Packing> {
-    let pack = |order| Packer::new(program, ranges, sites, slots, style, order).run();
-    if has_huge_layers(program) {
-        return pack(Order::Strips);
-    }
+/// Those that are worth a try. The order matters only where an input is a large matrix.
+pub fn orders(program: &Program, slots: usize) -> Vec<Order> {
     let secrets = || program.nodes.iter().filter(|node| node.kind == Kind::Secret);
-    let is_wide =
-        |dims: &[usize]| padded_size(dims) > slots.min(ORDERED) && dims.iter().filter(|&&dim| dim > 1).count() > 1;
-    let wide = secrets().any(|node| matches!(node.def, Def::Input(_)) && is_wide(&node.shape));
+    // In any other order, each such layer would first have to move its argument.
+    if secrets().any(|node| strips::needs_strips(program, node)) {
+        return vec![Order::Strips];
+    }
+    let inputs = || secrets().filter(|node| matches!(node.def, Def::Input(_))).map(|node| &node.shape);
+    let wide =
+        inputs().any(|dims| padded_size(dims) > slots.min(ORDERED) && dims.iter().filter(|&&dim| dim > 1).count() > 1);
     let turned =
         wide && secrets().any(|node| matches!(node.def, Def::Op(tensors::Op::Move(Move::Transpose { .. }), _)));
-    let has_strips = |dims: &[usize]| strip_width(dims, slots).is_some();
-    let long = secrets().any(|node| matches!(node.def, Def::Input(_)) && has_strips(&node.shape));
-    let others = [long.then_some(Order::Strips), wide.then_some(Order::Columns), turned.then_some(Order::Tiles)];
-    others.into_iter().flatten().fold(pack(Order::Rows), |best, order| match pack(order) {
-        Ok(other) if best.as_ref().ok().is_none_or(|best| cost(&other, slots) < cost(best, slots)) => Ok(other),
-        _ => best,
-    })
-}
-
-/// The operations and the plaintexts, weighted by the limbs that the program's depth gives them.
-fn cost(packing: &Packing, slots: usize) -> f64 {
-    let main = packing.module.main();
-    let depths = main.evaluate(|node, args: &[&u32]| {
-        args.iter().map(|&&depth| depth).max().unwrap_or(0) + u32::from(node.op.takes_level())
-    });
-    let stored: usize = packing.module.plaintexts.iter().map(|plain| plain.period).sum();
-    (main.nodes.iter().map(|node| arrange::cost(&node.op)).sum::<f64>() + STORED * stored as f64 / slots as f64)
-        * f64::from(3 + depths.into_iter().max().unwrap_or(0))
+    let long = inputs().any(|dims| strip_width(dims, slots).is_some());
+    let all = [(Order::Rows, true), (Order::Strips, long), (Order::Columns, wide), (Order::Tiles, turned)];
+    all.into_iter().filter_map(|(order, is_tried)| is_tried.then_some(order)).collect()
 }
 
 /// Of [`Order::Strips`], where the tensor has several.
 fn strip_width(dims: &[usize], slots: usize) -> Option<usize> {
     let (&columns, rows) = dims.split_last()?;
     Some(slots / padded_size(rows)).filter(|width| (2..columns.min(slots)).contains(width))
-}
-
-/// How a large tensor is laid out.
-#[derive(Clone, Copy, PartialEq)]
-enum Order {
-    /// The last axis is innermost, so a row broadcasts for nothing, and a sum of rows adds whole ciphertexts.
-    Rows,
-    /// The other way round.
-    Columns,
-    /// Squares of the last two axes, so that a transpose moves each ciphertext into just one.
-    Tiles,
-    /// Each ciphertext has a few columns of all the rows. What is the same for each row then has a short period.
-    Strips,
 }
 
 fn padded_size(dims: &[usize]) -> usize {
@@ -188,8 +185,11 @@ struct Packer<'a> {
     hints: hints::Hints,
     module: Module,
     slots: usize,
-    style: Style,
-    order: Order,
+    layouts: &'a mut Layouts,
+    /// How many of its choices have been taken.
+    chosen: usize,
+    /// Those emitted so far, as [`Op::operations`] counts them.
+    operations: usize,
     /// The value being packed.
     at: ValueId,
     values: Vec<Option<Packed>>,
@@ -199,36 +199,10 @@ struct Packer<'a> {
     recipes: HashMap<(Option<ClearId>, Arc<IndexMap>, usize, u64), PlainRef>,
     /// For each of the program's guards.
     tallies: Vec<guards::Tally>,
-    layers: HashMap<products::Layer<'a>, Rc<diagonals::Map>>,
+    layers: HashMap<products::Layer<'a>, Rc<diagonals::Routed>>,
 }
 
 impl<'a> Packer<'a> {
-    fn new(
-        program: &'a Program,
-        ranges: &'a [Range],
-        sites: &[String],
-        slots: usize,
-        style: Style,
-        order: Order,
-    ) -> Self {
-        Self {
-            program,
-            ranges,
-            hints: hints::Hints::new(program),
-            module: Module::new(Function::new("main", 0), sites.into()),
-            slots,
-            style,
-            order,
-            at: ValueId::new(0),
-            values: vec![None; program.nodes.len()],
-            clear: clear::Exports::default(),
-            nodes: HashMap::default(),
-            recipes: HashMap::default(),
-            tallies: vec![guards::Tally::default(); program.guards.len()],
-            layers: HashMap::default(),
-        }
-    }
-
     fn run(mut self) -> Result<Packing> {
         let program = self.program;
         let mut inputs = Vec::new();
@@ -255,7 +229,7 @@ impl<'a> Packer<'a> {
                 continue;
             }
             let value = self.with_proved_range(value);
-            if value.table.blocks > MAX_BLOCKS || self.module.main().nodes.len() > MAX_NODES {
+            if value.table.blocks > MAX_BLOCKS || self.operations > MAX_OPERATIONS {
                 return Err(self.too_large());
             }
             self.values[id.index()] = Some(Packed { size: self.ranges[id.index()].magnitude(), ..value });
@@ -276,12 +250,32 @@ impl<'a> Packer<'a> {
         let main = self.module.main_mut();
         let site = Site(self.at.index() as u32);
         let key = (op.clone(), args.to_vec(), self.program[self.at].origin.scope);
-        *self.nodes.entry(key).or_insert_with(|| main.push(op, args, Type::default(), site))
+        *self.nodes.entry(key).or_insert_with(|| {
+            self.operations += op.operations();
+            main.push(op, args, Type::default(), site)
+        })
+    }
+
+    /// The next of the layouts' choices, which `choose` makes if there is none yet.
+    fn choice(&mut self, choose: impl FnOnce(&Self) -> Result<Choice>) -> Result<Choice> {
+        if self.chosen == self.layouts.choices.len() {
+            let choice = choose(self)?;
+            self.layouts.choices.push((self.at.index(), choice));
+        }
+        let (value, choice) = self.layouts.choices[self.chosen];
+        self.chosen += 1;
+        if value == self.at.index() { Ok(choice) } else { Err(self.misfit()) }
+    }
+
+    fn misfit(&self) -> Refusal {
+        Refusal::Unsupported(
+            self.program.error(self.program[self.at].origin, "the layouts were chosen for another program"),
+        )
     }
 
     fn plaintext(&mut self, recipe: Recipe) -> PlainRef {
         let key = (recipe.source, recipe.map.clone(), recipe.period, recipe.factor.to_bits());
-        *self.recipes.entry(key).or_insert_with(|| self.module.add_plaintext(recipe.shortened()))
+        *self.recipes.entry(key).or_insert_with(|| self.module.add_plaintext(recipe))
     }
 
     fn zero_block(&mut self) -> Block {
@@ -299,16 +293,17 @@ impl<'a> Packer<'a> {
 
     fn too_large(&self) -> Refusal {
         let message = "this is too large to compile";
-        let note = format!("a tensor may have {MAX_BLOCKS} ciphertexts, and a program {MAX_NODES} operations on them");
+        let note =
+            format!("a tensor may have {MAX_BLOCKS} ciphertexts, and a program {MAX_OPERATIONS} operations on them");
         Refusal::TooLarge(
             self.program.error(self.program[self.at].origin, message).note(note).help("use smaller tensors"),
         )
     }
 
     /// The usual layout of a shape.
-    fn canonical(&self, dims: &[usize]) -> Result<Table> {
+    fn usual(&self, dims: &[usize]) -> Result<Table> {
         let elements = dims.iter().product::<usize>();
-        let order = if padded_size(dims) > self.slots.min(ORDERED) { self.order } else { Order::Rows };
+        let order = if padded_size(dims) > self.slots.min(ORDERED) { self.layouts.order } else { Order::Rows };
         let table = match (order, dims) {
             (Order::Tiles, &[.., rows, columns]) => {
                 let side = 1 << (self.slots.ilog2() / 2);
@@ -367,7 +362,7 @@ impl<'a> Packer<'a> {
                 .view(sources.iter().flatten().map(|source| source.1)));
         }
         // Each part is moved to its place with zeros around it, and the parts are added.
-        let table = self.canonical(self.shape(self.at))?;
+        let table = self.usual(self.shape(self.at))?;
         let mut parts = vec![Vec::new(); arguments.len()];
         for (out, &(argument, element)) in
             sources.iter().enumerate().filter_map(|(out, source)| Some((out, source.as_ref()?)))
@@ -377,7 +372,7 @@ impl<'a> Packer<'a> {
         let mut whole: Option<Packed> = None;
         for (&argument, part) in arguments.iter().zip(&parts) {
             let Some(x) = self.secret(argument) else { continue };
-            let placed = self.gather(&x, part, &table, false);
+            let placed = self.gather(&x, part, &table, false)?;
             whole = Some(match whole {
                 Some(whole) => self.add(whole, placed),
                 None => placed,
@@ -402,8 +397,8 @@ impl<'a> Packer<'a> {
         let Def::Op(tensors::Op::Move(how), arguments) = &self.program[pad].def else { unreachable!("it is a pad") };
         let sources = how.sources(&[self.shape(arguments[0])]).into_iter().enumerate();
         let terms: Vec<_> = sources.filter_map(|(out, source)| Some(terms::term(out, source?.1, 0))).collect();
-        let table = if other.table.is_injective() { other.table.clone() } else { self.canonical(self.shape(pad))? };
-        Ok(self.gather(x, &terms, &table, self.hints.enters_region(self.at) && other.is_clean()))
+        let table = if other.table.is_injective() { other.table.clone() } else { self.usual(self.shape(pad))? };
+        self.gather(x, &terms, &table, self.hints.enters_region(self.at) && other.is_clean())
     }
 
     /// The elements of `value` that broadcasting to the shape of the value being packed reads.

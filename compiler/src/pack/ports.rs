@@ -12,7 +12,7 @@ impl Packer<'_> {
     pub(super) fn input(&mut self, input: usize, id: ValueId) -> Result<Port> {
         self.at = id;
         // The client scales for nothing: a small input up to about 1, and a large one by what it will be shrunk by.
-        let table = self.canonical(self.shape(id))?;
+        let table = self.usual(self.shape(id))?;
         let size = self.ranges[id.index()].magnitude();
         let factor = match self.hints.prescale(id) {
             _ if self.hints.is_fed_back(id) => 1.0,
@@ -36,7 +36,7 @@ impl Packer<'_> {
         if let Some(value) = self.secret(id) {
             return Ok(value);
         }
-        let table = self.canonical(self.shape(id))?;
+        let table = self.usual(self.shape(id))?;
         let plaintexts = self.plaintexts(Some(id), table.by_block(0..), table.period, 1.0);
         let blocks = plaintexts
             .into_iter()
@@ -50,7 +50,7 @@ impl Packer<'_> {
         let value = self.encrypted(id)?;
         let value = match like {
             Some(_) => self.like_an_input(value)?,
-            None if self.style.clean_outputs && !value.is_clean() => self.mask(value),
+            None if self.layouts.mask_outputs && !value.is_clean() => self.mask(value),
             None => value,
         };
         self.module.main_mut().results.extend(value.blocks.iter().map(|block| block.node));
@@ -60,7 +60,7 @@ impl Packer<'_> {
     /// The tensor just as an input of its shape arrives: the usual layout, zeros between the elements, and no factor.
     pub(super) fn like_an_input(&mut self, x: Packed) -> Result<Packed> {
         let dims = self.shape(self.at);
-        let table = self.canonical(dims)?;
+        let table = self.usual(dims)?;
         let x = self.spread(x, dims)?;
         let mut x = if x.is_clean() { self.scale_now(x, 1.0) } else { self.mask(x) };
         for block in &mut x.blocks {

@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use cer_bundle::clear::{Op as Tensor, shape};
 
-use super::arrange::LEVEL;
-use super::linear::Weights;
+use super::layouts::Choice;
+use super::map::{LinearMap, Weights};
 use super::table::Table;
 use super::terms::{Term, sum_terms, term};
 use super::value::Packed;
@@ -13,7 +13,7 @@ use super::{Packer, Refusal, Result};
 use crate::front::limits::MAX_TERMS;
 use crate::tensor::ValueId;
 
-/// All that decides the map of a product with dense weights, so that like layers are arranged once.
+/// All that decides the map of a product with dense weights, so that like layers are routed once.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Layer<'a> {
     op: Tensor,
@@ -37,7 +37,7 @@ impl<'a> Packer<'a> {
         let dims = self.shape(self.at);
         let depth = if *op == Tensor::MatMul { left[left.len() - 1] } else { right[1..].iter().product() };
         let count = dims.iter().product::<usize>().saturating_mul(depth);
-        if self.takes_strips(count) {
+        if self.takes_strips(a, b) {
             return self.strips_product(a, b);
         }
         if count > MAX_TERMS {
@@ -98,7 +98,7 @@ impl<'a> Packer<'a> {
                     }
                     _ => self.first_terms(&terms),
                 };
-                Rc::new(self.arrange(x, &terms, weights, anchors)?)
+                Rc::new(self.route(LinearMap { x, terms: &terms, weights, clean: false }, anchors)?)
             }
         };
         self.layers.extend(layer.map(|layer| (layer, map.clone())));
@@ -144,18 +144,18 @@ impl<'a> Packer<'a> {
         let elements =
             grid(rows, inner).map(|(b, i, t)| Some((x_batch[b / pieces] * rows + i) * length + along(b, t)?));
         let skew = grid(rows, inner).map(|(b, i, t)| (b * rows + i) * inner + (i + t) % inner);
-        let x = self.skewed(x, &elements.collect::<Vec<_>>(), &skew.collect::<Vec<_>>(), &x_table);
+        let x = self.skewed(x, &elements.collect::<Vec<_>>(), &skew.collect::<Vec<_>>(), &x_table)?;
         let elements =
             grid(inner, columns).map(|(b, t, j)| Some((y_batch[b / pieces] * length + along(b, t)?) * columns + j));
         let skew = grid(inner, columns).map(|(b, t, j)| (b * inner + (t + j) % inner) * columns + j);
-        let y = self.skewed(y, &elements.collect::<Vec<_>>(), &skew.collect::<Vec<_>>(), &y_table);
+        let y = self.skewed(y, &elements.collect::<Vec<_>>(), &skew.collect::<Vec<_>>(), &y_table)?;
 
         let mut total: Option<Packed> = None;
         for k in 0..inner {
             let x = x.view(grid(rows, columns).map(|(b, i, j)| (b * rows + i) * inner + (j + k) % inner));
             let y = y.view(grid(rows, columns).map(|(b, i, j)| (b * inner + (i + k) % inner) * columns + j));
-            let x = self.move_to(x, &table);
-            let y = self.move_to(y, &table);
+            let x = self.move_to(x, &table)?;
+            let y = self.move_to(y, &table)?;
             let product = self.mul(x, y);
             total = Some(match total {
                 Some(total) => self.add(total, product),
@@ -170,36 +170,31 @@ impl<'a> Packer<'a> {
         }
     }
 
-    /// Puts element `elements[skew[i]]` of `x`, or zero, in cell `i` of the table. One map that both transposes and skews
-    /// has the square of the diagonals of either, so two maps may be worth their second level.
-    fn skewed(&mut self, x: &Packed, elements: &[Option<usize>], skew: &[usize], table: &Table) -> Packed {
+    /// Puts element `elements[skew[i]]` of `x`, or zero, in cell `i` of the table.
+    fn skewed(&mut self, x: &Packed, elements: &[Option<usize>], skew: &[usize], table: &Table) -> Result<Packed> {
         let terms = |order: &mut dyn Iterator<Item = usize>| {
             order.enumerate().filter_map(|(out, at)| Some(term(out, elements[at]?, 0))).collect::<Vec<_>>()
         };
         let direct = terms(&mut skew.iter().copied());
         let straight = terms(&mut (0..elements.len()));
-        let first = self.shortened(x, &straight, table);
-        let first = first.view(skew.iter().copied());
-        let in_two = self.gathering_cost(x, &straight, table)
-            + self.moving_cost(&first, table).0
-            + 2.0 * LEVEL * table.blocks as f64;
-        if in_two < self.gathering_cost(x, &direct, table) {
-            self.move_to(first, table)
-        } else {
-            self.shortened(x, &direct, table)
+        let first = self.shortened(x, &straight, table)?.view(skew.iter().copied());
+        match self.choice(|packer| Ok(packer.choose_skew(x, &direct, &straight, &first, table)))? {
+            Choice::SkewInTwo(true) => self.move_to(first, table),
+            Choice::SkewInTwo(false) => self.shortened(x, &direct, table),
+            _ => Err(self.misfit()),
         }
     }
 
     /// [`Packer::gather`], in no more than the table's period. All that follows is then stored and bootstrapped at that.
-    fn shortened(&mut self, x: &Packed, terms: &[Term], table: &Table) -> Packed {
-        let mut moved = self.gather(x, terms, table, x.table.period > table.period);
+    fn shortened(&mut self, x: &Packed, terms: &[Term], table: &Table) -> Result<Packed> {
+        let mut moved = self.gather(x, terms, table, x.table.period > table.period)?;
         for block in &mut moved.blocks {
             for bit in (table.period.ilog2()..moved.table.period.ilog2()).rev() {
                 *block = self.fold(block, 1 << bit);
             }
             block.zero = block.zero[..table.period.min(block.zero.len())].into();
         }
-        Packed { table: moved.table.with_period(table.period.min(moved.table.period)), ..moved }
+        Ok(Packed { table: moved.table.with_period(table.period.min(moved.table.period)), ..moved })
     }
 }
 

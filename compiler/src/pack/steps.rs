@@ -1,64 +1,13 @@
 //! Cuts each diagonal's rotation into a baby step on the input, which all share one decomposition, and a giant step on a
 //! partial sum. Costs are in key switches.
 
+use super::layouts::{Cut, Ruler};
+use super::map::Diagonal;
 use super::table::Numbering;
+use crate::cost::relative::{BABY_STEP, DECOMPOSITION, GIANT_STEP};
 
-pub(super) const BABY_STEP: f64 = 0.35;
-pub(super) const GIANT_STEP: f64 = 0.85;
 /// Steps are counted in this many blocks, which stand for the rest.
 const COUNTED_BLOCKS: usize = 16;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Diagonal {
-    pub from: usize,
-    pub to: usize,
-    /// Below the fold's modulus.
-    pub steps: usize,
-}
-
-/// Counts diagonals in steps of an odd stride, so that those of a transpose, which are far apart, become neighbours.
-#[derive(Clone, Copy)]
-struct Ruler {
-    modulus: i64,
-    stride: i64,
-    inverse: i64,
-}
-
-impl Ruler {
-    fn new(modulus: usize, stride: i64) -> Self {
-        // An odd number is its own inverse to 3 bits, and each Newton step doubles the bits.
-        let inverse = (0..3).fold(stride, |x, _| x.wrapping_mul(2i64.wrapping_sub(stride.wrapping_mul(x))));
-        Self { modulus: modulus as i64, stride, inverse: inverse & (modulus as i64 - 1) }
-    }
-
-    /// Centred.
-    fn count(self, diagonal: usize) -> i64 {
-        let count = (diagonal as i64 * self.inverse) & (self.modulus - 1);
-        if 2 * count > self.modulus { count - self.modulus } else { count }
-    }
-
-    fn steps(self, count: i64) -> usize {
-        ((count * self.stride) & (self.modulus - 1)) as usize
-    }
-}
-
-/// Cuts a diagonal into a baby and a giant step, one of which is its count's remainder by `divisor`.
-#[derive(Clone, Copy)]
-pub(super) struct Cut {
-    ruler: Ruler,
-    divisor: i64,
-    offset: i64,
-    swapped: bool,
-}
-
-impl Cut {
-    pub fn steps(self, diagonal: usize) -> (usize, usize) {
-        let whole = self.ruler.count(diagonal);
-        let remainder = (whole + self.offset).rem_euclid(self.divisor) - self.offset;
-        let baby = if self.swapped { whole - remainder } else { remainder };
-        (self.ruler.steps(baby), self.ruler.steps(whole - baby))
-    }
-}
 
 /// `blocks` has the number of the input's and of the result's.
 pub(super) fn cheapest_cut(diagonals: &[Diagonal], modulus: usize, blocks: [usize; 2]) -> (f64, Cut) {
@@ -101,7 +50,7 @@ pub(super) fn cheapest_cut(diagonals: &[Diagonal], modulus: usize, blocks: [usiz
     let cost = |cut: Cut| {
         let [babies, decomposed] = count(&from, blocks[0], &|steps| cut.steps(steps).0);
         let [giants, _] = count(&to, blocks[1], &|steps| cut.steps(steps).1);
-        (babies * BABY_STEP + decomposed * (GIANT_STEP - BABY_STEP) + giants * GIANT_STEP, cut)
+        (babies * BABY_STEP + decomposed * DECOMPOSITION + giants * GIANT_STEP, cut)
     };
     cuts.map(cost).min_by(|a, b| a.0.total_cmp(&b.0)).expect("there is a divisor")
 }

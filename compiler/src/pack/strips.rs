@@ -7,32 +7,24 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use cer_bundle::clear::Op as Tensor;
-use cer_bundle::{IndexMap, Recipe};
+use cer_bundle::{IndexMap, Recipe, Run};
 
-use super::steps::{BABY_STEP, GIANT_STEP};
 use super::table::{MAX_BLOCKS, Table, padded_strides};
 use super::value::{Block, Packed};
-use super::{MAX_NODES, Order, Packer, Result, padded_size, strip_width};
-use crate::ckks::Op;
-use crate::front::limits::MAX_TERMS;
-use crate::tensor::thin::is_layer;
-use crate::tensor::{Def, Kind, Program, ValueId};
+use super::{MAX_OPERATIONS, Order, Packer, Result, padded_size, strip_width};
+use crate::ckks::Diagonal;
+use crate::cost::relative::{BABY_STEP, GIANT_STEP};
+use crate::tensor::thin::layer_terms;
+use crate::tensor::{Kind, Node, Program, ValueId};
 
-/// Weights that the compiler does not know have no zeros to look for, so listing more terms than this gains little.
+/// Listing the terms of a layer finds a few more layouts for it, and this many take about a second.
 const MOST_LISTED: usize = 1 << 24;
-/// A program whose products have more terms than this is packed in one way, and in one ring.
-const HUGE_LAYER_TERMS: usize = 1 << 29;
 /// Each baby step needs a key.
 const MOST_BABY_STEPS: usize = 64;
 
-pub fn has_huge_layers(program: &Program) -> bool {
-    let terms = program
-        .nodes
-        .iter()
-        .filter(|node| is_layer(program, node))
-        .map(|node| node.shape.iter().product::<usize>().saturating_mul(program[node.def.arguments()[1]].shape[0]));
-    terms.fold(0, usize::saturating_add) > HUGE_LAYER_TERMS
+/// Whether the node is a layer that is packed in strips, whatever the program's [`Order`].
+pub fn needs_strips(program: &Program, node: &Node) -> bool {
+    layer_terms(program, node) > MOST_LISTED
 }
 
 /// `rows` has the lengths of all axes but the last.
@@ -68,37 +60,42 @@ impl Strips {
         counts.min_by(|a, b| cost(a).total_cmp(&cost(b))).expect("1 is a count")
     }
 
-    /// The weights that go to one strip of the result: by giant step, then by their strip and baby step.
-    fn diagonals(self, to: usize) -> BTreeMap<usize, BTreeMap<(usize, usize), IndexMap>> {
+    /// The weights that go to one strip of the result. A diagonal's argument is the number of its strip.
+    fn diagonals(self, to: usize) -> BTreeMap<Diagonal, IndexMap> {
         let Self { width, inner, columns, period } = self;
         let babies = self.baby_steps();
-        let mut groups = BTreeMap::<_, BTreeMap<_, IndexMap>>::new();
+        let mut diagonals = BTreeMap::<_, IndexMap>::new();
         for from in 0..inner.div_ceil(width) {
             let [taken, made] = [self.filled(from, inner), self.filled(to, columns)].map(|count| count as isize);
             for offset in 1 - made..taken {
                 let steps = offset.rem_euclid(period as isize) as usize;
-                let baby = steps % babies;
                 let giant = steps - steps % babies;
-                let map = groups.entry(giant).or_default().entry((from, baby)).or_default();
-                for column in (-offset).max(0)..made.min(taken - offset) {
-                    let row = from * width + (column + offset) as usize;
-                    let column = column as usize;
-                    // The giant step comes after the product, so the plaintext is rotated back by as much.
-                    map.push((column + giant) & (width - 1), row * columns + to * width + column);
-                }
+                let diagonal = Diagonal { giant: giant as u32, argument: from as u32, baby: (steps % babies) as u32 };
+                let map = diagonals.entry(diagonal).or_default();
+                let column = (-offset).max(0);
+                let count = (made.min(taken - offset) - column) as usize;
+                let weight = (from * width + (column + offset) as usize) * columns + to * width + column as usize;
+                // The giant step comes after the product, so the plaintext is rotated back by as much, and may wrap round.
+                let slot = (column as usize + giant) & (width - 1);
+                let before = count.min(width - slot);
+                let run = |slot: usize, done: usize, count: usize| {
+                    Run(slot as u32, 1, (weight + done * (columns + 1)) as u32, columns as i32 + 1, count as u32)
+                };
+                map.push_run(run(slot, 0, before));
+                map.push_run(run(0, before, count - before));
             }
         }
-        groups
+        diagonals
     }
 }
 
 impl Packer<'_> {
-    /// Whether the value being packed, a product of so many terms, is one for [`Packer::strips_product`].
-    pub(super) fn takes_strips(&self, terms: usize) -> bool {
+    /// Whether the value being packed is one for [`Packer::strips_product`]. Public weights have no zeros to look for.
+    pub(super) fn takes_strips(&self, a: ValueId, b: ValueId) -> bool {
         let node = &self.program[self.at];
-        let (Def::Op(Tensor::MatMul, both), true) = (&node.def, is_layer(self.program, node)) else { return false };
-        let in_strips = self.order == Order::Strips && strip_width(self.shape(both[0]), self.slots).is_some();
-        terms > MAX_TERMS || self.program[both[1]].kind == Kind::Public && (in_strips || terms > MOST_LISTED)
+        let in_strips = self.layouts.order == Order::Strips && strip_width(self.shape(a), self.slots).is_some();
+        let is_public_layer = layer_terms(self.program, node) > 0 && self.program[b].kind == Kind::Public;
+        needs_strips(self.program, node) || is_public_layer && in_strips
     }
 
     pub(super) fn strips_product(&mut self, a: ValueId, b: ValueId) -> Result<Packed> {
@@ -107,13 +104,13 @@ impl Packer<'_> {
         let width = (self.slots / padded_size(rows)).min(inner.max(columns).next_power_of_two());
         let strips = |columns: usize| columns.div_ceil(width);
         // Each diagonal is a product and a sum.
-        if width == 0 || strips(inner.max(columns)) > MAX_BLOCKS || 2 * strips(inner) * columns > MAX_NODES {
+        if width == 0 || strips(inner.max(columns)) > MAX_BLOCKS || 2 * strips(inner) * columns > MAX_OPERATIONS {
             return Err(self.too_large());
         }
         let wanted = table(rows, inner, width);
         let table = table(rows, columns, width);
         let x = self.secret(a).expect("it is a layer");
-        let x = self.move_to(x, &wanted);
+        let x = self.move_to(x, &wanted)?;
         let sources: Vec<_> = (0..strips(inner)).map(|strip| &x.blocks[x.table.cells[strip * width].block()]).collect();
         let period = x.table.period.max(padded_size(rows) * width);
         let shape = Strips { width, inner, columns, period };
@@ -122,22 +119,19 @@ impl Packer<'_> {
         // A row that holds no elements gives zeros if it has zeros.
         let is_empty = |first: usize| sources.iter().all(|x| (first..first + width).all(|slot| x.is_zero_at(slot)));
         let empty: Vec<_> = (0..period).step_by(width).map(is_empty).collect();
+        let nodes: Vec<_> = sources.iter().map(|source| source.node).collect();
+        let known = self.program[b].constant();
+        let is_zero = |map: &IndexMap| known.is_some_and(|known| map.pairs().all(|(_, at)| known.data()[at] == 0.0));
         let mut blocks = Vec::new();
         for to in 0..strips(columns) {
-            let mut sums = Vec::new();
-            for (giant, group) in shape.diagonals(to) {
-                let mut sum = None;
-                for ((from, baby), map) in group {
-                    let recipe = Recipe { source: Some(weights), map: Arc::new(map), period: width, factor: x.factor };
-                    let plain = self.module.add_plaintext(recipe);
-                    let step = self.rotated(sources[from].node, baby);
-                    let product = self.emit(Op::MulPlain(plain), &[step]);
-                    sum = Some(sum.map_or(product, |sum| self.emit(Op::Add, &[sum, product])));
-                }
-                sums.push((giant, sum.expect("a group has a diagonal")));
-            }
+            let weigh = |(diagonal, map)| {
+                let recipe = Recipe { source: Some(weights), map: Arc::new(map), period: width, factor: x.factor };
+                (diagonal, self.plaintext(recipe))
+            };
+            let diagonals = shape.diagonals(to).into_iter().filter(|(_, map)| !is_zero(map)).map(weigh).collect();
             let zero = (0..period).map(|slot| slot % width >= shape.filled(to, columns) || empty[slot / width]);
-            blocks.push(Block { node: self.giant_steps(sums).expect("a strip has a column"), zero: zero.collect() });
+            let node = self.linear(&nodes, diagonals);
+            blocks.push(node.map_or_else(|| self.zero_block(), |node| Block { node, zero: zero.collect() }));
         }
         Ok(Packed { blocks, table: table.with_period(period), factor: 1.0, depth: x.depth + 1, size: x.size })
     }

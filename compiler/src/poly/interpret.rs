@@ -98,7 +98,10 @@ impl Machine<'_> {
                 Op::Constant(constant) => vec![constant.residue(parameters, prime); n],
                 Op::Add => both(Modulus::add),
                 Op::Sub => both(Modulus::sub),
-                Op::Mul => both(Modulus::mul),
+                Op::Mul => {
+                    let word = |i: usize| args.chunks(2).fold(0, |sum, pair| q.add(sum, q.mul(pair[0][i], pair[1][i])));
+                    (0..n).map(word).collect()
+                }
                 Op::Neg => args[0].iter().map(|&word| q.neg(word)).collect(),
                 Op::Automorphism(element) => reference::automorphism(args[0], element),
                 Op::Ntt => transformed(reference::ntt),

@@ -180,21 +180,8 @@ impl Builder<'_> {
                 let plain = self.emit(Op::Plain(plain), &[], window);
                 [&[self.sum(Op::Add, a[0], plain.into())], &a[1..]].concat()
             }
-            (&(ckks::Op::MulPlain(plain) | ckks::Op::MulInteger(plain)), [a]) => {
-                let plain = self.emit(Op::Plain(plain), &[], node.ty.basis(self.parameters));
-                self.mul_plain(a, plain)
-            }
-            (&ckks::Op::MulCompact(plain, stored), [a]) => {
-                let plain = self.emit(Op::Plain(plain), &[], stored);
-                let basis = node.ty.basis(self.parameters);
-                let coefficients = self.unary(Op::InverseNtt, plain);
-                let coefficients = self.gather(coefficients);
-                let lifted = self.emit(Op::Convert { exact: true }, &[coefficients], basis - stored);
-                // A kernel reads a plaintext in a way of its own, so the stored limbs join the others as a copy.
-                let own = self.scaled(plain, Constant::new(1.0, Basis::EMPTY, Basis::EMPTY));
-                let others = self.unary(Op::Ntt, lifted);
-                let plain = self.binary(Op::Join, own, others);
-                self.mul_plain(a, plain)
+            (ckks::Op::MulPlain(_) | ckks::Op::MulCompact(..) | ckks::Op::MulInteger(_), _) => {
+                self.sum_of_products(node, args)
             }
             (ckks::Op::Relinearise, [a]) => self.relinearise(a, node.ty.level),
             (&ckks::Op::Raise(steps), [a]) => self.raise_modulus(a, window, self.parameters.rotation(steps)),
@@ -202,16 +189,6 @@ impl Builder<'_> {
             (ckks::Op::Drop, [a]) => a.iter().map(|a| self.drop_level(a.q, from.level, node.ty.level).into()).collect(),
             _ => unreachable!("it was verified"),
         }
-    }
-
-    fn mul_plain(&mut self, ciphertext: &[Component], plain: Id) -> Vec<Component> {
-        // A ciphertext of a higher level forgets its other limbs.
-        let times = |builder: &mut Self, x| {
-            let basis = builder.basis(x) & builder.basis(plain);
-            let [x, plain] = [x, plain].map(|factor| builder.restrict(factor, basis));
-            builder.binary(Op::Mul, x, plain)
-        };
-        ciphertext.iter().map(|&component| self.each(component, times)).collect()
     }
 
     pub fn domain(&self, id: Id) -> Domain {

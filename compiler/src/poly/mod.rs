@@ -6,6 +6,7 @@ pub mod interpret;
 mod key_switch;
 mod klss;
 mod lower;
+mod plaintexts;
 mod print;
 mod rescale;
 mod verify;
@@ -40,6 +41,7 @@ pub enum Op {
     Add,
     Sub,
     Neg,
+    /// The sum of the products of its arguments, which come in pairs.
     Mul,
     /// `X -> X^g`.
     Automorphism(u32),

@@ -38,7 +38,7 @@ fn fits_auxiliary_primes(module: &Module, function: &Function) -> Result<(), Str
             Op::KlssKey { key, row } => {
                 parameters.bits(module.klss[key].groups[row % module.klss[key].groups.len()]) - 1.0
             }
-            Op::Mul => size(0) + size(1) + f64::from(parameters.log_n),
+            Op::Mul if node.args.len() == 2 => size(0) + size(1) + f64::from(parameters.log_n),
             Op::Add => size(0).max(size(1)) + libm::log2(1.0 + libm::exp2(-(size(0) - size(1)).abs())),
             Op::Ntt | Op::InverseNtt | Op::Automorphism(_) | Op::Restrict | Op::Send => size(0),
             _ => f64::INFINITY,
@@ -68,6 +68,7 @@ fn well_typed(module: &Module, caller: usize, node: &Node, args: &[&Node]) -> bo
         (Op::Add | Op::Sub | Op::Neg | Op::Mul | Op::Ntt, [a, ..]) if a.op == Op::InverseNtt => false,
         (Op::Add | Op::Sub, [a, b]) => [a.ty, b.ty] == [ty; 2],
         (Op::Mul, [a, b]) => a.ty == ty && b.ty == values && (ty == values || matches!(b.op, Op::Constant(_))),
+        (Op::Mul, [_, ..]) => args.len().is_multiple_of(2) && ty == values && args.iter().all(|arg| arg.ty == ty),
         (Op::Neg, [a]) => a.ty == ty,
         (Op::Automorphism(_), [a]) => [a.ty, ty] == [values; 2],
         (Op::Ntt, [a]) => [a.ty, ty] == [coefficients, values],

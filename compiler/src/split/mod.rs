@@ -6,18 +6,28 @@ mod spread;
 mod switches;
 mod teams;
 
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 pub use spread::Spread;
 
 use crate::ckks::{Module, Type};
 use crate::cost::{CostTable, Gpu, Machine, Prices};
 use crate::graph::Id;
+use crate::{Options, Pass};
+
+/// The launches that follow each other in half a key switch, or in a rescale: transform, conversion, transform, product.
+const LAUNCHES_IN_A_ROUND: f64 = 4.0;
+/// The keys and the plaintexts may fill this share of a device. The rest is for its ciphertexts.
+const MEMORY_SHARE: f64 = 0.5;
 
 /// Where each node of a bound ckks module runs, and how its key switches are distributed.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Arrangement {
     pub devices: usize,
     /// The devices in a team.
     pub team: usize,
+    /// Over one device, as far as the ckks IR shows.
+    pub speed_up: f64,
     /// By function and node, counted from the team of the call. Empty where there is one team.
     teams: Vec<Vec<u8>>,
     /// By function and node: for a key switch that sums its outputs, the sum of switches that it is a term of.
@@ -26,7 +36,7 @@ pub struct Arrangement {
 
 impl Arrangement {
     pub fn single() -> Self {
-        Self { devices: 1, team: 1, teams: Vec::new(), sums: Vec::new() }
+        Self { devices: 1, team: 1, speed_up: 1.0, teams: Vec::new(), sums: Vec::new() }
     }
 
     /// The team of a node, in a call on team `caller`. That of a call is the one that its callee counts from.
@@ -44,37 +54,43 @@ impl Arrangement {
     }
 }
 
-/// One for each size of team that gives every team work, the largest first. `shared` says whether the `collectives` pass
-/// will run, and `hoisting` whether that does.
-///
-/// A [large](Module::is_large) module gets only one: the smallest teams whose keys fit, since they send the least.
-pub fn arrangements(
-    module: &Module,
-    machine: &Machine,
-    devices: usize,
-    hoisting: bool,
-    shared: bool,
-) -> Vec<Arrangement> {
-    let Some(gpu) = machine.gpu.as_ref().filter(|_| devices > 1) else {
-        return vec![Arrangement::single()];
-    };
-    // A split shares out the work, but not the time that launches take to start.
-    let machine = Machine { seconds_per_launch: 0.0, ..machine.clone() };
-    let costs = Costs { module, gpu, cost_table: CostTable::new(&machine, module.bound().0.log_n, false), hoisting };
-    let arrange = |team: usize| {
-        let teams = if team == devices { Vec::new() } else { teams::assign(&costs, devices / team)? };
-        let sums = |(at, function)| switches::choose(&costs, function, teams.get(at).map(Vec::as_slice), team, shared);
-        let sums = module.functions.iter().enumerate().map(sums).collect();
-        Some(Arrangement { devices, team, teams, sums })
-    };
-    let sizes = (1..=devices).filter(|&team| devices.is_multiple_of(team));
-    if !module.is_large() {
-        return sizes.rev().filter_map(arrange).collect();
-    }
+/// The quickest arrangement that fits the devices, or else the smallest, among one for each size of team that gives every
+/// team work. The module's plaintexts take `plaintext_bytes`.
+pub fn choose(module: &Module, machine: &Machine, options: &Options, plaintext_bytes: u64) -> Arrangement {
+    let devices = options.gpus;
+    let Some(gpu) = machine.gpu.as_ref().filter(|_| devices > 1) else { return Arrangement::single() };
     let (parameters, keys) = module.bound();
-    let keys: usize = keys.iter().map(|key| 4 * key.limbs() * parameters.n()).sum();
-    let fits = |&team: &usize| team == devices || (keys / team) as u64 <= machine.memory_bytes / 2;
-    sizes.filter(fits).find_map(arrange).into_iter().collect()
+    // A split shares out the work, but not the time that launches take to start.
+    let busy = Machine { seconds_per_launch: 0.0, ..machine.clone() };
+    let hoisting = options.runs(Pass::Hoisting);
+    let costs = || Costs { module, gpu, cost_table: CostTable::new(&busy, parameters.log_n, false), hoisting };
+    let rounds = teams::rounds(module) as f64;
+    let seconds = |costs: &Costs, teams: &[Vec<u8>], team: usize| {
+        let latency =
+            LAUNCHES_IN_A_ROUND * machine.seconds_per_launch + f64::from(team > 1) * gpu.seconds_per_collective;
+        teams::seconds(costs, teams, devices / team, team) + rounds * latency
+    };
+    let alone = seconds(&costs(), &[], 1);
+    let key_bytes: u64 = keys.iter().map(|key| (4 * key.limbs() * parameters.n()) as u64).sum();
+    let arrange = |team: usize| {
+        let costs = costs();
+        let teams = if team == devices { Vec::new() } else { teams::assign(&costs, devices / team)? };
+        let seconds = seconds(&costs, &teams, team);
+        // Each team uses most keys, and its own share of the plaintexts. Mapped weights are streamed.
+        let resident = if module.clear.mapped.is_empty() { plaintext_bytes } else { 0 };
+        let bytes = key_bytes / team as u64 + resident / devices as u64;
+        tracing::debug!("teams of {team}: about {seconds:.2e} s, and {bytes} bytes on a device");
+        Some((bytes.saturating_sub((MEMORY_SHARE * machine.memory_bytes as f64) as u64), seconds, team, teams))
+    };
+    let sizes: Vec<_> = (1..=devices).rev().filter(|&team| devices.is_multiple_of(team)).collect();
+    let all = sizes.into_par_iter().filter_map(arrange);
+    let (_, seconds, team, teams) =
+        all.min_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))).expect("one team of all devices always has work");
+    let costs = costs();
+    let shared = options.runs(Pass::Collectives);
+    let sums = |(at, function)| switches::choose(&costs, function, teams.get(at).map(Vec::as_slice), team, shared);
+    let sums = module.functions.iter().enumerate().map(sums).collect();
+    Arrangement { devices, team, speed_up: alone / seconds, teams, sums }
 }
 
 struct Costs<'a> {
@@ -86,8 +102,7 @@ struct Costs<'a> {
 
 impl Costs<'_> {
     fn prices(&self, ty: Type) -> Prices {
-        let parameters = self.module.bound().0;
-        self.cost_table.exactly(parameters.window(ty.level).len(), parameters.special_at(ty.level).len().max(2))
+        self.cost_table.at(&self.module.bound().0.levels[ty.level.index()])
     }
 
     /// The seconds that so many limbs take over one link.

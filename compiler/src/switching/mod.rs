@@ -3,16 +3,16 @@
 mod census;
 mod quote;
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use cer_bundle::files::LevelCosts;
 use cer_bundle::{Basis, KeySpec, KlssKey, Parameters};
 
-use crate::KeySwitch;
 use crate::ckks::Module;
 use crate::ckks::chain::Primes;
 use crate::cost::{CostTable, Machine};
 use crate::graph::Id;
+use crate::{KeySwitch, Options, Pass};
 use census::{Class, census};
 use quote::Quoter;
 
@@ -49,26 +49,27 @@ impl Methods {
     }
 }
 
-/// `plaintext_bytes` is what those take in memory. A switch whose auxiliary primes do not fit the list is always hybrid.
-pub fn choose(module: &Module, machine: &Machine, method: KeySwitch, hoisting: bool, plaintext_bytes: u64) -> Methods {
-    let (parameters, keys) = module.bound();
-    let (classes, fixed) = census(module, hoisting);
-    let spare = Primes::new(parameters.log_n).spare(parameters);
-    let extended = parameters.with_primes(&spare);
-    let cost_table = CostTable::new(machine, parameters.log_n, true);
-    let quoter =
-        Quoter::new(&extended, parameters.primes.len(), keys, &cost_table, &classes, method == KeySwitch::Klss);
-    let costs: Vec<_> = classes.iter().map(|class| quoter.costs(class)).collect();
-    let chooser = Chooser { quoter, keys, classes: &classes, fixed: &fixed, margin: machine.klss_margin() };
-    let chosen = match method {
-        KeySwitch::Hybrid => vec![false; classes.len()],
-        KeySwitch::Klss => costs.iter().map(|(_, klss)| klss.is_some()).collect(),
-        KeySwitch::Adaptive => {
-            let bytes = (MEMORY_SHARE * machine.memory_bytes as f64) as u64;
-            chooser.within(&costs, (bytes.saturating_sub(plaintext_bytes) / (4 * parameters.n() as u64)) as usize)
-        }
+/// The numbers of the classes that take KLSS: all that can, if it is asked for, and else those that it speeds up, as far as
+/// their keys fit beside `plaintext_bytes`. A switch whose auxiliary primes do not fit the list is always hybrid.
+pub fn choose(module: &Module, machine: &Machine, options: &Options, plaintext_bytes: u64) -> BTreeSet<usize> {
+    let chooser = Chooser::new(module, machine, options);
+    let costs = chooser.costs();
+    let chosen = if options.key_switch == KeySwitch::Klss {
+        costs.iter().map(|(_, klss)| klss.is_some()).collect()
+    } else {
+        let bytes = ((MEMORY_SHARE * machine.memory_bytes as f64) as u64).saturating_sub(plaintext_bytes);
+        chooser.within(&costs, (bytes / (4 * module.bound().0.n() as u64)) as usize)
     };
+    (0..chosen.len()).filter(|&class| chosen[class]).collect()
+}
 
+/// The keys and the method of each switch, where these classes take KLSS.
+pub fn assign(module: &Module, machine: &Machine, options: &Options, klss: &BTreeSet<usize>) -> Methods {
+    let (parameters, keys) = module.bound();
+    let chooser = Chooser::new(module, machine, options);
+    let classes = &chooser.classes;
+    let costs = chooser.costs();
+    let chosen: Vec<_> = (0..classes.len()).map(|class| klss.contains(&class)).collect();
     let (derived, key_limbs) = chooser.keys(&chosen);
     let mut switches = HashMap::new();
     let mut levels = Vec::<LevelCosts>::new();
@@ -96,7 +97,13 @@ pub fn choose(module: &Module, machine: &Machine, method: KeySwitch, hoisting: b
         level.klss_seconds = level.klss_seconds.zip(klss).map(|(sum, klss)| sum + runs * klss);
     }
     let used = derived.iter().map(|key| key.auxiliary.len()).max().unwrap_or(0);
-    Methods { parameters: parameters.with_primes(&spare[..used]), keys: derived, key_limbs, levels, switches }
+    Methods {
+        parameters: parameters.with_primes(&Primes::new(parameters.log_n).spare(parameters)[..used]),
+        keys: derived,
+        key_limbs,
+        levels,
+        switches,
+    }
 }
 
 /// The KLSS key of each of a class's switches that has one.
@@ -107,13 +114,28 @@ fn derived_for(class: &Class, derived: &[KlssKey]) -> impl Iterator<Item = usize
 struct Chooser<'a> {
     quoter: Quoter<'a>,
     keys: &'a [KeySpec],
-    classes: &'a [Class],
+    classes: Vec<Class>,
     /// The keys that some switch with no choice uses.
-    fixed: &'a [bool],
+    fixed: Vec<bool>,
     margin: f64,
 }
 
-impl Chooser<'_> {
+impl<'a> Chooser<'a> {
+    fn new(module: &'a Module, machine: &'a Machine, options: &Options) -> Self {
+        let (parameters, keys) = module.bound();
+        let (classes, fixed) = census(module, options.runs(Pass::Hoisting));
+        let extended = parameters.with_primes(&Primes::new(parameters.log_n).spare(parameters));
+        let cost_table = CostTable::new(machine, parameters.log_n, true);
+        let is_forced = options.key_switch == KeySwitch::Klss;
+        let quoter = Quoter::new(extended, parameters.primes.len(), keys, cost_table, &classes, is_forced);
+        Self { quoter, keys, classes, fixed, margin: machine.klss_margin() }
+    }
+
+    /// The seconds of each class, hybrid and KLSS.
+    fn costs(&self) -> Vec<(f64, Option<f64>)> {
+        self.classes.iter().map(|class| self.quoter.costs(class)).collect()
+    }
+
     /// The KLSS keys and [`Methods::key_limbs`], if these classes take KLSS.
     fn keys(&self, chosen: &[bool]) -> (Vec<KlssKey>, Vec<u32>) {
         let mut hybrid = self.fixed.to_vec();

@@ -10,12 +10,12 @@ const MOST_GROUPS: usize = 24;
 
 pub(super) struct Quoter<'a> {
     /// With every prime that could be auxiliary, from `first` on.
-    parameters: &'a Parameters,
+    parameters: Parameters,
     first: usize,
     /// The bits in the first one of those, the first two, and so on.
     bits: Vec<f64>,
     keys: &'a [KeySpec],
-    cost_table: &'a CostTable<'a>,
+    cost_table: CostTable<'a>,
     /// For each key, the primes in a group.
     sizes: Vec<usize>,
 }
@@ -23,10 +23,10 @@ pub(super) struct Quoter<'a> {
 impl<'a> Quoter<'a> {
     /// Unless KLSS is `forced`, a key's groups need not suit the switches that will be hybrid anyway.
     pub fn new(
-        parameters: &'a Parameters,
+        parameters: Parameters,
         first: usize,
         keys: &'a [KeySpec],
-        cost_table: &'a CostTable<'a>,
+        cost_table: CostTable<'a>,
         classes: &[Class],
         forced: bool,
     ) -> Self {
@@ -73,7 +73,7 @@ impl<'a> Quoter<'a> {
     fn fewest(&self, key: usize, groups: &[Basis], level: Level) -> Option<Basis> {
         let live = self.parameters.window(level) | self.keys[key].special;
         let groups: Vec<_> = groups.iter().copied().filter(|group| group.meets(live)).collect();
-        let needed = auxiliary_bits(self.parameters, &self.digits(key, level), &groups);
+        let needed = auxiliary_bits(&self.parameters, &self.digits(key, level), &groups);
         self.bits.iter().position(|&bits| bits >= needed).map(|last| Basis::range(self.first..self.first + last + 1))
     }
 

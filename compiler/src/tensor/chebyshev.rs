@@ -4,6 +4,7 @@ use std::f64::consts::PI;
 
 use cer_bundle::clear::{Op, Tensor};
 use num_complex::Complex64;
+use serde::{Deserialize, Serialize};
 
 use super::interval::Interval;
 
@@ -77,7 +78,7 @@ pub fn envelope(values: &[f64]) -> Interval {
 }
 
 /// The coefficients of T0, T1, ...; never empty.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Series(pub Vec<f64>);
 
 impl Series {

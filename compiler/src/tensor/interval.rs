@@ -5,10 +5,11 @@ use std::fmt;
 use std::ops::{Add, Mul, Neg, Sub};
 
 use cer_bundle::clear::Unary;
+use serde::{Deserialize, Serialize};
 
 use super::RANGE_SLACK;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Interval {
     pub lo: f64,
     pub hi: f64,

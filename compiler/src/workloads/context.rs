@@ -1,14 +1,14 @@
 //! The parameters and keys for single operations, chosen before any operation is known.
 
-use cer_bundle::bootstrap::{Bootstrap, sparse_secure_bits};
-use cer_bundle::{Basis, ClientSpec, Level, OutputSpec, secure_bits};
+use cer_bundle::bootstrap::Bootstrap;
+use cer_bundle::{Basis, ClientSpec, Level, OutputSpec};
 use cer_kernels::{MAX_LOG_N, MIN_LOG_N};
 
 use super::single::{NAME, Single, Singles};
 use super::{bootstrapped, slots_at};
 use crate::bootstrap::design::Goal;
 use crate::bootstrap::precision::noise_model;
-use crate::ckks::chain::{Chain, Demand, MIN_SCALE_BITS, Primes, SCALE_STEP};
+use crate::ckks::chain::{Chain, Demand, Limits, MIN_SCALE_BITS, Primes, SCALE_STEP};
 use crate::ckks::{Function, Module, Op, Type, bind};
 use crate::graph::Site;
 use crate::tensor::Diagnostic;
@@ -98,19 +98,17 @@ impl Wishes {
     }
 
     fn chain(&self, log_n: u32) -> Option<Chain> {
-        let limits = match self.insecure_test_ring {
-            true => [30.0 * Basis::CAPACITY as f64, sparse_secure_bits(MAX_LOG_N)],
-            false => [secure_bits(log_n), sparse_secure_bits(log_n)],
-        };
+        let limits = Limits::new(log_n, self.insecure_test_ring);
         // A product multiplies each operand's noise by the other's size.
         let bits = self.precision + self.whole_bits() + log_n + NOISE_BITS;
         let least = bits.next_multiple_of(SCALE_STEP).max(MIN_SCALE_BITS);
         let base_bits = |scale_bits: u32| f64::from(scale_bits + self.whole_bits()) + HEADROOM;
-        (self.levels as f64 * f64::from(least) + base_bits(least) <= limits[0]).then_some(())?;
+        (self.levels as f64 * f64::from(least) + base_bits(least) <= limits.key_bits).then_some(())?;
         if !self.bootstrap {
             let switches = vec![1; self.levels + 1];
             let inputs = vec![Level(self.levels as u32)];
-            let demand = Demand { switches, inputs, scale_bits: least, base_bits: base_bits(least), limit: limits[0] };
+            let demand =
+                Demand { switches, inputs, scale_bits: least, base_bits: base_bits(least), limit: limits.key_bits };
             return Primes::new(log_n).cheapest(&demand, &Singles::options().cost_table(log_n));
         }
         let error = libm::exp2(-f64::from(self.precision + self.whole_bits()));
@@ -124,7 +122,11 @@ impl Wishes {
         let mut chains = (0..MOST_SCALES).map_while(|more| chain(least + more * SCALE_STEP));
         let chain =
             chains.find(|chain| self.bootstrap_error(chain) <= SLACK * libm::exp2(-f64::from(self.precision)))?;
-        Some(Some(with_one_band(chain.clone())).filter(|merged| merged.largest_band() <= limits[0]).unwrap_or(chain))
+        Some(
+            Some(with_one_band(chain.clone()))
+                .filter(|merged| merged.largest_band() <= limits.key_bits)
+                .unwrap_or(chain),
+        )
     }
 
     fn bootstrap_error(&self, chain: &Chain) -> f64 {

@@ -10,14 +10,14 @@ use cer_bundle::{
     Recipe, TensorSpec,
 };
 
-use super::slots_at;
+use super::{finish, slots_at};
 use crate::bootstrap::expand;
 use crate::bootstrap::precision::noise_model;
 use crate::ckks::chain::{Chain, Digits};
 use crate::ckks::{Function, Module, Op, Refresh, Stage, Type, bind};
 use crate::cost::Machine;
 use crate::graph::{Id, Site};
-use crate::pipeline::finish;
+use crate::pipeline::BoundModule;
 use crate::tensor::Diagnostic;
 use crate::{KeySwitch, Options};
 
@@ -156,7 +156,7 @@ impl Singles {
         bind::run(&mut module, parameters.clone(), spec.keys.clone());
         let report = Report { predicted_errors: vec![spec.outputs[0].within], ..Report::default() };
         let options = Options { machine: machine.clone(), ..Self::options() };
-        let mut bundle = finish(&module, spec, report, &options, &mut |_, _| {})?;
+        let mut bundle = finish(BoundModule { module, spec, report }, &options)?;
         bundle.plan.keys = self.spec.keys.iter().map(|key| key.limbs() as u32).collect();
         Ok(bundle)
     }
@@ -183,7 +183,7 @@ impl Singles {
                 writer.parts(clear).into_iter().fold(x, |sum, part| writer.push(Op::AddPlain(part), &[sum], plain))
             }
             Single::MultiplyClear(clear) => {
-                let product = writer.product(Op::MulPlain, x, clear, wide);
+                let product = writer.product(Op::mul_plain, x, clear, wide);
                 writer.push(Op::Rescale, &[product], Type::at(level.below()))
             }
             Single::MultiplyWhole(clear) => writer.product(Op::MulInteger, x, clear, plain),

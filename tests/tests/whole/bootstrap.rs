@@ -153,7 +153,7 @@ fn the_written_out_bootstrap_gives_the_slots_back_in_the_clear() {
     let mut results = Vec::new();
     let mut observer = |_: &str, ir: Ir| {
         if let Ir::Ckks(module) = ir {
-            results.push((module.functions.len(), ckks::interpret::interpret(module, &[&x], &[], None).remove(0)));
+            results.push((module.functions.len(), ckks::interpret::interpret(module, &[&x], &[]).remove(0)));
         }
     };
     compile(program, &test_ring(), &mut observer).unwrap();

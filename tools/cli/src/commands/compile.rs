@@ -12,6 +12,8 @@ use crate::compile_flags::CompileFlags;
 use crate::report::Report;
 use crate::terminal::{Bar, note, print, timed};
 
+const DECISIONS: &str = "decisions";
+
 #[derive(clap::Args)]
 #[command(after_help = "Example: cer compile score.cer -o score.bundle")]
 pub struct Arguments {
@@ -20,8 +22,8 @@ pub struct Arguments {
     /// The bundle's folder. An older bundle there is replaced
     #[arg(short, long, value_name = "BUNDLE", required_unless_present = "emit")]
     output: Option<PathBuf>,
-    /// Print one IR, or the CUDA
-    #[arg(long, value_name = "IR", value_parser = PossibleValuesParser::new(STAGES.map(|(ir, _)| ir)))]
+    /// Print one IR, the CUDA, or the decisions that the search made
+    #[arg(long, value_name = "IR", value_parser = PossibleValuesParser::new(STAGES.iter().map(|stage| stage.0).chain([DECISIONS])))]
     emit: Option<String>,
     /// Print the IR as this pass leaves it [default: its last]
     #[arg(long, value_name = "PASS", requires = "emit")]
@@ -40,8 +42,10 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     arguments.output.iter().try_for_each(|place| Bundle::require_place(place))?;
     let (program, options) = timed(&mut seconds, || arguments.flags.load(&arguments.program))?;
     let options = Options { account: arguments.output.is_some(), ..options };
-    if let Some(ir) = &arguments.emit {
-        return emit(arguments, program, &options, ir, json);
+    match arguments.emit.as_deref() {
+        Some(DECISIONS) => return emit_decisions(arguments, program, &options, json),
+        Some(ir) => return emit(arguments, program, &options, ir, json),
+        None => {}
     }
     let bundle = timed(&mut seconds, || compile(program, &options))?.bundle;
     arguments.output.iter().try_for_each(|place| bundle.write(place))?;
@@ -49,6 +53,15 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     report.bundle(&bundle)?;
     report.seconds("compile", seconds);
     report.print(json)
+}
+
+fn emit_decisions(arguments: &Arguments, program: Program, options: &Options, json: bool) -> Result<()> {
+    if arguments.after.is_some() {
+        bail!("the decisions are made before all passes, so `--after` does not go with them");
+    }
+    let Compiled { bundle, decisions, .. } = compile(program, options)?;
+    arguments.output.iter().try_for_each(|place| bundle.write(place))?;
+    if json { print(serde_json::json!({DECISIONS: decisions})) } else { print(decisions) }
 }
 
 fn emit(arguments: &Arguments, program: Program, options: &Options, wanted: &str, json: bool) -> Result<()> {

@@ -5,17 +5,18 @@
 //! function to such a place at once, unless weights have mixed them on the way. Behind weights, the elements take turns.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
 use cer_bundle::clear::{Op, Tensor};
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rayon::prelude::*;
 
-use crate::Samples;
+use super::Samples;
+use super::probes::{Heard, listen};
 use crate::ckks::slots::largest;
-use crate::fit::{self, Budget, Form, Group, Member};
-use crate::probes::{Heard, listen};
+use crate::fit::{Budget, Form, Functions, Group, Library, Member};
 use crate::tensor::{self, Def, Diagnostic, Kind, Origin, Program};
 
 /// The share of each `within` that the approximations are seen to take at most.
@@ -53,7 +54,7 @@ fn halved(times: i32) -> f64 {
 }
 
 /// The first of `from ..= MOST_HALVINGS` that will do, or else the last. Fine fits are slow, so it starts with the coarse.
-fn fewest(from: i32, will_do: impl Fn(i32) -> bool) -> i32 {
+fn fewest(from: i32, mut will_do: impl FnMut(i32) -> bool) -> i32 {
     let mut bad = from - 1;
     let mut good = MOST_HALVINGS;
     while good - bad > 1 {
@@ -72,53 +73,63 @@ enum Pattern {
 }
 
 pub struct Trial<'a> {
-    program: &'a Program,
+    functions: &'a Functions,
     samples: &'a Samples,
-    /// The program that the groups' values are of.
-    exact: Program,
     groups: Vec<Group>,
     /// For each of its values, whether a matrix product or a convolution comes before.
     is_mixed: Vec<bool>,
     /// The probes, and some of the given samples.
     searched: Vec<usize>,
+    /// The errors of each disturbed run so far, by its number and the bits of its shares.
+    disturbed: Mutex<HashMap<(usize, Vec<u64>), Vec<f64>>>,
+    /// The run that last took too much, which is the likeliest to do so again.
+    last_failed: AtomicUsize,
 }
 
 impl<'a> Trial<'a> {
-    pub fn new(program: &'a Program, samples: &'a Samples) -> Result<Self, Diagnostic> {
-        let (exact, groups) = fit::groups(program)?;
+    pub fn new(functions: &'a Functions, samples: &'a Samples) -> Self {
         let mut is_mixed: Vec<bool> = Vec::new();
-        for node in &exact.nodes {
+        for node in &functions.program.nodes {
             let mixes = node.kind == Kind::Secret && matches!(node.def, Def::Op(Op::MatMul | Op::Conv2d { .. }, _));
             is_mixed.push(mixes || node.def.arguments().iter().any(|argument| is_mixed[argument.index()]));
         }
         let searched = samples.probes().chain(samples.spread(SEARCHED)).collect();
-        Ok(Self { program, samples, exact, groups, is_mixed, searched })
+        Self {
+            functions,
+            samples,
+            groups: functions.groups(),
+            is_mixed,
+            searched,
+            disturbed: Mutex::default(),
+            last_failed: AtomicUsize::new(0),
+        }
     }
 
     /// The budget, and what all the samples show of it, unless even the finest takes more than its share.
-    pub fn loosest(&self) -> Result<(Budget, Option<Calibration<'a>>), Diagnostic> {
+    pub fn loosest(&self, library: &mut Library) -> Result<(Budget, Option<Calibration<'a>>), Diagnostic> {
         let _span = tracing::info_span!("calibrate").entered();
         // How much error each group can bear by itself sets the groups' proportions.
         let borne = |group: usize| {
             let alone = |times| (0..self.groups.len()).map(move |at| if at == group { halved(times) } else { 0.0 });
-            fewest(0, |times| self.accepts(&self.disturbed(&alone(times).collect::<Vec<_>>())))
+            fewest(0, |times| self.bears(&alone(times).collect::<Vec<_>>()))
         };
         let borne: Vec<_> = (0..self.groups.len()).map(borne).collect();
         let most = borne.iter().copied().max().unwrap_or(0);
         let shares = |times: i32| -> Vec<_> {
             borne.iter().map(|own| halved((times + own - most).max(FEWEST_HALVINGS))).collect()
         };
-        let fitted = |times| fit::replace(self.program, &Budget::Relative(shares(times)), Form::Whole);
 
-        let bearable = fewest(most.max(FEWEST_HALVINGS), |times| self.accepts(&self.disturbed(&shares(times))));
+        let bearable = fewest(most.max(FEWEST_HALVINGS), |times| self.bears(&shares(times)));
         // What cannot be fitted is too fine, not too coarse.
         let mut times = fewest(bearable, |times| {
-            let Ok(fitted) = fitted(times) else { return true };
+            let Ok(fitted) = self.functions.replace(&Budget::Relative(shares(times)), Form::Whole, library) else {
+                return true;
+            };
             self.searched.par_iter().all(|&sample| self.accepts(&self.run(&fitted, sample).1))
         });
         loop {
             let budget = Budget::Relative(shares(times));
-            let measured = self.measure(&budget, true)?;
+            let measured = self.measure(&budget, true, library)?;
             tracing::debug!(
                 "within 2^-{times}, the errors are {:?}",
                 measured.as_ref().map(|own| (&own.seen, &own.worst))
@@ -131,20 +142,30 @@ impl<'a> Trial<'a> {
     }
 
     /// Runs every sample. If `is_strict`, it gives up once one takes more than the approximations' share.
-    pub fn measure(&self, budget: &Budget, is_strict: bool) -> Result<Option<Calibration<'a>>, Diagnostic> {
+    pub fn measure(
+        &self,
+        budget: &Budget,
+        is_strict: bool,
+        library: &mut Library,
+    ) -> Result<Option<Calibration<'a>>, Diagnostic> {
         let _span = tracing::info_span!("calibrate").entered();
-        let fitted = fit::replace(self.program, budget, Form::Whole)?;
+        let fitted = self.functions.replace(budget, Form::Whole, library)?;
         let run = |sample| Some(self.run(&fitted, sample)).filter(|(_, errors)| !is_strict || self.accepts(errors));
         let runs: Option<Vec<_>> = (0..self.samples.inputs.len()).into_par_iter().map(run).collect();
         let Some((fitted, seen)) = runs.map(|runs| runs.into_iter().unzip::<_, _, _, Vec<_>>()) else {
             return Ok(None);
         };
         let worst = match budget {
-            Budget::Relative(shares) => self.disturbed(shares),
+            Budget::Relative(shares) => self.largest(
+                (0..DISTURBED_RUNS).into_par_iter().map(|run| self.disturbed(shares, run)).collect::<Vec<_>>(),
+            ),
             Budget::Analysed(_) if self.groups.is_empty() => self.largest([]),
-            Budget::Analysed(share) => self.program.outputs.iter().map(|output| share * output.allowance()).collect(),
+            Budget::Analysed(share) => {
+                self.functions.program.outputs.iter().map(|output| share * output.allowance()).collect()
+            }
         };
-        let softmaxes = self.exact.nodes.iter().filter(|node| matches!(node.def, Def::Op(Op::Softmax { .. }, _)));
+        let softmaxes =
+            self.functions.program.nodes.iter().filter(|node| matches!(node.def, Def::Op(Op::Softmax { .. }, _)));
         Ok(Some(Calibration {
             samples: self.samples,
             fitted,
@@ -155,12 +176,12 @@ impl<'a> Trial<'a> {
     }
 
     fn accepts(&self, errors: &[f64]) -> bool {
-        errors.iter().zip(&self.program.outputs).all(|(&error, output)| error <= SHARE * output.allowance())
+        errors.iter().zip(&self.functions.program.outputs).all(|(&error, output)| error <= SHARE * output.allowance())
     }
 
     /// The largest error of each output in some runs.
     fn largest(&self, runs: impl IntoIterator<Item = Vec<f64>>) -> Vec<f64> {
-        let mut worst = vec![0.0; self.program.outputs.len()];
+        let mut worst = vec![0.0; self.functions.program.outputs.len()];
         for errors in runs {
             worst.iter_mut().zip(errors).for_each(|(most, error)| *most = largest([*most, error]));
         }
@@ -180,36 +201,47 @@ impl<'a> Trial<'a> {
         (Some(evaluation.outputs), errors.into_iter().map(allowed).collect())
     }
 
-    /// The error of each output, where each group's values are off by the group's share of their size.
-    fn disturbed(&self, shares: &[f64]) -> Vec<f64> {
+    /// Whether every disturbed run keeps to the approximations' share. It stops at the first that does not.
+    fn bears(&self, shares: &[f64]) -> bool {
+        let first = self.last_failed.load(Ordering::Relaxed);
+        let runs = (first..first + DISTURBED_RUNS).into_par_iter().map(|run| run % DISTURBED_RUNS);
+        let failed = runs.find_any(|&run| !self.accepts(&self.disturbed(shares, run)));
+        failed.inspect(|&run| self.last_failed.store(run, Ordering::Relaxed)).is_none()
+    }
+
+    /// The error of each output in one run, where each group's values are off by the group's share of their size.
+    fn disturbed(&self, shares: &[f64], run: usize) -> Vec<f64> {
+        let key = (run, shares.iter().map(|share| share.to_bits()).collect());
+        let known = || self.disturbed.lock().expect("no thread panics with the lock");
+        if let Some(errors) = known().get(&key) {
+            return errors.clone();
+        }
         let groups = self.groups.iter().zip(shares.iter().cycle());
         let members = groups.flat_map(|(group, share)| group.iter().map(move |member| (member.value, (member, share))));
         let members: HashMap<_, _> = members.filter(|(_, (_, share))| **share > 0.0).collect();
-        let run = |run: usize| {
-            let sample = self.searched[run * self.searched.len() / DISTURBED_RUNS];
-            let pattern = [Pattern::Alike, Pattern::ByUse, Pattern::ByElement][run % 3];
-            let mut random = Xoshiro256PlusPlus::seed_from_u64(run as u64);
-            let mut direction = move || if random.random() { 1.0 } else { -1.0 };
-            let of_all = direction();
-            let evaluation = tensor::interpret_with(&self.exact, &self.samples.inputs[sample], |id, value| {
-                let Some(&(Member { size, range, .. }, share)) = members.get(&id) else { return };
-                let of_use = direction();
-                let turns = if self.is_mixed[id.index()] { value.len() / AT_ONCE } else { 1 }.clamp(1, DISTURBED_RUNS);
-                let mut data = value.data().to_vec();
-                for x in data.iter_mut().skip(run % turns).step_by(turns) {
-                    let direction = match pattern {
-                        Pattern::Alike => of_all,
-                        Pattern::ByUse => of_use,
-                        Pattern::ByElement => direction(),
-                    };
-                    // Outside its range, a value could leave the domain of what takes it.
-                    *x = (*x + direction * share * size).max(range.lo).min(range.hi);
-                }
-                *value = Arc::new(Tensor::new(value.shape().to_vec(), data));
-            });
-            self.samples.errors(sample, &evaluation.outputs)
-        };
-        let all: Vec<_> = (0..DISTURBED_RUNS).into_par_iter().map(run).collect();
-        self.largest(all)
+        let sample = self.searched[run * self.searched.len() / DISTURBED_RUNS];
+        let pattern = [Pattern::Alike, Pattern::ByUse, Pattern::ByElement][run % 3];
+        let mut random = Xoshiro256PlusPlus::seed_from_u64(run as u64);
+        let mut direction = move || if random.random() { 1.0 } else { -1.0 };
+        let of_all = direction();
+        let evaluation = tensor::interpret_with(&self.functions.program, &self.samples.inputs[sample], |id, value| {
+            let Some(&(Member { size, range, .. }, share)) = members.get(&id) else { return };
+            let of_use = direction();
+            let turns = if self.is_mixed[id.index()] { value.len() / AT_ONCE } else { 1 }.clamp(1, DISTURBED_RUNS);
+            let mut data = value.data().to_vec();
+            for x in data.iter_mut().skip(run % turns).step_by(turns) {
+                let direction = match pattern {
+                    Pattern::Alike => of_all,
+                    Pattern::ByUse => of_use,
+                    Pattern::ByElement => direction(),
+                };
+                // Outside its range, a value could leave the domain of what takes it.
+                *x = (*x + direction * share * size).max(range.lo).min(range.hi);
+            }
+            *value = Arc::new(Tensor::new(value.shape().to_vec(), data));
+        });
+        let errors = self.samples.errors(sample, &evaluation.outputs);
+        known().insert(key, errors.clone());
+        errors
     }
 }

@@ -1,13 +1,13 @@
 //! Why no parameters will do, in words for the user.
 
-use super::Selector;
+use super::parameters::Search;
 use crate::ckks::{Module, Op};
 use crate::estimate::ErrorEstimate;
 use crate::graph::Site;
 use crate::pack::Packing;
 use crate::tensor::{Diagnostic, Input, RANGE_SLACK, ValueId};
 
-impl Selector<'_> {
+impl Search<'_> {
     fn error_at(&self, site: Option<Site>, message: String) -> Diagnostic {
         match site {
             Some(site) => {
@@ -71,7 +71,7 @@ impl Selector<'_> {
 
     /// Points at the product that first takes more levels than the ring holds, or else at the last.
     pub(super) fn too_deep(&self, module: &Module, log_n: u32, scale_bits: u32) -> Diagnostic {
-        let limit = self.limits(log_n)[0];
+        let limit = self.limits(log_n).key_bits;
         let depth = module.depth();
         let held = ((limit / f64::from(scale_bits)) as usize).saturating_sub(2);
         let main = module.main();
@@ -84,12 +84,4 @@ impl Selector<'_> {
         );
         error.note(note).help("multiply fewer times in a row, narrow the input ranges, or allow a larger `within`")
     }
-}
-
-pub fn incompatible(cause: &str, has_guards: bool) -> Diagnostic {
-    let mut error = Diagnostic::plain(format!("this program cannot be made compatible with that client: {cause}"));
-    if has_guards {
-        error = error.note("its guards take levels and a key of their own, and that client may have no room for them");
-    }
-    error.help("compile without `--compatible`, and make new keys")
 }

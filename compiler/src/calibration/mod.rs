@@ -1,5 +1,8 @@
 //! Calibration: ranges and errors from sample inputs, where analysis of the declared ranges is too gloomy.
 
+pub mod probes;
+pub mod trial;
+
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
@@ -25,7 +28,7 @@ pub struct Samples {
     pub(crate) inputs: Vec<Vec<Tensor>>,
     /// Its outputs, unless it breaks a gap: then it is promised nothing.
     pub(crate) outputs: Vec<Option<Vec<Tensor>>>,
-    /// So many of the first are the user's. The others are [probes](crate::probes).
+    /// So many of the first are the user's. The others are [`probes`].
     pub(crate) given: usize,
 }
 

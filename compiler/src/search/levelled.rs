@@ -1,15 +1,19 @@
 //! Chooses a chain that holds a whole program: the smallest scale that keeps every promise, and the cheapest primes.
 
-use super::{Failure, HEADROOM, Selector, holds};
+use super::parameters::{Failure, HEADROOM, Search, holds};
+use super::ring::Ring;
 use crate::bootstrap::precision::noise_model;
 use crate::ckks::Module;
 use crate::ckks::chain::{Chain, Demand, MAX_SCALE_BITS, MIN_SCALE_BITS, Primes, SCALE_STEP};
-use crate::ckks::noise::Model;
 use crate::estimate::ErrorEstimate;
 use crate::pack::Packing;
 
 /// Scales six steps apart need the same terminals, so if none of six fits the ring, no larger one does.
 const SCALES_TO_TRY: u32 = 6;
+/// An error that a larger scale leaves at this share of what it was may have a floor, which the largest scale then shows.
+const STALLED: f64 = 0.9;
+/// A large error falls faster than the scale rises, so the scale takes at most so many steps at once.
+const MOST_STEPS: f64 = 3.0;
 /// A running sum has no level for a guard. With these spare bits it takes a million runs to wrap round, and until then
 /// `decrypt` sees that it has left its range.
 const FED_BACK_HEADROOM: f64 = 20.0;
@@ -23,60 +27,54 @@ fn demand(module: &Module, limit: f64) -> Demand {
     Demand { switches, inputs, scale_bits: 0, base_bits: 0.0, limit }
 }
 
-impl Selector<'_> {
+impl Search<'_> {
     /// Raises `scale_bits` until roundings at that scale keep the promise, if bootstraps add nothing. Gives up, with
     /// `None`, at a scale above `most`.
     pub(super) fn least_scale(
         &self,
-        packing: &Packing,
-        log_n: u32,
+        ring: &Ring,
         scale_bits: &mut u32,
         most: f64,
     ) -> Result<Option<ErrorEstimate>, Failure> {
-        let depth = packing.module.depth();
         // An error shrinks with the scale, but faster while it is large, not while a small constant still rounds to
         // zero, and not once float64 or the approximations set it.
-        let nominal = |scale_bits| self.estimator.estimate(packing, &Model::nominal(log_n, depth + 1, scale_bits));
         let mut before = f64::INFINITY;
-        let mut floor = None;
         loop {
             if f64::from(*scale_bits) > most {
                 return Ok(None);
             }
-            let estimate = nominal(*scale_bits);
-            tracing::debug!(
-                "at {scale_bits} bits and depth {depth}, the error is {:.2e} of the promise",
-                estimate.excess
-            );
+            let estimate = ring.rounding_error(&self.estimator, *scale_bits);
             if estimate.excess <= 1.0 {
                 return Ok(Some(estimate));
             }
-            if *scale_bits == MAX_SCALE_BITS || estimate.excess >= 0.9 * before {
-                let floor = floor.get_or_insert_with(|| nominal(MAX_SCALE_BITS));
+            if *scale_bits == MAX_SCALE_BITS || estimate.excess >= STALLED * before {
+                let floor = ring.rounding_error(&self.estimator, MAX_SCALE_BITS);
                 if floor.excess > 1.0 {
-                    return Err(Failure::Precision(self.too_precise(floor)));
+                    return Err(Failure::Precision(self.too_precise(&floor)));
                 }
             }
-            let steps = (libm::log2(estimate.excess) / f64::from(SCALE_STEP)).clamp(1.0, 3.0) as u32;
-            (before, *scale_bits) = (estimate.excess, (*scale_bits + steps * SCALE_STEP).min(MAX_SCALE_BITS));
+            let steps = (libm::log2(estimate.excess) / f64::from(SCALE_STEP)).clamp(1.0, MOST_STEPS) as u32;
+            before = estimate.excess;
+            *scale_bits = (*scale_bits + steps * SCALE_STEP).min(MAX_SCALE_BITS);
         }
     }
 
     /// `estimate` is that of the nominal scale.
     pub(super) fn fit(
         &self,
-        packing: &Packing,
-        log_n: u32,
+        ring: &Ring,
         scale_bits: u32,
         mut estimate: ErrorEstimate,
     ) -> Option<(Chain, ErrorEstimate)> {
-        let mut demand = demand(&packing.module, self.limits(log_n)[0]);
+        let &Ring { log_n, levelled: ref packing, .. } = ring;
+        let mut demand = demand(&packing.module, self.limits(log_n).key_bits);
         let primes = Primes::new(log_n);
         let headroom = HEADROOM + if packing.ties().fed_back.is_empty() { 0.0 } else { FED_BACK_HEADROOM };
         let mut bits = scale_bits;
         let mut misfits = 0;
         while bits <= MAX_SCALE_BITS && misfits < SCALES_TO_TRY {
-            (demand.scale_bits, demand.base_bits) = (bits, estimate.base_bits(bits.into()) + headroom);
+            demand.scale_bits = bits;
+            demand.base_bits = estimate.base_bits(bits.into()) + headroom;
             match primes.cheapest(&demand, &self.options.cost_table(log_n)) {
                 Some(chain) => match self.estimator.estimate(packing, &noise_model(&chain, &packing.module)) {
                     real if real.excess <= 1.0 && holds(&chain, packing, &real) => {
@@ -112,11 +110,8 @@ impl Selector<'_> {
                 Demand { scale_bits, base_bits: estimate.base_bits(scale_bits.into()) + headroom, ..demand.clone() };
             let smaller = primes.cheapest(&demand, &self.options.cost_table(chain.parameters.log_n))?;
             (smaller.parameters.primes.len() < chain.parameters.primes.len()).then_some(())?;
-            let estimate = self.estimator.tighten(
-                packing,
-                &noise_model(&smaller, &packing.module),
-                &self.estimator.estimate(packing, &noise_model(&smaller, &packing.module)),
-            )?;
+            let model = noise_model(&smaller, &packing.module);
+            let estimate = self.estimator.tighten(packing, &model, &self.estimator.estimate(packing, &model))?;
             (estimate.excess <= 1.0 && holds(&smaller, packing, &estimate)).then_some((smaller, estimate))
         };
         (scale_bits < demand.scale_bits).then(smaller).flatten().unwrap_or((chain, estimate))

@@ -11,7 +11,7 @@ use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rayon::prelude::*;
 
-use crate::Samples;
+use super::Samples;
 use crate::ckks::slots::largest;
 use crate::tensor::{self, Def, Evaluation, Hint, Input, Kind, Program};
 

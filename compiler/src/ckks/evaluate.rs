@@ -1,0 +1,114 @@
+//! Runs the ckks IR on any kind of slot: numbers for the interpreter, and noisy numbers, intervals or probes for the
+//! error estimator. The arithmetic is written here once, and a [`Semantics`] supplies the rest.
+
+use std::ops::{Add, Mul, Neg, Sub};
+use std::sync::Arc;
+
+use super::slots::Periodic;
+use super::{Function, Node, Op, resolve};
+use crate::graph::Id;
+
+/// Periods of a node's plaintexts, in its order.
+pub type Plaintexts<T> = Arc<[Vec<T>]>;
+
+pub trait Semantics {
+    /// A slot of a plaintext.
+    type Plain: Copy;
+    /// A slot of a ciphertext. Its default is zero.
+    type Slot: Copy
+        + Default
+        + Neg<Output = Self::Slot>
+        + Add<Output = Self::Slot>
+        + Sub<Output = Self::Slot>
+        + Mul<Output = Self::Slot>
+        + Add<Self::Plain, Output = Self::Slot>
+        + Mul<Self::Plain, Output = Self::Slot>;
+
+    /// A period of one of the program's parameters.
+    fn parameter(&mut self, index: usize) -> Vec<Self::Slot>;
+
+    /// `indices` are those of the node's plaintexts in the module.
+    fn plaintexts(&mut self, id: Id, indices: &[usize]) -> Plaintexts<Self::Plain>;
+
+    /// What a product with a plaintext of this period reads of the value of node `id`.
+    fn factor(&mut self, _id: Id, value: Periodic<Self::Slot>, _period: usize) -> Periodic<Self::Slot> {
+        value
+    }
+
+    /// The node's value, given that of its arithmetic. A conjugation, a bootstrap, a note, a raising of the modulus and
+    /// a change of form have none: they give their argument.
+    fn finish(&mut self, id: Id, node: &Node, value: Periodic<Self::Slot>) -> Periodic<Self::Slot>;
+}
+
+/// Whole periods of the results of the last function.
+pub fn evaluate<S: Semantics>(functions: &[Function], semantics: &mut S) -> Vec<Vec<S::Slot>> {
+    call(functions, semantics, None, &[]).iter().map(Periodic::to_vec).collect()
+}
+
+/// Runs the last function. A node's value is a list, since a call has several results.
+fn call<S: Semantics>(
+    functions: &[Function],
+    semantics: &mut S,
+    arguments: Option<&[Periodic<S::Slot>]>,
+    passed: &[usize],
+) -> Vec<Periodic<S::Slot>> {
+    let function = functions.last().expect("there is a function");
+    let results = function.consume(|id, node, args: Vec<Vec<Periodic<S::Slot>>>| {
+        let mut args: Vec<_> = args.into_iter().flatten().collect();
+        let indices: Vec<_> = node.op.plaintexts().iter().map(|&plain| resolve(plain, passed)).collect();
+        let value = match node.op {
+            Op::Call(callee, _) => return call(&functions[..=callee], semantics, Some(&args), &indices),
+            Op::Result(index) => args.swap_remove(index),
+            Op::Parameter(index) => {
+                arguments.map_or_else(|| semantics.parameter(index).into(), |all| all[index].clone())
+            }
+            _ if indices.is_empty() => of_ciphertexts(&node.op, args),
+            _ => with_plaintexts(semantics, id, node, args, &indices),
+        };
+        vec![semantics.finish(id, node, value)]
+    });
+    results.into_iter().flatten().collect()
+}
+
+fn of_ciphertexts<T>(op: &Op, mut args: Vec<Periodic<T>>) -> Periodic<T>
+where
+    T: Copy + Neg<Output = T> + Add<Output = T> + Sub<Output = T> + Mul<Output = T>,
+{
+    let x = args.swap_remove(0);
+    match *op {
+        Op::Add => x.zip(&args[0], |a, b| a + b),
+        Op::Sub => x.zip(&args[0], |a, b| a - b),
+        Op::Mul => x.zip(&args[0], |a, b| a * b),
+        Op::Neg => x.map(|a| -a),
+        Op::Rotate(steps) => x.rotated(steps),
+        _ => x,
+    }
+}
+
+fn with_plaintexts<S: Semantics>(
+    semantics: &mut S,
+    id: Id,
+    node: &Node,
+    mut args: Vec<Periodic<S::Slot>>,
+    indices: &[usize],
+) -> Periodic<S::Slot> {
+    let plaintexts = semantics.plaintexts(id, indices);
+    let zero = S::Slot::default();
+    let times = |x: Periodic<S::Slot>, plain: &[S::Plain]| x.zip_from(plain, 0, |a, b| a * b);
+    match &node.op {
+        Op::Trivial(_) => Periodic::from(vec![zero]).zip_from(&plaintexts[0], 0, |a, b| a + b),
+        Op::AddPlain(_) => args.swap_remove(0).zip_from(&plaintexts[0], 0, |a, b| a + b),
+        Op::Linear(_, diagonals) => diagonals.iter().zip(&*plaintexts).fold(vec![zero].into(), |sum, (own, plain)| {
+            let baby = args[own.argument as usize].clone().rotated(own.baby as usize);
+            sum.zip(&times(baby, plain).rotated(own.giant as usize), |a, b| a + b)
+        }),
+        _ => {
+            let factors = node.args.iter().zip(args).zip(&*plaintexts);
+            let terms = factors.map(|((&arg, x), plain)| (semantics.factor(arg, x, plain.len()), &plain[..]));
+            match <[_; 1]>::try_from(terms.collect::<Vec<_>>()) {
+                Ok([(x, plain)]) => times(x, plain),
+                Err(terms) => Periodic::dot(&terms, zero, |sum, a, b| sum + a * b),
+            }
+        }
+    }
+}

@@ -1,0 +1,305 @@
+//! Chooses a chain with a bootstrap: the levels between two, and the least precision that keeps every promise.
+//!
+//! Precisions are in bits: the error of a bootstrap over the size of its slots.
+
+use std::collections::BTreeSet;
+
+use cer_bundle::bootstrap::Bootstrap;
+use cer_bundle::{Level, Premise};
+
+use super::parameters::{Candidate, Failure, HEADROOM, Search};
+use super::ring::Ring;
+use crate::bootstrap::costs::{Costs, PricedDesign};
+use crate::bootstrap::design::{Goal, designs};
+use crate::bootstrap::place::Placer;
+use crate::bootstrap::precision::noise_model;
+use crate::ckks::chain::{Chain, MAX_SCALE_BITS, Primes, SCALE_STEP};
+use crate::ckks::levels::Ties;
+use crate::ckks::noise::Model;
+use crate::ckks::{Op, Refresh, Type, bind, compose};
+use crate::cost::CostTable;
+use crate::decisions::Placement;
+use crate::estimate::ErrorEstimate;
+use crate::graph::Id;
+use crate::pipeline;
+use crate::stage::unseen;
+
+/// A coarser bootstrap is no cheaper, and float64 allows no finer one.
+const LEAST_PRECISION: f64 = 6.0;
+const MOST_PRECISION: f64 = 56.0;
+/// The first precision that is tried has this many times the noise of one rounding.
+const FIRST_GUESS: f64 = 16.0;
+/// Where a ring from this size on has no room for that, it tries so many more, each so many bits coarser. A smaller ring
+/// leaves the program to those.
+const PATIENT_LOG_N: u32 = 16;
+const COARSER_GUESSES: usize = 3;
+const COARSER_BITS: f64 = 8.0;
+/// The analysis allows for noise of about this many deviations. Calibration allows for the tail by its own margin.
+const ANALYSED_TAIL: f64 = 32.0;
+/// The most times that the error is estimated, and that one which keeps its promise is tried with less precision.
+const MOST_TRIALS: usize = 12;
+const MOST_TRIMS: usize = 2;
+/// Less precision is worth an estimate if it saves so many bits, and this share of the score.
+const LEAST_TRIM_BITS: f64 = 1.5;
+const LEAST_SAVING: f64 = 0.01;
+/// The next precision is that which the last estimate calls for, and these bits more. It moves by at least as many.
+const SPARE_BITS: f64 = 0.5;
+/// A large error says little of the precision that is needed, so that rises by at most so many bits at once.
+const MOST_RISE: f64 = 12.0;
+const MOST_RISE_AFTER_A_TRIM: f64 = 8.0;
+/// Where the bootstraps' error is below this share of the room for it, the rest of the estimate hides it.
+const VISIBLE_SHARE: f64 = 1.0 / 1024.0;
+/// The scale is enlarged where its roundings leave less than this share of the promise to the bootstraps, or where more
+/// precision leaves this share of their error.
+const LEAST_ROOM: f64 = 0.02;
+const STALLED: f64 = 0.6;
+/// Slots are taken to be at least this many roundings in size, and no design is made for larger ones than this.
+const LEAST_SIZE: f64 = 512.0;
+const MOST_SIZE: f64 = 1e100;
+/// A value that passes a power of two by no more bits than this does not double its bootstrap's size.
+const OVERSIZE_BITS: f64 = 0.1;
+/// The design depends on what is bootstrapped, and that on the design. They agree within so many rounds, or never.
+const MOST_ROUNDS: usize = 6;
+/// Placement tries each top while the levels between two bootstraps, times the program's, are fewer than this. Beyond
+/// that the score is flat, and it tries fewer.
+const DENSE_TOPS: usize = 6400;
+
+/// The search in one ring.
+pub struct Bootstrapper<'a> {
+    search: &'a Search<'a>,
+    ring: &'a Ring,
+    cost_table: CostTable<'a>,
+    /// Of each node's slots.
+    sizes: Vec<f64>,
+    scale_bits: u32,
+    /// With bootstraps that add no error.
+    exact: ErrorEstimate,
+}
+
+/// A chain and a placement, before their error is estimated.
+pub struct Proposal {
+    precision: f64,
+    chain: Chain,
+    placement: Placement,
+    score: f64,
+}
+
+impl Proposal {
+    pub fn refreshes(&self) -> impl Iterator<Item = Refresh> {
+        self.placement.bootstraps.iter().map(|placed| placed.refresh)
+    }
+}
+
+impl<'a> Bootstrapper<'a> {
+    pub fn new(search: &'a Search, ring: &'a Ring, scale_bits: u32, exact: ErrorEstimate) -> Self {
+        let sizes = search.estimator.sizes(&ring.packed, &Model::nominal(ring.log_n, 1, scale_bits));
+        Self { search, ring, cost_table: search.options.cost_table(ring.log_n), sizes, scale_bits, exact }
+    }
+
+    /// What a ring would score if all slots had one size, which takes no run of the program to find. Unlike sizes cost more.
+    pub fn rough_score(search: &Search, ring: &Ring, scale_bits: u32) -> f64 {
+        let cost_table = search.options.cost_table(ring.log_n);
+        let sizes = vec![1.0; ring.packed.module.main().nodes.len()];
+        let rough = Bootstrapper { search, ring, cost_table, sizes, scale_bits, exact: ErrorEstimate::default() };
+        let score = rough.first_proposal().map_or(f64::INFINITY, |proposal| proposal.score);
+        tracing::debug!("in 2^{} at {scale_bits} bits, bootstraps score about {score:.3}", ring.log_n);
+        score
+    }
+
+    fn rounding(&self) -> f64 {
+        Model::nominal(self.ring.log_n, 1, self.scale_bits).fresh(Type::default())
+    }
+
+    fn tail(&self) -> f64 {
+        if self.search.estimator.is_analysing() { ANALYSED_TAIL } else { 1.0 }
+    }
+
+    /// At a guess of the precision, or at less where the ring has no room for that.
+    fn first_proposal(&self) -> Option<Proposal> {
+        if let Some(nominal) = self.search.estimator.nominal {
+            return self.propose(nominal.bootstrap_bits());
+        }
+        let guess = (-libm::log2(FIRST_GUESS * self.tail() * self.rounding())).clamp(LEAST_PRECISION, MOST_PRECISION);
+        let coarser = if self.ring.log_n < PATIENT_LOG_N { 0 } else { COARSER_GUESSES };
+        let guesses = (0..=coarser).map(|count| guess - count as f64 * COARSER_BITS);
+        guesses.filter(|&bits| bits >= LEAST_PRECISION).find_map(|bits| self.propose(bits))
+    }
+
+    /// The cheapest at this precision. The design is made again until it covers all that is placed under it.
+    fn propose(&self, precision: f64) -> Option<Proposal> {
+        let longest = self.ring.layers().periods.iter().copied().max().unwrap_or(1);
+        let mut goal = Goal {
+            log_n: self.ring.log_n,
+            scale_bits: self.scale_bits,
+            error: libm::exp2(-precision),
+            tail: self.tail(),
+            refreshes: vec![Refresh { period: longest, exponent: 0 }],
+            output_bits: self.exact.base_bits(self.scale_bits.into()) + HEADROOM,
+            limits: self.search.limits(self.ring.log_n),
+        };
+        let extremes = |refreshes: &[Refresh]| {
+            let most = |key: fn(&Refresh) -> i64| refreshes.iter().map(key).max();
+            [most(|one| one.period as i64), most(|one| one.exponent.into()), most(|one| (-one.exponent).into())]
+        };
+        for round in 0..MOST_ROUNDS {
+            let proposal = Proposal { precision, ..self.cheapest(&goal)? };
+            let found = Vec::from_iter(proposal.refreshes().collect::<BTreeSet<_>>());
+            let [own, planned] = [&found, &goal.refreshes].map(|refreshes| extremes(refreshes));
+            if found.is_empty() {
+                return None;
+            }
+            if own == planned || round > 0 && own.iter().zip(planned).all(|(own, planned)| *own <= planned) {
+                return Some(proposal);
+            }
+            goal.refreshes = if round == 0 { found } else { [found, goal.refreshes].concat() };
+        }
+        None
+    }
+
+    /// For each floor and top, takes the quickest design and places it.
+    fn cheapest(&self, goal: &Goal) -> Option<Proposal> {
+        let designs = designs(goal);
+        let depth = self.ring.layers().depth();
+        let mut all_priced = Vec::new();
+        for floor in designs.iter().map(|design| design.bootstrap.floor()).collect::<BTreeSet<_>>() {
+            let spans = std::iter::successors(Some(1), |&levels| Some(levels + 1 + levels * depth / DENSE_TOPS));
+            for levels in spans.take_while(|&levels| levels <= depth.max(1)) {
+                let own = designs.iter().filter(|design| design.bootstrap.floor() == floor);
+                let top = Level(floor.0 + levels as u32);
+                let all = own.filter_map(|design| PricedDesign::new(design, goal, top, &self.cost_table));
+                let Some(priced) = all.min_by(|a, b| a.seconds(goal).total_cmp(&b.seconds(goal))) else { break };
+                let path = self.placer(&priced.bootstrap, &priced.costs, floor).cheapest();
+                tracing::trace!("from {floor} to {top}, {} bootstraps score {:.3}", path.count(), path.score);
+                all_priced.push((path.score, priced));
+            }
+        }
+        all_priced.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let primes = Primes::new(self.ring.log_n);
+        let chain = all_priced.iter().find_map(|(_, priced)| priced.chain(goal, &primes, &self.cost_table))?;
+        let parameters = &chain.parameters;
+        let holds_outputs = |&level: &Level| parameters.bits(parameters.window(level)) >= goal.output_bits - 1.0;
+        let last = (0..=parameters.top().0).map(Level).find(holds_outputs)?;
+        Some(self.on(chain, last))
+    }
+
+    fn placer<'b>(&'b self, circuit: &Bootstrap, costs: &'b Costs, last: Level) -> Placer<'b> {
+        let packed = &self.ring.packed;
+        let ties = Ties { last: last.min(circuit.floor()), bootstrap: [circuit.floor(), circuit.top], ..packed.ties() };
+        Placer { main: packed.module.main(), layers: self.ring.layers(), ties, costs, cost_table: &self.cost_table }
+    }
+
+    /// On a chain that has a bootstrap, with the outputs at `last`, or at its floor if that is lower.
+    pub fn on(&self, chain: Chain, last: Level) -> Proposal {
+        let circuit = chain.parameters.bootstrap.as_ref().expect("it has a bootstrap");
+        let costs = Costs::of(circuit, &chain.parameters, &self.cost_table);
+        let placer = self.placer(circuit, &costs, last);
+        let least = LEAST_SIZE * self.rounding();
+        let exponent =
+            |id: Id| (libm::log2(self.sizes[id.index()].clamp(least, MOST_SIZE)) - OVERSIZE_BITS).ceil() as i32;
+        let path = placer.cheapest();
+        let has_premise = self.ring.packed.guards.iter().any(|port| port.guard.premise != Premise::Gap);
+        let placement = Placement {
+            bootstraps: placer.bootstraps(&path, exponent),
+            is_guarded: has_premise || self.search.estimator.calibration.is_some(),
+            output_level: placer.ties.last,
+            composed_rotations: BTreeSet::new(),
+        };
+        Proposal { precision: 0.0, chain, placement, score: path.score }
+    }
+
+    /// Fits its rotation keys to the machine, and estimates its error.
+    pub fn judge(&self, Proposal { chain, mut placement, score, .. }: Proposal) -> Candidate {
+        let Search { arithmetic, estimator, options, .. } = self.search;
+        let parameters = &chain.parameters;
+        let circuit = parameters.bootstrap.as_ref();
+        let lower = |placement: &Placement| {
+            let placed = pipeline::place(self.ring.packed.clone(), arithmetic, placement, circuit, &mut unseen);
+            let ties = pipeline::ties(&placed, placement, circuit);
+            pipeline::level(placed, &ties, options, &mut unseen).expect("a bootstrap is on each way round")
+        };
+        let mut packing = lower(&placement);
+        let keys = bind::keys(&packing.module, &chain);
+        let bytes = |steps: usize| {
+            let kind = Op::Rotate(steps).key(parameters);
+            keys.iter().filter(|key| Some(key.kind) == kind).map(|key| (4 * key.limbs() * parameters.n()) as u64).sum()
+        };
+        placement.composed_rotations = compose::choose(self.ring.packed.module.main(), bytes, options.room_for_keys());
+        if !placement.composed_rotations.is_empty() {
+            packing = lower(&placement);
+        }
+        let estimate = estimator.estimate(&packing, &noise_model(&chain, &packing.module));
+        Candidate { layouts: self.ring.layouts.clone(), chain, placement, packing, estimate, score }
+    }
+
+    /// Raises the precision, and the scale where that stops helping, until the promise holds; or lowers it while it does.
+    /// `None` where it cannot beat that score.
+    pub fn least_precision(mut self, to_beat: Option<f64>) -> Result<Option<Candidate>, Failure> {
+        let mut next = self.first_proposal();
+        if next.as_ref().zip(to_beat).is_some_and(|(proposal, score)| score <= proposal.score) {
+            return Ok(None);
+        }
+        let mut best = None::<Candidate>;
+        let mut trims = 0;
+        // The finest precision that has failed, and the bootstraps' part of its error.
+        let mut failed_precision = 0.0;
+        let mut failed_error = f64::INFINITY;
+        for _ in 0..MOST_TRIALS {
+            let saves =
+                |next: &Proposal| best.as_ref().is_none_or(|best| next.score < (1.0 - LEAST_SAVING) * best.score);
+            let Some(proposal) = next.filter(saves) else { break };
+            let mut precision = proposal.precision;
+            let candidate = self.judge(proposal);
+            if self.search.estimator.nominal.is_some() {
+                return Ok(Some(candidate));
+            }
+            let excess = candidate.estimate.excess;
+            tracing::debug!(
+                "with {} bootstraps of {precision:.1} bits, which score {:.3}, the error is {excess:.2e} of the promise",
+                candidate.placement.bootstraps.len(),
+                candidate.score
+            );
+            let own_error = excess - self.exact.excess;
+            let room = (1.0 - self.exact.excess).max(VISIBLE_SHARE);
+            let missing_bits = libm::log2((own_error / room).max(VISIBLE_SHARE));
+            if candidate.keeps_promise() {
+                let less = (precision + missing_bits + SPARE_BITS).max(failed_precision + 1.0).max(LEAST_PRECISION);
+                best = Some(candidate);
+                if trims == MOST_TRIMS || less > precision - LEAST_TRIM_BITS {
+                    break;
+                }
+                trims += 1;
+                precision = less;
+            } else if best.is_some() {
+                if trims == MOST_TRIMS {
+                    break;
+                }
+                trims = MOST_TRIMS;
+                precision += missing_bits.clamp(SPARE_BITS, MOST_RISE_AFTER_A_TRIM) + SPARE_BITS;
+            } else if excess <= 1.0 {
+                // The outputs need more bits than they were given.
+                self.exact.bounds = candidate.estimate.bounds;
+            } else {
+                let is_stalled = excess.is_finite() && own_error > STALLED * failed_error;
+                if is_stalled || precision >= MOST_PRECISION || room < LEAST_ROOM {
+                    self.enlarge_scale(&candidate)?;
+                }
+                failed_precision = precision;
+                failed_error = if is_stalled { f64::INFINITY } else { excess - self.exact.excess };
+                precision = (precision + missing_bits.clamp(SPARE_BITS, MOST_RISE) + SPARE_BITS).min(MOST_PRECISION);
+            }
+            next = self.propose(precision);
+        }
+        let too_fine = || self.search.too_fine_to_bootstrap(&self.ring.packed, self.ring.log_n, self.scale_bits);
+        best.map(Some).ok_or_else(|| Failure::Ring(too_fine()))
+    }
+
+    fn enlarge_scale(&mut self, failed: &Candidate) -> Result<(), Failure> {
+        if self.scale_bits + SCALE_STEP > MAX_SCALE_BITS {
+            return Err(Failure::Precision(self.search.too_precise(&failed.estimate)));
+        }
+        self.scale_bits += SCALE_STEP;
+        let model = Model::nominal(self.ring.log_n, failed.chain.parameters.top().index() + 1, self.scale_bits);
+        self.exact = self.search.estimator.estimate(&failed.packing, &model);
+        Ok(())
+    }
+}

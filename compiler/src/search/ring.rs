@@ -1,0 +1,108 @@
+//! The program packed for one ring, with all that the search learns of it. Nothing is worked out twice.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering;
+
+use rayon::prelude::*;
+
+use super::parameters::{Failure, Search};
+use crate::bootstrap::layers::Layers;
+use crate::ckks::Op;
+use crate::ckks::levels::Ties;
+use crate::ckks::noise::Model;
+use crate::cost::relative::{BABY_STEP, BASE_LIMBS, GIANT_STEP, PLAINTEXT_PRODUCT, STORED_PLAINTEXT};
+use crate::estimate::{ErrorEstimate, ErrorEstimator};
+use crate::pack::{self, Layouts, Packing, Refusal};
+use crate::pipeline;
+use crate::stage::unseen;
+use crate::tensor::Diagnostic;
+
+pub struct Ring {
+    pub log_n: u32,
+    pub layouts: Layouts,
+    /// Before any bootstrap is placed.
+    pub packed: Packing,
+    /// With the levels that it would have with no bootstrap.
+    pub levelled: Packing,
+    /// Why it needs a bootstrap, however long the chain.
+    pub obstacle: Option<Diagnostic>,
+    layers: OnceCell<Layers>,
+    /// By the bits of the scale.
+    estimates: RefCell<BTreeMap<u32, ErrorEstimate>>,
+}
+
+impl Ring {
+    /// Packs the program in each order that is worth a try, and keeps the cheapest.
+    pub fn new(search: &Search, log_n: u32, mask_operands: bool) -> Result<Self, Failure> {
+        let _span = tracing::debug_span!("pack", log_n).entered();
+        let Search { arithmetic, options, packings, .. } = *search;
+        let slots = 1 << (log_n - 1);
+        // Nothing bounds what lies between the elements of an output of nominal precision.
+        let mask_outputs = !options.keep_unused_slots || options.nominal.is_some();
+        let pack = |order| {
+            packings.fetch_add(1, Ordering::Relaxed);
+            let mut layouts = Layouts { slots, order, mask_operands, mask_outputs, choices: Vec::new() };
+            let packed = pipeline::pack(arithmetic, &mut layouts, &mut unseen)?;
+            Ok((cost(&packed, slots), layouts, packed))
+        };
+        let all: Vec<Result<_, Refusal>> = pack::orders(&arithmetic.program, slots).into_par_iter().map(pack).collect();
+        let cost = |own: &Result<(f64, _, _), _>| own.as_ref().map_or(f64::INFINITY, |own| own.0);
+        let (_, layouts, packed) =
+            match all.into_iter().min_by(|a, b| cost(a).total_cmp(&cost(b))).expect("there is an order") {
+                Ok(cheapest) => cheapest,
+                Err(Refusal::TooLarge(error)) => return Err(Failure::Ring(error)),
+                Err(Refusal::Unsupported(error)) => return Err(Failure::Final(error)),
+            };
+
+        let asked = packed.module.main().nodes.iter().find(|node| matches!(node.op, Op::Bootstrap(_)));
+        let mut obstacle = asked.map(|node| search.cannot_bootstrap(node.site, log_n));
+        let level = |ties: &Ties| pipeline::level(packed.clone(), ties, options, &mut unseen);
+        let levelled = level(&packed.ties()).unwrap_or_else(|result| {
+            obstacle.get_or_insert_with(|| search.not_like(&packed, result, log_n));
+            level(&Ties::default()).expect("nothing is fed back")
+        });
+        Ok(Self { log_n, layouts, packed, levelled, obstacle, layers: OnceCell::new(), estimates: RefCell::default() })
+    }
+
+    pub fn depth(&self) -> usize {
+        self.levelled.module.depth()
+    }
+
+    pub fn layers(&self) -> &Layers {
+        self.layers.get_or_init(|| {
+            Layers::new(&self.packed.module, &Packing::periods(&self.packed.inputs), self.layouts.slots)
+        })
+    }
+
+    /// The error from the roundings at this scale alone: keys and bootstraps add nothing.
+    pub fn rounding_error(&self, estimator: &ErrorEstimator, scale_bits: u32) -> ErrorEstimate {
+        let estimate = || {
+            let estimate =
+                estimator.estimate(&self.levelled, &Model::nominal(self.log_n, self.depth() + 1, scale_bits));
+            tracing::debug!(
+                "in 2^{} at {scale_bits} bits, the error is {:.2e} of the promise",
+                self.log_n,
+                estimate.excess
+            );
+            estimate
+        };
+        self.estimates.borrow_mut().entry(scale_bits).or_insert_with(estimate).clone()
+    }
+}
+
+/// The operations and the plaintexts in key switches, weighted by the limbs that the program's depth gives them.
+fn cost(packing: &Packing, slots: usize) -> f64 {
+    let main = packing.module.main();
+    let depths = main.evaluate(|node, args: &[&u32]| {
+        args.iter().map(|&&depth| depth).max().unwrap_or(0) + u32::from(node.op.takes_level())
+    });
+    let work = main.nodes.iter().map(|node| match node.op {
+        Op::Mul | Op::Rotate(_) | Op::Conjugate => GIANT_STEP,
+        Op::Parameter(_) => BABY_STEP,
+        _ => node.op.operations() as f64 * PLAINTEXT_PRODUCT,
+    });
+    let stored: usize = packing.module.plaintexts.iter().map(|plain| plain.period).sum();
+    let limbs = BASE_LIMBS + depths.into_iter().max().unwrap_or(0);
+    (work.sum::<f64>() + STORED_PLAINTEXT * stored as f64 / slots as f64) * f64::from(limbs)
+}
