@@ -1,9 +1,12 @@
 //! Where the elements of a tensor lie among the slots.
 
+use std::hash::{Hash, Hasher};
+
 use serde::{Deserialize, Serialize};
 
 /// `count` pairs in arithmetic progression: `[slot, slot step, element, element step, count]`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, bytemuck::NoUninit)]
+#[repr(C)]
 pub struct Run(pub u32, pub i32, pub u32, pub i32, pub u32);
 
 impl Run {
@@ -21,8 +24,15 @@ impl Run {
 }
 
 /// A list of (slot, element) pairs, stored as runs, so that a diagonal or a row costs a few words.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct IndexMap(Vec<Run>);
+
+/// As one slice of bytes, which is several times quicker than number by number.
+impl Hash for IndexMap {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        bytemuck::cast_slice::<Run, u8>(&self.0).hash(state);
+    }
+}
 
 impl IndexMap {
     /// Both numbers are below `2^31`.
@@ -44,6 +54,16 @@ impl IndexMap {
 
     pub fn pairs(&self) -> impl Iterator<Item = (usize, usize)> {
         self.0.iter().flat_map(|run| run.pairs())
+    }
+
+    /// The elements in one slot. It takes a step for each run.
+    pub fn elements_at(&self, slot: usize) -> impl Iterator<Item = usize> {
+        self.0.iter().flat_map(move |&run| {
+            let distance = slot as i64 - i64::from(run.0);
+            let place = distance.checked_div(run.1.into()).filter(|place| (0..run.4.into()).contains(place));
+            let places = if run.1 == 0 { 0..run.4 } else { place.map_or(0..0, |place| place as u32..place as u32 + 1) };
+            places.map(move |at| run.pair(at)).filter(move |pair| pair.0 == slot as i64).map(|pair| pair.1 as usize)
+        })
     }
 
     pub fn runs(&self) -> &[Run] {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::clear::{Op, Tensor, shape};
 use crate::plan::PlainSize;
-use crate::{Basis, IndexMap, Mapped, Parameters, Phases, PublicSpec, Ring, Scale, encoder, require};
+use crate::{Basis, IndexMap, Mapped, Parameters, Phases, PublicSpec, Ring, Run, Scale, encoder, require};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ClearId(pub u32);
@@ -124,8 +124,17 @@ impl Recipe {
 
     /// The same slots, with the shortest period that the index map alone shows.
     pub fn shortened(self) -> Self {
-        let mut elements = vec![None; self.period];
-        let is_simple = self.map.pairs().all(|(slot, element)| elements[slot].replace(element as u32).is_none());
+        // Most maps have no shorter period, and their first pair shows it.
+        let is_repeated =
+            |(slot, element): (usize, usize)| self.map.elements_at(slot ^ (self.period / 2)).eq([element]);
+        if !self.map.pairs().next().is_none_or(is_repeated) {
+            return self;
+        }
+        let mut elements = vec![u32::MAX; self.period];
+        let mut is_simple = true;
+        self.map.pairs().for_each(|(slot, element)| {
+            is_simple &= std::mem::replace(&mut elements[slot], element as u32) == u32::MAX
+        });
         let mut halves = std::iter::successors(Some(self.period), |period| Some(period / 2));
         let period = halves.find(|&period| period == 1 || elements[..period / 2] != elements[period / 2..period]);
         match period.filter(|&period| is_simple && period < self.period) {
@@ -146,8 +155,23 @@ impl Recipe {
 
     pub fn slots_of(&self, source: &[f64]) -> Vec<f64> {
         let mut slots = vec![0.0; self.period];
-        self.map.pairs().for_each(|(slot, element)| slots[slot] += source[element] * self.factor);
+        for &run in self.map.runs() {
+            match run {
+                Run(first, 1, element, 0, count) => {
+                    let value = source[element as usize] * self.factor;
+                    slots[first as usize..][..count as usize].iter_mut().for_each(|slot| *slot += value);
+                }
+                _ => run.pairs().for_each(|(slot, element)| slots[slot] += source[element] * self.factor),
+            }
+        }
         slots
+    }
+
+    /// Whether the two halves of its period are sure to differ, by a glance at its first slots.
+    pub fn has_unlike_halves(&self, values: &[Option<Arc<Tensor>>]) -> bool {
+        let Some(source) = self.source.and_then(|source| values[source.index()].as_ref()) else { return false };
+        let value = |slot: usize| self.map.elements_at(slot).fold(0.0, |sum, at| sum + source.data()[at] * self.factor);
+        self.map.pairs().take(2).any(|(slot, _)| value(slot) != value(slot ^ (self.period / 2)))
     }
 }
 

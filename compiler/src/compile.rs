@@ -3,6 +3,7 @@
 use cer_bundle::Guard;
 use cer_bundle::clear::Tensor;
 use cer_bundle::files::Bundle;
+use cer_bundle::plan::Split;
 
 use crate::account::Recorder;
 use crate::bootstrap::precision::noise_model;
@@ -16,6 +17,8 @@ use crate::{Decisions, Options, front};
 
 pub struct Compiled {
     pub bundle: Bundle,
+    /// Its plan, scheduled.
+    pub split: Split,
     pub decisions: Decisions,
     pub effort: Effort,
     packing: Packing,
@@ -52,9 +55,9 @@ pub fn compile(mut program: Program, options: &Options, observer: Observer) -> R
         observer(pass, ir);
     })?;
     recorder.into_iter().for_each(|recorder| recorder.close(&mut lowered, &readings));
-    let Lowered { bundle, packing, .. } = lowered;
-    let simulator = Simulator::new(&packing, Some(noise_model(&decisions.chain, &packing.module)));
-    Ok(Compiled { bundle, decisions, effort, packing, simulator })
+    let Lowered { bundle, split, packing, .. } = lowered;
+    let simulator = Simulator::new(&packing, noise_model(&decisions.chain, &packing.module));
+    Ok(Compiled { bundle, split, decisions, effort, packing, simulator })
 }
 
 impl Compiled {

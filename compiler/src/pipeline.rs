@@ -38,6 +38,8 @@ pub(crate) struct BoundModule {
 
 pub struct Lowered {
     pub bundle: Bundle,
+    /// Its plan, scheduled.
+    pub split: Split,
     pub(crate) arithmetic: Arithmetic,
     /// After `lazy-moddown`, which is what the error estimator runs.
     pub(crate) packing: Packing,
@@ -60,8 +62,8 @@ pub fn lower(
     packing.keep_outputs(program.outputs.len());
     let mut bound = bind(program, &packing, chain, outputs, options, observer)?;
     shrink(&mut bound.module, &arithmetic.positions, execution.plaintext_bytes, observer);
-    let bundle = bundle(bound, execution, options, observer)?;
-    Ok(Lowered { bundle, arithmetic, packing })
+    let (bundle, split) = bundle(bound, execution, options, observer)?;
+    Ok(Lowered { bundle, split, arithmetic, packing })
 }
 
 pub(crate) fn tensor_passes(
@@ -182,7 +184,7 @@ pub(crate) fn bundle(
     execution: &Execution,
     options: &Options,
     observer: Observer,
-) -> Result<Bundle, Diagnostic> {
+) -> Result<(Bundle, Split), Diagnostic> {
     let machine = options.device();
     let plaintexts = module.plaintext_limbs(options.runs(Pass::PeriodicPlaintexts));
     let methods = switching::assign(&module, &machine, options, &execution.klss);
@@ -196,6 +198,7 @@ pub(crate) fn bundle(
         auxiliary: methods.parameters.primes[spec.parameters.primes.len()..].into(),
         ..limb::to_plan(&limbs, &methods.key_limbs, &plaintexts, options.runs(Pass::PoolReuse))
     };
+    drop(limbs);
     let schedule = |plan: &Plan| Split::new(plan).map_err(|error| Diagnostic::plain(error.to_string()));
     if plan.abi.has(Variant::SeededKeys) {
         plan.abi.seeded = cuda::seeded_operands(schedule(&plan)?.whole(), plan.kernels.len(), &spec.keys);
@@ -212,14 +215,15 @@ pub(crate) fn bundle(
         gpu_architecture: machine.gpu.map(|gpu| gpu.architecture),
         machine: machine.name,
         modelled_seconds,
-        unsplit_seconds: (execution.split.devices > 1).then_some(modelled_seconds * execution.split.speed_up),
+        unsplit_seconds: (execution.split.devices > 1)
+            .then_some((modelled_seconds + execution.split.seconds_saved).max(0.0)),
         accelerator: machine.accelerator,
         ..report
     };
     let ckks::Module { clear, plaintexts, .. } = module;
     let bundle = Bundle { spec, plan, klss: methods.keys, clear, plaintexts, cuda, report, account: None };
     bundle.check().map_err(|cause| Diagnostic::plain(format!("the program cannot be stored: {cause}")))?;
-    Ok(bundle)
+    Ok((bundle, split))
 }
 
 fn poly_passes(
@@ -246,6 +250,7 @@ fn limb_passes(
     observer: Observer,
 ) -> limb::Module {
     let mut limbs = limb::lower(&polynomials);
+    drop(polynomials);
     show(observer, "lower", Ir::Limb(&limbs));
     match (options.runs(Pass::VerticalFusion), &machine.gpu) {
         (true, Some(_)) => limb::early::keeping_sums(&mut limbs, limb::vertical::run),

@@ -220,5 +220,5 @@ fn bundle(
 
 fn finish(bound: BoundModule, options: &Options) -> Result<Bundle, Diagnostic> {
     let execution = search::execution::choose(&bound.module, u64::MAX, options);
-    pipeline::bundle(bound, &execution, options, &mut unseen)
+    pipeline::bundle(bound, &execution, options, &mut unseen).map(|(bundle, _)| bundle)
 }

@@ -5,63 +5,74 @@
 use crate::vectors::widest;
 
 /// The columns that are summed side by side, and those of them that are fetched as one.
-pub(super) const LANES: usize = 16;
-const RUN: usize = 8;
+const LANES: usize = 32;
+pub(super) const RUN: usize = 8;
 /// The rows that share each fetch.
 const ROWS: usize = 4;
 /// The arguments of a series that are taken together, which hides the latency of its recurrence.
 const POINTS: usize = 64;
+
+/// One row of some columns, within whole cache lines.
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Lanes([f64; LANES]);
 
 /// `result[row, column]` is the sum over `k` of `a[row, k] * b[offsets[k] + starts[column]]`. Nothing is empty, and
 /// `starts` ascend.
 pub(super) fn multiply(a: &[f64], b: &[f64], offsets: &[usize], starts: &[usize], result: &mut [f64]) {
     let inner = offsets.len();
     let columns = starts.len();
-    let mut panel = vec![[0.0; LANES]; offsets.len()];
-    widest(
-        #[inline(always)]
-        || {
-            for (first, starts) in (0..).step_by(LANES).zip(starts.chunks(LANES)) {
-                fetch(b, offsets, starts, &mut panel);
-                for (a, result) in a.chunks(ROWS * inner).zip(result.chunks_mut(ROWS * columns)) {
-                    let mut store = |row: usize, sums: &[f64; LANES]| {
-                        result[row * columns + first..][..starts.len()].copy_from_slice(&sums[..starts.len()]);
-                    };
+    let mut panel = vec![Lanes([0.0; LANES]); offsets.len()];
+    for (first, starts) in (0..).step_by(LANES).zip(starts.chunks(LANES)) {
+        widest(
+            #[inline(always)]
+            || fetch(b, offsets, starts, &mut panel),
+        );
+        for (a, result) in a.chunks(ROWS * inner).zip(result.chunks_mut(ROWS * columns)) {
+            let mut store = |row: usize, sums: &[f64; LANES]| match result[row * columns + first..].first_chunk_mut() {
+                Some(whole) if starts.len() == LANES => *whole = *sums,
+                _ => result[row * columns + first..][..starts.len()].copy_from_slice(&sums[..starts.len()]),
+            };
+            widest(
+                #[inline(always)]
+                || {
                     if a.len() == ROWS * inner {
-                        sums::<ROWS>(a, &panel).iter().enumerate().for_each(|(row, sums)| store(row, sums));
+                        for (row, sums) in sums::<ROWS>(a, &panel).iter().enumerate() {
+                            store(row, sums);
+                        }
                     } else {
                         for (row, a) in a.chunks(inner).enumerate() {
                             store(row, &sums::<1>(a, &panel)[0]);
                         }
                     }
-                }
-            }
-        },
-    );
-}
-
-#[inline(always)]
-fn fetch(b: &[f64], offsets: &[usize], starts: &[usize], panel: &mut [[f64; LANES]]) {
-    for (lane, starts) in (0..).step_by(RUN).zip(starts.chunks(RUN)) {
-        let adjacent = starts.get(RUN - 1) == Some(&(starts[0] + RUN - 1));
-        for (lanes, offset) in panel.iter_mut().zip(offsets) {
-            if adjacent {
-                lanes[lane..][..RUN].copy_from_slice(&b[offset + starts[0]..][..RUN]);
-            } else {
-                lanes[lane..].iter_mut().zip(starts).for_each(|(lane, start)| *lane = b[offset + start]);
-            }
+                },
+            );
         }
     }
 }
 
 #[inline(always)]
-fn sums<const N: usize>(a: &[f64], panel: &[[f64; LANES]]) -> [[f64; LANES]; N] {
+fn fetch(b: &[f64], offsets: &[usize], starts: &[usize], panel: &mut [Lanes]) {
+    for (run, starts) in starts.chunks(RUN).enumerate() {
+        let rows = panel.iter_mut().map(|lanes| &mut lanes.0.as_chunks_mut::<RUN>().0[run]).zip(offsets);
+        if starts.get(RUN - 1) == Some(&(starts[0] + RUN - 1)) {
+            rows.for_each(|(lanes, offset)| lanes.copy_from_slice(&b[offset + starts[0]..][..RUN]));
+        } else {
+            rows.for_each(|(lanes, offset)| {
+                lanes.iter_mut().zip(starts).for_each(|(lane, start)| *lane = b[offset + start])
+            });
+        }
+    }
+}
+
+#[inline(always)]
+fn sums<const N: usize>(a: &[f64], panel: &[Lanes]) -> [[f64; LANES]; N] {
     let rows: [_; N] = std::array::from_fn(|row| &a[row * panel.len()..][..panel.len()]);
     let mut sums = [[0.0; LANES]; N];
-    for (k, lanes) in panel.iter().enumerate() {
+    for k in 0..panel.len() {
         for row in 0..N {
             for lane in 0..LANES {
-                sums[row][lane] += rows[row][k] * lanes[lane];
+                sums[row][lane] += rows[row][k] * panel[k].0[lane];
             }
         }
     }

@@ -1,6 +1,6 @@
 //! The geometry of the two sums of products: matrix products and convolutions.
 
-use super::dense::{self, LANES};
+use super::dense::{self, RUN};
 use super::shape::{self, Walk};
 
 /// NumPy's `a @ b`, as batches of `[rows, inner]` times `[inner, columns]`.
@@ -43,7 +43,7 @@ impl<'a> MatMul<'a> {
 
     /// Whether it fills enough lanes for [`MatMul::multiply`].
     pub fn is_dense(&self) -> bool {
-        self.columns >= Some(LANES / 2)
+        self.columns >= Some(RUN)
     }
 
     /// Nothing is empty.
@@ -134,7 +134,7 @@ impl Conv2d {
 
     /// Whether it fills enough lanes for [`Conv2d::multiply`], and its padding is small enough to be written out.
     pub fn is_dense(&self) -> bool {
-        self.result[0] * self.result[1] >= LANES / 2 && (0..2).all(|axis| self.padding[axis] <= self.image[axis])
+        self.result[0] * self.result[1] >= RUN && (0..2).all(|axis| self.padding[axis] <= self.image[axis])
     }
 
     /// Nothing is empty.

@@ -17,8 +17,11 @@ pub(super) fn fold(x: &Tensor, axes: &[usize], start: f64, f: impl Fn(f64, f64) 
     let mut kept = x.shape().to_vec();
     axes.iter().for_each(|&axis| kept[axis] = 1);
     let mut result = vec![start; kept.iter().product()];
-    for (to, &value) in shape::broadcast_indices(&kept, x.shape()).zip(x.data()) {
-        result[to] = f(result[to], value);
+    // The last axes that are all folded make rows, each of which goes to one result.
+    let outer = kept.iter().rposition(|&len| len != 1).map_or(0, |axis| axis + 1);
+    let rows = x.data().chunks(x.shape()[outer..].iter().product::<usize>().max(1));
+    for (to, row) in shape::broadcast_indices(&kept[..outer], &x.shape()[..outer]).zip(rows) {
+        result[to] = row.iter().fold(result[to], |folded, &value| f(folded, value));
     }
     result
 }

@@ -1,5 +1,6 @@
 //! A plan on its devices: each rank's schedule, the limbs that it holds, and the one order of their collectives.
 
+use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::collective::{Group, MAX_DEVICES, agree};
@@ -80,13 +81,9 @@ impl Split {
         }
         require(program.steps.is_empty() && program.frame == 0, "it has work that is no rank's")?;
         let whole = Schedule::empty(plan, &sizes)?;
-        let mut ranks = Vec::new();
-        let mut origins = Vec::new();
-        for rank in 0..plan.ranks.len() {
-            let (schedule, origin) = schedule_rank(plan, rank, &whole)?;
-            ranks.push(schedule);
-            origins.push(origin);
-        }
+        let each: Vec<_> =
+            (0..plan.ranks.len()).into_par_iter().map(|rank| schedule_rank(plan, rank, &whole)).collect();
+        let (ranks, origins): (Vec<_>, Vec<_>) = each.into_iter().collect::<Result<_, _>>()?;
         let turned = |origin: &Offsets| origin.iter().map(|(&(region, own), &all)| ((region, all), own)).collect();
         let held: Vec<Offsets> = origins.iter().map(turned).collect();
         let holders = |offset| held.iter().filter(|held| held.contains_key(&(Region::Pool, offset))).count();

@@ -8,7 +8,7 @@ use super::Precision;
 use crate::Samples;
 use crate::ckks::slots::largest;
 use crate::estimate::readings::{Reading, Watch};
-use crate::estimate::simulation::{Sample, Simulator};
+use crate::estimate::simulation::{self, Sample};
 use crate::pack::Packing;
 use crate::tensor::{self, Kind, Origin, Program};
 
@@ -49,7 +49,7 @@ fn simulated(programs: &Programs, packing: &Packing, noisy: &[Reading], inputs: 
     let exact = || {
         let watch = Watch::new(packing);
         let [secret, public] = [true, false].map(|own| programs.last.inputs_of(own, inputs));
-        Simulator::once(packing).sizes(packing, Sample { secret: &secret, public: &public }, Some(&watch));
+        simulation::sizes(packing, Sample { secret: &secret, public: &public }, Some(&watch));
         watch.readings()
     };
     let (exact, [written, fitted]) =

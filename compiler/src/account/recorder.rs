@@ -106,7 +106,7 @@ impl<'a> Recorder<'a> {
     }
 
     /// `readings` are the error estimator's.
-    pub fn close(mut self, Lowered { bundle, arithmetic, packing }: &mut Lowered, readings: &[Reading]) {
+    pub fn close(mut self, Lowered { bundle, arithmetic, packing, .. }: &mut Lowered, readings: &[Reading]) {
         let _span = tracing::debug_span!("account").entered();
         self.listings.insert(0, tensor_listing(&arithmetic.program, &arithmetic.ranges, &self.places));
         let Self { places, timed, .. } = &self;

@@ -7,6 +7,7 @@
 use std::sync::Arc;
 
 use cer_bundle::clear::Tensor;
+use cer_bundle::vectors::widest;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::{RngExt, SeedableRng};
 use rayon::prelude::*;
@@ -38,7 +39,7 @@ pub fn listen(program: &Program, inputs: &[Tensor]) -> Heard {
     let evaluation = tensor::interpret_with(program, inputs, |id, value| {
         let Def::Hint(Hint::Guard(_, sharpness), arguments) = &program[id].def else { return };
         let [gain, shift] = [1, 2].map(|at| program[arguments[at]].constant().expect("a guard's map is constant"));
-        let size = largest(value.zip(gain, |x, gain| x * gain).zip(shift, |x, shift| (x + shift).abs()).into_data());
+        let size = size(&value.zip(gain, |x, gain| x * gain).zip(shift, |x, shift| x + shift));
         loudness = largest([loudness, (size - 1.0) / (sharpness.alarm() - 1.0)]);
     });
     Heard { evaluation, loudness }
@@ -75,7 +76,7 @@ pub fn extend(samples: &Samples, written: &Program, guarded: &Program) -> Sample
 }
 
 fn size(tensor: &Tensor) -> f64 {
-    largest(tensor.data().iter().map(|element| element.abs()))
+    widest(|| largest(tensor.data().iter().map(|element| element.abs())))
 }
 
 struct Probe {

@@ -91,9 +91,13 @@ pub fn run(module: &mut Module, parameters: Parameters, keys: Vec<KeySpec>) {
         taken.push(own);
     }
     let values = module.clear.evaluate(None);
-    module.plaintexts.par_iter_mut().filter(|plain| plain.phases.is_none()).for_each(|plain| {
-        plain.period = plain.recipe.slots(&values).map_or(plain.period, |slots| shortest_period(&slots));
-    });
+    module
+        .plaintexts
+        .par_iter_mut()
+        .filter(|plain| plain.phases.is_none() && !plain.recipe.has_unlike_halves(&values))
+        .for_each(|plain| {
+            plain.period = plain.recipe.slots(&values).map_or(plain.period, |slots| shortest_period(&slots));
+        });
     module.stage = Stage::Bound(parameters, keys);
 }
 

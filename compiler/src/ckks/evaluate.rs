@@ -8,8 +8,8 @@ use super::slots::Periodic;
 use super::{Function, Node, Op, resolve};
 use crate::graph::Id;
 
-/// Periods of a node's plaintexts, in its order.
-pub type Plaintexts<T> = Arc<[Vec<T>]>;
+/// The plaintexts of a sum of products are made until they have so many slots, and then used while they are in the cache.
+const PLAINTEXT_SLOTS: usize = 1 << 14;
 
 pub trait Semantics {
     /// A slot of a plaintext.
@@ -27,8 +27,8 @@ pub trait Semantics {
     /// A period of one of the program's parameters.
     fn parameter(&mut self, index: usize) -> Vec<Self::Slot>;
 
-    /// `indices` are those of the node's plaintexts in the module.
-    fn plaintexts(&mut self, id: Id, indices: &[usize]) -> Plaintexts<Self::Plain>;
+    /// A period of plaintext number `term` of a node, which is number `index` of the module.
+    fn plaintext(&mut self, id: Id, term: usize, index: usize) -> Arc<Vec<Self::Plain>>;
 
     /// What a product with a plaintext of this period reads of the value of node `id`.
     fn factor(&mut self, _id: Id, value: Periodic<Self::Slot>, _period: usize) -> Periodic<Self::Slot> {
@@ -92,23 +92,36 @@ fn with_plaintexts<S: Semantics>(
     mut args: Vec<Periodic<S::Slot>>,
     indices: &[usize],
 ) -> Periodic<S::Slot> {
-    let plaintexts = semantics.plaintexts(id, indices);
-    let zero = S::Slot::default();
+    let mut sum = Periodic::from(vec![S::Slot::default()]);
     let times = |x: Periodic<S::Slot>, plain: &[S::Plain]| x.zip_from(plain, 0, |a, b| a * b);
-    match &node.op {
-        Op::Trivial(_) => Periodic::from(vec![zero]).zip_from(&plaintexts[0], 0, |a, b| a + b),
-        Op::AddPlain(_) => args.swap_remove(0).zip_from(&plaintexts[0], 0, |a, b| a + b),
-        Op::Linear(_, diagonals) => diagonals.iter().zip(&*plaintexts).fold(vec![zero].into(), |sum, (own, plain)| {
+    match (&node.op, indices) {
+        (Op::Trivial(_) | Op::AddPlain(_), &[index]) => {
+            args.pop().unwrap_or(sum).zip_from(&semantics.plaintext(id, 0, index), 0, |a, b| a + b)
+        }
+        (Op::Linear(_, diagonals), _) => diagonals.iter().enumerate().fold(sum, |sum, (term, own)| {
             let baby = args[own.argument as usize].clone().rotated(own.baby as usize);
-            sum.zip(&times(baby, plain).rotated(own.giant as usize), |a, b| a + b)
+            let product = times(baby, &semantics.plaintext(id, term, indices[term]));
+            sum.zip(&product.rotated(own.giant as usize), |a, b| a + b)
         }),
+        (_, &[index]) => {
+            let plain = semantics.plaintext(id, 0, index);
+            times(semantics.factor(node.args[0], args.swap_remove(0), plain.len()), &plain)
+        }
         _ => {
-            let factors = node.args.iter().zip(args).zip(&*plaintexts);
-            let terms = factors.map(|((&arg, x), plain)| (semantics.factor(arg, x, plain.len()), &plain[..]));
-            match <[_; 1]>::try_from(terms.collect::<Vec<_>>()) {
-                Ok([(x, plain)]) => times(x, plain),
-                Err(terms) => Periodic::dot(&terms, zero, |sum, a, b| sum + a * b),
+            let mut terms = Vec::new();
+            for (term, x) in args.into_iter().enumerate() {
+                let plain = semantics.plaintext(id, term, indices[term]);
+                let is_enough = (terms.len() + 1) * plain.len() >= PLAINTEXT_SLOTS;
+                terms.push((semantics.factor(node.args[term], x, plain.len()), plain));
+                if is_enough || term + 1 == indices.len() {
+                    sum = sum.add_products(
+                        &std::mem::take(&mut terms),
+                        #[inline(always)]
+                        |sum, a, b| sum + a * b,
+                    );
+                }
             }
+            sum
         }
     }
 }

@@ -6,7 +6,7 @@ use cer_bundle::clear::Tensor;
 use cer_bundle::{Level, Scale, encoder};
 use num_complex::Complex64;
 
-use super::evaluate::{Plaintexts, Semantics, evaluate};
+use super::evaluate::{Semantics, evaluate};
 use super::slots::Periodic;
 use super::{Module, Node, Op};
 use crate::graph::Id;
@@ -30,9 +30,8 @@ impl Semantics for Exact<'_> {
         self.inputs[index].iter().map(Complex64::from).collect()
     }
 
-    fn plaintexts(&mut self, _: Id, indices: &[usize]) -> Plaintexts<Complex64> {
-        let slots = |&index: &usize| self.module.plaintexts[index].slots(&self.clear);
-        indices.iter().map(slots).map(|slots| slots.expect("the public inputs are given")).collect()
+    fn plaintext(&mut self, _: Id, _: usize, index: usize) -> Arc<Vec<Complex64>> {
+        self.module.plaintexts[index].slots(&self.clear).expect("the public inputs are given").into()
     }
 
     fn finish(&mut self, _: Id, node: &Node, value: Periodic<Complex64>) -> Periodic<Complex64> {

@@ -66,6 +66,11 @@ impl Model {
         Self { n: f64::from(1 << log_n), scales, switches, base, parameters: None, bootstraps: HashMap::new() }
     }
 
+    /// Whether it only stands in for a chain, so that no promise will rest on it.
+    pub fn is_nominal(&self) -> bool {
+        self.parameters.is_none()
+    }
+
     pub fn slots(&self) -> usize {
         self.n as usize / 2
     }

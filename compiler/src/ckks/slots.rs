@@ -1,14 +1,14 @@
 //! Periodic vectors of slots. A period is a power of two, and a vector is read modulo its length.
 
-use std::borrow::Cow;
 use std::rc::Rc;
+use std::sync::Arc;
 
 use cer_bundle::vectors::widest;
 
 /// Covers the rounding of a scale, and that of the float64 meaning itself.
 pub const FLOAT: f64 = 4.0 * f64::EPSILON;
-/// A sum of products is made so many slots at a time, which stay in the first cache.
-const TILE: usize = 512;
+/// A sum of products is made so many bytes at a time, which stay in the first cache.
+const TILE_BYTES: usize = 24 << 10;
 /// A shorter period is repeated to this length, so that the loops over it are worth their start.
 const STRETCH: usize = 128;
 
@@ -125,28 +125,38 @@ impl<T: Copy> Periodic<T> {
         result
     }
 
-    /// From `zero`, adds each term to each slot by `add(sum, slot of the term, slot of its factor)`.
-    pub fn dot<'a, B: Copy>(terms: &[(Self, &'a [B])], zero: T, add: impl Fn(T, T, B) -> T) -> Self {
-        let period = terms.iter().map(|(x, factor)| x.period().max(factor.len())).max().unwrap_or(1);
-        let long = |(x, factor): &(Self, &'a [B])| {
-            let copies = period.min(STRETCH) / factor.len();
-            let factor = if copies > 1 { Cow::Owned(factor.repeat(copies)) } else { Cow::Borrowed(*factor) };
-            (x.clone().lengthened(period.min(STRETCH)), factor)
+    /// Adds each term to each slot, by `add(sum, slot of the term, slot of its factor)`.
+    pub fn add_products<B: Copy>(self, terms: &[(Self, Arc<Vec<B>>)], add: impl Fn(T, T, B) -> T) -> Self {
+        let period = terms.iter().map(|(x, factor)| x.period().max(factor.len())).fold(self.period(), usize::max);
+        let least = period.min(STRETCH);
+        let long = |(x, factor): &(Self, Arc<Vec<B>>)| {
+            let factor = if factor.len() < least { factor.repeat(least / factor.len()).into() } else { factor.clone() };
+            (x.clone().lengthened(least), factor)
         };
         let terms: Vec<_> = terms.iter().map(long).collect();
-        let mut sums = vec![zero; period];
-        for (start, tile) in (0..).step_by(TILE).zip(sums.chunks_mut(TILE)) {
+        let mut sums = self.lengthened(period);
+        let tiles = Rc::make_mut(&mut sums.stored).chunks_mut(TILE_BYTES / size_of::<T>());
+        let mut slot = period - sums.first;
+        for tile in tiles {
             for (x, factor) in &terms {
                 let mut done = 0;
                 while done < tile.len() {
-                    let slots = &x.stored[(x.first + start + done) & (x.period() - 1)..];
-                    let factors = &factor[(start + done) & (factor.len() - 1)..];
+                    let slots = &x.stored[(x.first + slot + done) & (x.period() - 1)..];
+                    let factors = &factor[(slot + done) & (factor.len() - 1)..];
                     let stretch = tile[done..].iter_mut().zip(slots).zip(factors);
                     done += stretch.len();
-                    widest(|| stretch.for_each(|((sum, &slot), &factor)| *sum = add(*sum, slot, factor)));
+                    widest(
+                        #[inline(always)]
+                        || {
+                            for ((sum, &slot), &factor) in stretch {
+                                *sum = add(*sum, slot, factor);
+                            }
+                        },
+                    );
                 }
             }
+            slot += tile.len();
         }
-        sums.into()
+        sums
     }
 }

@@ -1,12 +1,13 @@
 //! Bounds the value and the error of every slot, those that hold no element too. Errors add with their full size.
 
+use std::sync::Arc;
+
 use cer_bundle::Recipe;
 use cer_bundle::hashed::HashMap;
-use rayon::prelude::*;
 
 use super::readings::Watch;
 use super::slot::{Regions, Slot, shortened};
-use crate::ckks::evaluate::{Plaintexts, Semantics, evaluate};
+use crate::ckks::evaluate::{Semantics, evaluate};
 use crate::ckks::noise::{Model, rounded};
 use crate::ckks::slots::{FLOAT, Periodic, largest, zip};
 use crate::ckks::{Function, Module, Node, Op};
@@ -27,12 +28,15 @@ impl Given<'_> {
     /// The slots of a plaintext, before it is encoded.
     pub fn plaintext(&self, Recipe { source, map, period, factor }: &Recipe) -> Vec<Slot> {
         let (lo, hi): Ends = source.map_or((&[1.0], &[1.0]), |source| self.clear[source.index()]);
-        let mut ends = vec![(0.0, 0.0); *period];
+        // A negative factor turns a range round.
+        let [lo, hi] = if *factor < 0.0 { [hi, lo] } else { [lo, hi] };
+        let mut slots = vec![Slot::default(); *period];
         map.pairs().for_each(|(slot, element)| {
             let element = element.min(lo.len() - 1);
-            ends[slot] = (ends[slot].0 + lo[element] * factor, ends[slot].1 + hi[element] * factor);
+            slots[slot].lo += lo[element] * factor;
+            slots[slot].hi += hi[element] * factor;
         });
-        ends.into_iter().map(|(a, b)| Slot::between(a, b)).collect()
+        slots
     }
 }
 
@@ -131,15 +135,12 @@ impl Semantics for Bounds<'_> {
         shortened(slots.iter().map(|slot| slot.widen(float)).collect())
     }
 
-    fn plaintexts(&mut self, id: Id, indices: &[usize]) -> Plaintexts<Slot> {
-        let Self { module, model, given, .. } = *self;
-        let node = &module.main()[self.originals[id.index()]];
-        let plaintext = |(term, &index): (usize, &usize)| {
-            let slots = given.plaintext(&module.plaintexts[index].recipe);
-            let is_exact = matches!(node.op, Op::MulInteger(_));
-            shortened(if is_exact { slots } else { encoded(&slots, model.plain_scale(module.main(), node, term)) })
-        };
-        indices.par_iter().enumerate().map(plaintext).collect::<Vec<_>>().into()
+    fn plaintext(&mut self, id: Id, term: usize, index: usize) -> Arc<Vec<Slot>> {
+        let main = self.module.main();
+        let node = &main[self.originals[id.index()]];
+        let slots = self.given.plaintext(&self.module.plaintexts[index].recipe);
+        let is_exact = matches!(node.op, Op::MulInteger(_));
+        shortened(if is_exact { slots } else { encoded(&slots, self.model.plain_scale(main, node, term)) }).into()
     }
 
     fn finish(&mut self, id: Id, _: &Node, value: Periodic<Slot>) -> Periodic<Slot> {

@@ -7,7 +7,7 @@ use cer_bundle::clear::Tensor;
 use rayon::prelude::*;
 
 use super::readings::Watch;
-use super::simulation::{Run, Sample, Simulator};
+use super::simulation::{self, Run, Sample, Simulator};
 use super::{Bound, ErrorEstimate, ErrorEstimator, QUIET_GUARD};
 use crate::calibration::trial::Calibration;
 use crate::ckks::noise::Model;
@@ -22,6 +22,8 @@ const SIMULATED_RUNS: usize = 8;
 const SIMULATED_PROBES: usize = 6;
 const UNSEEN_NOISE: f64 = 12.0;
 const UNSEEN_SIZE: f64 = 4.0;
+/// An estimate that only guides the search to a scale takes no more runs than this.
+const GUIDING_RUNS: usize = 8;
 /// Where so many runs already break a promise, the others are left out.
 const FIRST_RUNS: usize = 2;
 /// Every third run has this many times the noise. A polynomial that noise pushes off its interval fails all at once, and no
@@ -40,10 +42,9 @@ impl ErrorEstimator<'_> {
     }
 
     pub(super) fn calibrated_sizes(&self, packing: &Packing, calibration: &Calibration) -> Vec<f64> {
-        let simulator = Simulator::new(packing, None).prepared(packing);
         let seen = |sample: usize| {
             let [secret, public] = self.inputs_of(calibration, sample);
-            let sizes = simulator.sizes(packing, Sample { secret: &secret, public: &public }, None);
+            let sizes = simulation::sizes(packing, Sample { secret: &secret, public: &public }, None);
             let margin = if sample < calibration.samples.given { UNSEEN_SLOTS } else { 1.0 };
             sizes.into_iter().map(|size| margin * size).collect::<Vec<_>>()
         };
@@ -60,7 +61,7 @@ impl ErrorEstimator<'_> {
     ) -> ErrorEstimate {
         let _span = tracing::info_span!("calibrate").entered();
         let Calibration { samples, fitted, .. } = calibration;
-        let simulator = Simulator::new(packing, Some(model.clone())).prepared(packing);
+        let simulator = Simulator::new(packing, model.clone());
         let run = |(run, &sample): (usize, &usize)| {
             let [secret, public] = self.inputs_of(calibration, sample);
             let stress = if run % 3 == 2 { STRESS } else { 1.0 };
@@ -75,9 +76,10 @@ impl ErrorEstimator<'_> {
         let mut content = noise.clone();
         let mut overrun = thinnest_margin(self.program, packing, &calibration.softmaxes, model);
         let all = samples_to_run(calibration, SIMULATED_RUNS);
-        // The probes magnify noise most, so they come first.
+        // Given samples and probes take turns, so that the first runs have both.
         let mut runs: Vec<_> = all.iter().enumerate().collect();
-        runs.rotate_left(SIMULATED_RUNS);
+        runs.sort_by_key(|(run, _)| run % SIMULATED_RUNS);
+        runs.truncate(if model.is_nominal() { GUIDING_RUNS } else { runs.len() });
         for runs in [&runs[..FIRST_RUNS], &runs[FIRST_RUNS..]] {
             for (sample, stress, Run { outputs, guards }) in runs.par_iter().copied().map(run).collect::<Vec<_>>() {
                 let loudest = largest(guards);

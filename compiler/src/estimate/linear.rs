@@ -14,7 +14,7 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use rayon::prelude::*;
 
-use crate::ckks::evaluate::{Plaintexts, Semantics, evaluate};
+use crate::ckks::evaluate::{Semantics, evaluate};
 use crate::ckks::noise::Model;
 use crate::ckks::notes::NoteKind;
 use crate::ckks::slots::Periodic;
@@ -143,9 +143,9 @@ impl Semantics for Round<'_> {
     }
 
     /// Only a term may be unknown, and its slots do not matter.
-    fn plaintexts(&mut self, _: Id, indices: &[usize]) -> Plaintexts<f32> {
-        let slots = |&index: &usize| self.module.plaintexts[index].recipe.slots(self.clear).unwrap_or(vec![0.0]);
-        indices.iter().map(|index| slots(index).into_iter().map(|slot| slot as f32).collect()).collect()
+    fn plaintext(&mut self, _: Id, _: usize, index: usize) -> Arc<Vec<f32>> {
+        let slots = self.module.plaintexts[index].recipe.slots(self.clear).unwrap_or(vec![0.0]);
+        Arc::new(slots.into_iter().map(|slot| slot as f32).collect())
     }
 
     fn finish(&mut self, id: Id, node: &Node, value: Periodic<Probes>) -> Periodic<Probes> {

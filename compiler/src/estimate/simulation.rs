@@ -3,23 +3,23 @@
 use std::f64::consts::FRAC_1_SQRT_2;
 use std::sync::{Arc, LazyLock, OnceLock};
 
+use cer_bundle::Recipe;
 use cer_bundle::clear::Tensor;
+use cer_bundle::plan::PlainRef;
+use cer_bundle::vectors::widest;
 use num_complex::Complex64;
 use rand::rngs::SmallRng;
 use rand::{Rng, RngExt, SeedableRng};
-use rayon::prelude::*;
 
 use super::readings::Watch;
 use super::{by_port, elements};
-use crate::ckks::evaluate::{Plaintexts, Semantics, evaluate};
+use crate::ckks::evaluate::{Semantics, evaluate};
 use crate::ckks::noise::{Model, rounded};
 use crate::ckks::slots::{Periodic, largest, shortest_period, zip};
 use crate::ckks::{Node, Op, Refresh, Type, resolve};
 use crate::graph::Id;
 use crate::pack::{Packing, Port};
 
-/// The most slots of plaintexts that are kept from run to run: 1 GiB.
-const KEPT_SLOTS: usize = 1 << 27;
 /// Noise has no period, but this many slots stand for the rest. Fewer copies then average it, which errs on the safe side.
 const NOISY_SLOTS: usize = 4096;
 /// The rounding of a plaintext with such a period, whose coefficients are typically so large, is noise like any other. It is
@@ -28,8 +28,10 @@ const DRAWN_PERIOD: usize = 1024;
 const DRAWN_COEFFICIENT: f64 = 64.0;
 /// A prime, so that the stretches of [`DRAWS`] which two plaintexts read start far apart.
 const DRAWN_STRIDE: usize = 7919;
-/// Noise this far below a rounding is left out.
-const NEGLIGIBLE: f64 = 1e-3;
+/// A glance at a plaintext takes one slot in so many.
+const GLANCE: usize = 61;
+/// Noise this far below a rounding is left out. It would add under 1% to the deviation of that.
+const NEGLIGIBLE: f64 = 1.0 / 8.0;
 
 /// Draws of deviation 1, with the exponential tail that the real noise has. Each node reads a stretch from a random place.
 static DRAWS: LazyLock<Vec<Complex64>> = LazyLock::new(|| {
@@ -42,14 +44,16 @@ static DRAWS: LazyLock<Vec<Complex64>> = LazyLock::new(|| {
     (0..1 << 18).map(|_| Complex64::new(laplace(), laplace())).collect()
 });
 
+static REAL_DRAWS: LazyLock<Vec<f64>> = LazyLock::new(|| DRAWS.iter().map(|draw| draw.re).collect());
+
 type Clear = [Option<Arc<Tensor>>];
 
-/// What all runs of one packed program share.
+/// What all noisy runs of one packed program share.
 pub struct Simulator {
-    /// With none, nothing is rounded.
-    model: Option<Model>,
-    /// By node; `None` where the plaintexts are made again for each run.
-    kept: Vec<Option<OnceLock<Plaintexts<f64>>>>,
+    model: Model,
+    /// By node and term, for the short plaintexts that are the same in each run. Rounding one takes two transforms.
+    /// A long one is made again, which is quicker than to fetch it from memory.
+    kept: Vec<Vec<Option<OnceLock<Arc<Vec<f64>>>>>>,
 }
 
 /// The inputs of one run, each kind in the program's order.
@@ -67,54 +71,22 @@ pub struct Run {
 }
 
 impl Simulator {
-    pub fn new(Packing { module, .. }: &Packing, model: Option<Model>) -> Self {
+    pub fn new(Packing { module, .. }: &Packing, model: Model) -> Self {
         let values = module.clear.evaluate(None);
-        let mut room = KEPT_SLOTS;
-        let keep = |node: &Node| {
-            let recipes = node.op.plaintexts().iter().map(|&plain| &module.plaintexts[resolve(plain, &[])].recipe);
-            recipes.clone().all(|own| own.source.is_none_or(|source| values[source.index()].is_some())).then_some(())?;
-            room = room.checked_sub(recipes.map(|own| own.period).sum())?;
-            Some(OnceLock::new())
+        let keep = |&plain: &PlainRef| {
+            let Recipe { source, period, .. } = module.plaintexts[resolve(plain, &[])].recipe;
+            (period < DRAWN_PERIOD && source.is_none_or(|source| values[source.index()].is_some())).then(OnceLock::new)
         };
-        Self { model, kept: module.main().nodes.iter().map(keep).collect() }
-    }
-
-    /// For one run without noise, so it keeps nothing.
-    pub fn once(packing: &Packing) -> Self {
-        Self { model: None, kept: vec![None; packing.module.main().nodes.len()] }
-    }
-
-    /// Makes the plaintexts on all cores, where runs that start together would wait for each other.
-    pub fn prepared(self, packing: &Packing) -> Self {
-        let values = packing.module.clear.evaluate(None);
-        let kept = (0..self.kept.len()).into_par_iter().filter(|&at| self.kept[at].is_some());
-        kept.for_each(|at| _ = self.plaintexts(packing, Id::new(at), &values));
-        self
-    }
-
-    /// What the plaintexts of a node really hold.
-    fn plaintexts(&self, Packing { module, .. }: &Packing, id: Id, clear: &Clear) -> Plaintexts<f64> {
-        let node = &module.main()[id];
-        let held = |(term, &plain): (usize, _)| {
-            let index = resolve(plain, &[]);
-            let mut slots = module.plaintexts[index].recipe.slots(clear).expect("the public inputs are given");
-            slots.truncate(shortest_period(&slots));
-            match &self.model {
-                Some(model) => encoded(slots, model.plain_scale(module.main(), node, term), index),
-                None => slots,
-            }
-        };
-        let make = || node.op.plaintexts().iter().enumerate().map(held).collect();
-        self.kept[id.index()].as_ref().map_or_else(make, |kept| kept.get_or_init(make).clone())
+        let kept = module.main().nodes.iter().map(|node| node.op.plaintexts().iter().map(keep).collect()).collect();
+        Self { model, kept }
     }
 
     /// With `stress` times the model's noise. The watch sees the first pass.
     pub fn run(&self, packing: &Packing, sample: Sample, seed: u64, stress: f64, watch: Option<&Watch>) -> Run {
-        let model = self.model.as_ref().expect("a noisy run has a model");
         let results = run_passes(packing, sample, |pass, inputs, clear| {
             let rng = SmallRng::seed_from_u64(seed + ((pass as u64) << 32));
-            let pass = Pass { simulator: self, packing, inputs, clear, watch: watch.filter(|_| pass == 0) };
-            evaluate(&packing.module.functions, &mut Noisy { pass, model, stress, rng })
+            let pass = Pass { packing, inputs, clear, watch: watch.filter(|_| pass == 0) };
+            evaluate(&packing.module.functions, &mut Noisy { pass, simulator: self, stress, rng })
         });
         let output = |(port, blocks): (&Port, &[Vec<Complex64>])| {
             // Decryption averages the copies of a slot. Summing their offsets from the first adds no rounding.
@@ -129,17 +101,17 @@ impl Simulator {
             packing.split_results(&results).1.iter().map(|slots| largest(slots.iter().map(|slot| slot.norm())));
         Run { outputs: by_port(&packing.outputs, &results).map(output).collect(), guards: guards.collect() }
     }
+}
 
-    /// The largest slot of each node in a run without noise. The watch sees the first pass.
-    pub fn sizes(&self, packing: &Packing, sample: Sample, watch: Option<&Watch>) -> Vec<f64> {
-        let mut sizes = vec![0.0; self.kept.len()];
-        run_passes(packing, sample, |pass, inputs, clear| {
-            let pass = Pass { simulator: self, packing, inputs, clear, watch: watch.filter(|_| pass == 0) };
-            let results = evaluate(&packing.module.functions, &mut Sized { pass, sizes: &mut sizes });
-            results.iter().map(|slots| slots.iter().map(Complex64::from).collect()).collect()
-        });
-        sizes
-    }
+/// The largest slot of each node in a run without noise. The watch sees the first pass.
+pub fn sizes(packing: &Packing, sample: Sample, watch: Option<&Watch>) -> Vec<f64> {
+    let mut sizes = vec![0.0; packing.module.main().nodes.len()];
+    run_passes(packing, sample, |pass, inputs, clear| {
+        let pass = Pass { packing, inputs, clear, watch: watch.filter(|_| pass == 0) };
+        let results = evaluate(&packing.module.functions, &mut Sized { pass, sizes: &mut sizes });
+        results.iter().map(|slots| slots.iter().map(Complex64::from).collect()).collect()
+    });
+    sizes
 }
 
 /// The slots of plaintext number `index`, once it is encoded at this scale.
@@ -147,13 +119,14 @@ fn encoded(mut slots: Vec<f64>, scale: f64, index: usize) -> Vec<f64> {
     let period = slots.len();
     // By Parseval's theorem, the typical coefficient is the norm of the slots over their number.
     let enough = (DRAWN_COEFFICIENT * period as f64 / scale).powi(2);
-    let mut norms = slots.iter().scan(0.0, |sum, slot| Some(std::mem::replace(sum, *sum + slot * slot)));
-    if period < DRAWN_PERIOD || !norms.any(|norm| norm >= enough) {
+    let squares = |step: usize| slots.iter().step_by(step).map(|slot| slot * slot).sum::<f64>();
+    // A few slots from all along the period mostly suffice to show that.
+    if period < DRAWN_PERIOD || squares(GLANCE) < enough && squares(1) < enough {
         return rounded(&slots, scale).iter().map(|slot| slot.re).collect();
     }
     let deviation = (period as f64 / 12.0).sqrt() / scale;
-    let draws = &DRAWS[index * DRAWN_STRIDE % (DRAWS.len() - period)..];
-    slots.iter_mut().zip(draws).for_each(|(slot, draw)| *slot += deviation * draw.re);
+    let draws = &REAL_DRAWS[index * DRAWN_STRIDE % (REAL_DRAWS.len() - period)..];
+    widest(|| slots.iter_mut().zip(draws).for_each(|(slot, draw)| *slot += deviation * draw));
     slots
 }
 
@@ -191,11 +164,20 @@ fn run_passes(
 
 /// What one pass of one run is given.
 struct Pass<'a> {
-    simulator: &'a Simulator,
     packing: &'a Packing,
     inputs: &'a [&'a [f64]],
     clear: &'a Clear,
     watch: Option<&'a Watch<'a>>,
+}
+
+impl Pass<'_> {
+    /// Its shortest period.
+    fn plaintext(&self, index: usize) -> Vec<f64> {
+        let mut slots =
+            self.packing.module.plaintexts[index].recipe.slots(self.clear).expect("the public inputs are given");
+        slots.truncate(shortest_period(&slots));
+        slots
+    }
 }
 
 /// Without noise every slot is real.
@@ -212,8 +194,8 @@ impl Semantics for Sized<'_> {
         self.pass.inputs[index].into()
     }
 
-    fn plaintexts(&mut self, id: Id, _: &[usize]) -> Plaintexts<f64> {
-        self.pass.simulator.plaintexts(self.pass.packing, id, self.pass.clear)
+    fn plaintext(&mut self, _: Id, _: usize, index: usize) -> Arc<Vec<f64>> {
+        self.pass.plaintext(index).into()
     }
 
     fn finish(&mut self, id: Id, node: &Node, value: Periodic<f64>) -> Periodic<f64> {
@@ -228,7 +210,7 @@ impl Semantics for Sized<'_> {
 
 struct Noisy<'a> {
     pass: Pass<'a>,
-    model: &'a Model,
+    simulator: &'a Simulator,
     stress: f64,
     rng: SmallRng,
 }
@@ -241,8 +223,11 @@ impl Semantics for Noisy<'_> {
         self.pass.inputs[index].iter().map(Complex64::from).collect()
     }
 
-    fn plaintexts(&mut self, id: Id, _: &[usize]) -> Plaintexts<f64> {
-        self.pass.simulator.plaintexts(self.pass.packing, id, self.pass.clear)
+    fn plaintext(&mut self, id: Id, term: usize, index: usize) -> Arc<Vec<f64>> {
+        let main = self.pass.packing.module.main();
+        let scale = || self.simulator.model.plain_scale(main, &main[id], term);
+        let make = || Arc::new(encoded(self.pass.plaintext(index), scale(), index));
+        self.simulator.kept[id.index()][term].as_ref().map_or_else(make, |kept| kept.get_or_init(make).clone())
     }
 
     fn finish(&mut self, id: Id, node: &Node, value: Periodic<Complex64>) -> Periodic<Complex64> {
@@ -252,9 +237,9 @@ impl Semantics for Noisy<'_> {
             Op::Bootstrap(refresh) => self.bootstrap(refresh, &value.to_vec()),
             _ => value,
         };
-        let deviation = self.model.added(main, node);
-        if deviation > NEGLIGIBLE * self.model.fresh(Type::at(node.ty.level)) {
-            value = self.perturb(self.whitened(value), 1.0 + self.model.drift(main, node), deviation);
+        let deviation = self.simulator.model.added(main, node);
+        if deviation > NEGLIGIBLE * self.simulator.model.fresh(Type::at(node.ty.level)) {
+            value = self.perturb(self.whitened(value), 1.0 + self.simulator.model.drift(main, node), deviation);
         }
         self.pass.watch.iter().for_each(|watch| watch.sample(id, &value, |slot| slot.re));
         value
@@ -268,7 +253,7 @@ impl Noisy<'_> {
         let sum = |at: usize| slots[at..].iter().step_by(period).map(|slot| slot.re).sum::<f64>();
         let exact: Vec<_> = (0..period).map(|at| sum(at) / (slots.len() / period) as f64).collect();
         let mut result = Periodic::from(vec![Complex64::ZERO]);
-        for iteration in self.model.passes(refresh) {
+        for iteration in self.simulator.model.passes(refresh) {
             let error = |(at, exact): (usize, &f64)| {
                 iteration.bias(exact - result.at(at).re) + iteration.fixed * self.rng.random_range(-1.0..1.0)
             };
@@ -277,13 +262,13 @@ impl Noisy<'_> {
             let errors = self.perturb(self.whitened(errors), 1.0, iteration.deviation);
             result = errors.zip_from(&exact, 0, |error, exact| error + exact);
         }
-        let is_exact = self.model.passes(refresh).is_empty();
+        let is_exact = self.simulator.model.passes(refresh).is_empty();
         if is_exact { result.zip_from(&exact, 0, |_, exact| exact.into()) } else { result }
     }
 
     /// With room for noise that differs between the copies of a slot.
     fn whitened(&self, slots: Periodic<Complex64>) -> Periodic<Complex64> {
-        slots.lengthened(self.model.slots().min(NOISY_SLOTS))
+        slots.lengthened(self.simulator.model.slots().min(NOISY_SLOTS))
     }
 
     fn perturb(&mut self, slots: Periodic<Complex64>, gain: f64, deviation: f64) -> Periodic<Complex64> {

@@ -1,10 +1,12 @@
 //! Bounds the slots of each node by ranges alone, quickly enough for a program with a million products.
 
+use std::sync::Arc;
+
 use cer_bundle::hashed::HashMap;
 
 use super::analysis::{Given, is_square};
 use super::slot::{Regions, Slot, shortened};
-use crate::ckks::evaluate::{Plaintexts, Semantics, evaluate};
+use crate::ckks::evaluate::{Semantics, evaluate};
 use crate::ckks::slots::{Periodic, largest, zip};
 use crate::ckks::{Module, Node, Op, resolve};
 use crate::graph::Id;
@@ -52,8 +54,8 @@ impl Semantics for Ranges<'_> {
         shortened(self.given.parameters[index].clone())
     }
 
-    fn plaintexts(&mut self, _: Id, indices: &[usize]) -> Plaintexts<Slot> {
-        indices.iter().map(|&index| self.given.plaintext(&self.module.plaintexts[index].recipe)).collect()
+    fn plaintext(&mut self, _: Id, _: usize, index: usize) -> Arc<Vec<Slot>> {
+        self.given.plaintext(&self.module.plaintexts[index].recipe).into()
     }
 
     /// The rows of a layer meet the same weights, so the hull of all its rows can stand for each.

@@ -29,19 +29,19 @@ impl Slot {
         Slot { lo: a.min(b), hi: a.max(b), error: 0.0 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn magnitude(self) -> f64 {
         most(self.lo.abs(), self.hi.abs())
     }
 
     /// The largest that the encrypted value can be.
-    #[inline]
+    #[inline(always)]
     pub fn size(self) -> f64 {
         self.magnitude() + self.error
     }
 
     /// An overflow may leave NaN in the range, which a comparison would drop; the error keeps it as infinity.
-    #[inline]
+    #[inline(always)]
     pub fn widen(self, error: f64) -> Slot {
         Slot { error: least(self.error + error, f64::INFINITY), ..self }
     }
@@ -50,7 +50,7 @@ impl Slot {
 impl Neg for Slot {
     type Output = Slot;
 
-    #[inline]
+    #[inline(always)]
     fn neg(self) -> Slot {
         Slot { lo: -self.hi, hi: -self.lo, ..self }
     }
@@ -59,7 +59,7 @@ impl Neg for Slot {
 impl Add for Slot {
     type Output = Slot;
 
-    #[inline]
+    #[inline(always)]
     fn add(self, other: Slot) -> Slot {
         let sum = Slot { lo: self.lo + other.lo, hi: self.hi + other.hi, error: self.error + other.error };
         sum.widen(sum.magnitude() * f64::EPSILON / 2.0)
@@ -69,7 +69,7 @@ impl Add for Slot {
 impl Sub for Slot {
     type Output = Slot;
 
-    #[inline]
+    #[inline(always)]
     fn sub(self, other: Slot) -> Slot {
         self + -other
     }
@@ -78,7 +78,7 @@ impl Sub for Slot {
 impl Mul for Slot {
     type Output = Slot;
 
-    #[inline]
+    #[inline(always)]
     fn mul(self, other: Slot) -> Slot {
         let corners = [self.lo * other.lo, self.lo * other.hi, self.hi * other.lo, self.hi * other.hi];
         let lo = least(least(corners[0], corners[1]), least(corners[2], corners[3]));

@@ -90,7 +90,13 @@ impl Emitter<'_> {
 
     fn series(&mut self, t: &Operand, reach: f64, series: &Series) -> Operand {
         if self.form == Form::Whole {
-            return self.op(Op::Chebyshev, &[t, &Tensor::vector(series.0.clone()).into()]);
+            // Most series are even or odd, or even but for one term, so the two halves take half the time.
+            let square = self.mul(t, t);
+            let t2 = self.affine(&square, &Tensor::scalar(2.0), &Tensor::scalar(-1.0));
+            let [even, odd] =
+                series.halves().map(|half| self.op(Op::Chebyshev, &[&t2, &Tensor::vector(half.0).into()]));
+            let odd = self.mul(t, &odd);
+            return self.add(&even, &odd);
         }
         let terms = (0..).zip(&series.0).filter(|&(_, &c)| c != 0.0).map(|(k, &c)| (k, Operand::scalar(c)));
         let y = evaluate(self.builder, self.origin, t, Family::Chebyshev { reach }, terms.collect());

@@ -67,7 +67,7 @@ impl Budget {
 pub(crate) enum Form {
     /// As products and sums, for the packer.
     Spelled,
-    /// As one `chebyshev`, which is far quicker to interpret.
+    /// By `chebyshev`, which is far quicker to interpret.
     Whole,
 }
 

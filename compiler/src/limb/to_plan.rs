@@ -34,11 +34,15 @@ pub fn to_plan(module: &Module, keys: &[u32], plaintexts: &[(Basis, u32)], reuse
         let locals = projector.functions();
         (projector.rank(&locals, keys.len(), &bases), locals)
     };
-    let (ranks, locals): (Vec<_>, Vec<_>) = (0..module.devices).into_par_iter().map(project).unzip();
-    let placed: Vec<_> = locals.par_iter().map(|locals| place(locals.iter().map(Local::parts), reuse)).collect();
-    for (rank, functions) in ranks.into_iter().zip(placed) {
-        writer.device(functions);
-        writer.plan.ranks.push(Rank { main: writer.plan.functions.len() as u32 - 1, ..rank });
+    // A device's functions are large, so no more are held than there are threads to work on them.
+    for devices in Vec::from_iter(0..module.devices).chunks(rayon::current_num_threads()) {
+        let (ranks, locals): (Vec<_>, Vec<_>) = devices.par_iter().copied().map(project).unzip();
+        let placed: Vec<_> = locals.par_iter().map(|locals| place(locals.iter().map(Local::parts), reuse)).collect();
+        for (rank, functions) in ranks.into_iter().zip(placed) {
+            writer.device(functions);
+            writer.plan.ranks.push(Rank { main: writer.plan.functions.len() as u32 - 1, ..rank });
+        }
+        locals.into_par_iter().for_each(drop);
     }
     writer.plan.functions.push(signature(&module.functions[module.functions.len() - 1]));
     writer.plan

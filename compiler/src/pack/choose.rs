@@ -1,16 +1,16 @@
 //! Makes each [`Choice`] of a layout, by what it costs in key switches. It emits nothing.
 
-use super::layouts::{Choice, Meeting, Route};
-use super::linear::{is_in_place, replication};
+use super::layouts::{Choice, Meeting, Method, Route};
+use super::linear::{Halves, is_in_place, replication};
 use super::map::{Diagonal, Fold, LinearMap};
 use super::steps::cheapest_cut;
 use super::table::{MAX_BLOCKS, Numbering, Table};
 use super::targets::Anchors;
 use super::terms::Term;
-use super::value::Packed;
+use super::value::{Block, Packed};
 use super::{MAX_OPERATIONS, Packer, Result};
 use crate::cost::relative::{
-    CIPHERTEXT, LEVEL, LEVEL_BEFORE_REGION, LONGER_PERIOD, LONGER_PERIOD_BEFORE_REGION, PLAINTEXT_PRODUCT,
+    CIPHERTEXT, GIANT_STEP, LEVEL, LEVEL_BEFORE_REGION, LONGER_PERIOD, LONGER_PERIOD_BEFORE_REGION, PLAINTEXT_PRODUCT,
 };
 
 /// What a result in another layout than the usual one costs, for each ciphertext: if it must later line up with an
@@ -19,6 +19,18 @@ const DETOUR_TO_A_SECRET: f64 = 2.0 * LEVEL;
 const DETOUR: f64 = 0.5;
 /// A map whose diagonals have this many times more slots than it has terms is not checked for needing no mask.
 const MOSTLY_EMPTY: usize = 64;
+
+/// For each inner index and ciphertext, shifts take about three rotations and a product of ciphertexts.
+const SHIFT: f64 = 4.0 * GIANT_STEP;
+
+/// Whether `[rows, length] @ [length, columns]` costs less as a sum of products for each result, than by shifts.
+pub(super) fn inner_products_pay([rows, length, columns]: [usize; 3], slots: usize) -> bool {
+    let side = rows.max(columns).next_power_of_two();
+    let shifts = (side * (length * side).div_ceil(slots)) as f64 * SHIFT;
+    // A product of ciphertexts is three of polynomials and their sums, and each result then folds a whole ciphertext.
+    let each = length.div_ceil(slots) as f64 * 4.0 * PLAINTEXT_PRODUCT + f64::from(1 + slots.ilog2());
+    length > slots / 2 && (rows * columns) as f64 * each < shifts
+}
 
 /// A route, with its own cost, and that with what its level and its layout will cost others.
 #[derive(Clone, Copy)]
@@ -52,7 +64,27 @@ impl Packer<'_> {
     }
 
     pub(super) fn choose_move(&self, map: LinearMap, table: &Table) -> Choice {
-        Choice::Move(self.router(map, self.hints.enters_region(self.at)).best(table).route)
+        let direct = self.router(map, self.hints.enters_region(self.at)).best(table);
+        let in_two = |low_bits: u32| {
+            let Halves { between, first, second } = Halves::new(map, table, low_bits)?;
+            let first = self.router(LinearMap::moving(map.x, &first, true), false).best(&between);
+            let blocks = vec![Block { zero: [false].into(), ..map.x.blocks[0] }; between.blocks];
+            let halfway = Packed { blocks, table: between, ..*map.x };
+            let second = self.router(LinearMap::moving(&halfway, &second, map.clean), false).best(table);
+            Some((first.work + second.work, low_bits))
+        };
+        // The second level may lengthen a deep program, so it must save much.
+        let most = (direct.work / 2.0).min(direct.work - LEVEL_BEFORE_REGION * table.blocks as f64);
+        let bits = map.x.table.period.ilog2();
+        let tried = [bits / 2, bits * 2 / 3].into_iter().filter(|_| most > 0.0);
+        let best = tried.filter_map(in_two).filter(|(work, _)| *work < most).min_by(|a, b| a.0.total_cmp(&b.0));
+        best.map_or(Choice::Move(direct.route), |(_, low_bits)| Choice::MoveInTwo { low_bits })
+    }
+
+    /// For `[rows, length] @ [length, columns]`. `vectors` are its rows and columns, if they all lie alike.
+    pub(super) fn choose_product(&self, shape: [usize; 3], vectors: Option<&[Packed]>) -> Choice {
+        let pays = vectors.is_some() && inner_products_pay(shape, self.slots);
+        Choice::Product(if pays { Method::InnerProducts } else { Method::Shifts })
     }
 
     pub(super) fn choose_meeting(&self, x: &Packed, y: &Packed, usual: &Table) -> Choice {

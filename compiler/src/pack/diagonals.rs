@@ -3,13 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use cer_bundle::hashed::HashMap;
 use cer_bundle::plan::PlainRef;
 use cer_bundle::{ClearId, IndexMap, Recipe};
 
 use super::Packer;
 use super::layouts::Route;
-use super::map::{Diagonal, Fold, LinearMap};
+use super::map::{Diagonal, DiagonalNumbers, Fold, LinearMap, Weights};
 use super::table::Table;
 use super::value::{Block, Packed};
 use crate::ckks::slots::rotate;
@@ -38,37 +37,38 @@ impl Routed {
     pub fn new(map: LinearMap, table: Table, route: Route, most: usize) -> Option<Self> {
         let input = &map.x.table;
         let fold = Fold::new(route.folded, input.period, &table);
-        let all = Some(map.diagonals(&table, fold, most)).filter(|all| all.len() <= most)?;
         if !route.masked {
-            return Some(Self { table, fold, body: Body::Rotations(all) });
+            let all = map.diagonals(&table, fold, most);
+            return (all.len() <= most).then_some(Self { table, fold, body: Body::Rotations(all) });
         }
-        let cut = |(number, &diagonal): (usize, &Diagonal)| (diagonal, (number, route.cut.steps(diagonal.steps)));
-        let numbers: HashMap<_, _> = all.iter().enumerate().map(cut).collect();
-        // A diagonal mostly joins the same two blocks as the last one of its steps did, which saves the lookup.
-        let mut recent: Vec<Option<(&Diagonal, _)>> = vec![None; input.period];
-        let mut maps = vec![IndexMap::default(); numbers.len()];
-        let mut zero = vec![true; table.blocks * fold.span];
+        let mut numbers = DiagonalNumbers::new(fold);
+        // For each diagonal, its baby and giant steps, and its weights.
+        let mut all: Vec<((usize, usize), IndexMap)> = Vec::new();
         let is_weighted = map.is_weighted();
         for term in map.terms {
             let from = input.cells[term.input as usize];
             let to = table.cells[term.out as usize];
-            let diagonal =
-                Diagonal { from: from.block(), to: to.block(), steps: fold.diagonal(from.slot(), to.slot()) };
-            let known = recent[diagonal.steps].filter(|&(known, _)| *known == diagonal);
-            recent[diagonal.steps] = known.or_else(|| numbers.get_key_value(&diagonal));
-            let Some((_, &(number, (baby, giant)))) = recent[diagonal.steps] else { continue };
-            let position = fold.position(from.slot(), to.slot(), baby + giant);
-            zero[to.block() * fold.span + position] = false;
+            let number = numbers.number(from, to);
+            if number == all.len() {
+                all.push((route.cut.steps(numbers.diagonals[number].steps), IndexMap::default()));
+            }
+            let ((baby, giant), weights) = &mut all[number];
+            let position = fold.position(from.slot(), to.slot(), *baby + *giant);
             // The giant step comes after the product, so the plaintext is rotated back by as much.
-            maps[number].push((position + giant) & (fold.span - 1), if is_weighted { term.weight as usize } else { 0 });
+            weights.push((position + *giant) & (fold.span - 1), if is_weighted { term.weight as usize } else { 0 });
         }
+        let is_zero = |own: &IndexMap| matches!(map.weights, Weights::Sparse(values) if own.pairs().all(|(_, weight)| values[weight] == 0.0));
         let mut diagonals = vec![Vec::new(); table.blocks];
-        for (diagonal, map) in all.iter().zip(maps) {
-            let (baby, giant) = route.cut.steps(diagonal.steps);
+        let mut zero = vec![true; table.blocks * fold.span];
+        for (diagonal, ((baby, giant), map)) in numbers.diagonals.iter().zip(all).filter(|(_, (_, own))| !is_zero(own))
+        {
+            let zero = &mut zero[diagonal.to * fold.span..][..fold.span];
+            map.pairs().for_each(|(slot, _)| zero[slot.wrapping_sub(giant) & (fold.span - 1)] = false);
             let steps = ckks::Diagonal { giant: giant as u32, argument: diagonal.from as u32, baby: baby as u32 };
             let recipe = Recipe { source: None, map: Arc::new(map), period: fold.span, factor: 1.0 };
             diagonals[diagonal.to].push((steps, recipe.shortened()));
         }
+        (diagonals.iter().map(Vec::len).sum::<usize>() <= most).then_some(())?;
         diagonals.iter_mut().for_each(|own| own.sort_unstable_by_key(|(steps, _)| *steps));
         Some(Self { table, fold, body: Body::Masked { diagonals, zero } })
     }

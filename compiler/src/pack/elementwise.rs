@@ -222,7 +222,7 @@ impl Packer<'_> {
         }
     }
 
-    fn settle(&mut self, x: Packed) -> Packed {
+    pub(super) fn settle(&mut self, x: Packed) -> Packed {
         self.settle_below(x, SMALLEST_FACTOR)
     }
 

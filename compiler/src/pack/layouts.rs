@@ -35,8 +35,12 @@ pub enum Choice {
     Result(Target, Route),
     /// How elements get to cells that are already given.
     Move(Route),
+    /// They get there in two moves, of which the first sets only so many of the lowest bits of each slot's number.
+    MoveInTwo { low_bits: u32 },
     /// Where the two operands of an element-wise operation meet.
     Meet(Meeting),
+    /// How two secret matrices are multiplied.
+    Product(Method),
     /// Whether an operand of a product of secret matrices is first moved and then skewed, for a second level.
     SkewInTwo(bool),
 }
@@ -61,6 +65,13 @@ pub enum Meeting {
     Left,
     Right,
     Usual,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Method {
+    Shifts,
+    InnerProducts,
 }
 
 /// How a linear map is computed: see [`super::map`].

@@ -1,11 +1,9 @@
 //! Linear maps: products with clear tensors, sums, and moves between layouts.
 
-use cer_bundle::hashed::HashSet;
-
 use super::diagonals::Routed;
 use super::layouts::Choice;
 use super::map::LinearMap;
-use super::table::Table;
+use super::table::{Cell, Table};
 use super::targets::Anchors;
 use super::terms::{Term, term};
 use super::value::Packed;
@@ -38,8 +36,15 @@ impl Packer<'_> {
     /// `clean`, zero in all other slots too.
     pub(super) fn gather(&mut self, x: &Packed, terms: &[Term], table: &Table, clean: bool) -> Result<Packed> {
         let map = LinearMap::moving(x, terms, clean);
-        let Choice::Move(route) = self.choice(|packer| Ok(packer.choose_move(map, table)))? else {
-            return Err(self.misfit());
+        let route = match self.choice(|packer| Ok(packer.choose_move(map, table)))? {
+            Choice::Move(route) => route,
+            Choice::MoveInTwo { low_bits } => {
+                let Halves { between, first, second } =
+                    Halves::new(map, table, low_bits).ok_or_else(|| self.misfit())?;
+                let halfway = self.gather(x, &first, &between, true)?;
+                return self.gather(&halfway, &second, table, clean);
+            }
+            _ => return Err(self.misfit()),
         };
         let routed = Routed::new(map, table.clone(), route, MAX_OPERATIONS).ok_or_else(|| self.too_large())?;
         Ok(self.diagonals(x, None, &routed))
@@ -72,15 +77,46 @@ pub(super) fn is_in_place(own: &Table, wanted: &Table) -> bool {
 pub(super) fn replication(own: &Table, wanted: &Table) -> (usize, Table, Vec<Term>) {
     let used = if own.is_injective() { 0 } else { wanted.used_bits() };
     let mut copies = 0;
+    let mut sources = Vec::new();
     for bit in (0..wanted.period.ilog2()).map(|bit| 1 << bit).filter(|bit| used & bit != 0) {
-        let mut sources = vec![None; wanted.blocks * wanted.period];
-        let agrees = |(&cell, own)| *sources[wanted.index(cell) & !(copies | bit)].get_or_insert(own) == own;
-        if wanted.cells.iter().zip(own.cells.iter()).all(agrees) {
-            copies |= bit;
-        }
+        sources.resize(wanted.blocks * wanted.period, None);
+        let place = |cell: &Cell| wanted.index(*cell) & !(copies | bit);
+        let disagrees = |(cell, &own): (&Cell, &Cell)| *sources[place(cell)].get_or_insert(own) != own;
+        let first = wanted.cells.iter().zip(own.cells.iter()).position(disagrees);
+        wanted.cells[..first.unwrap_or(wanted.cells.len())].iter().for_each(|cell| sources[place(cell)] = None);
+        copies |= if first.is_none() { bit } else { 0 };
     }
-    let mut seen = HashSet::default();
-    let firsts = wanted.cells.iter().map(|cell| (cell.block(), cell.slot() & !copies)).enumerate();
-    let (elements, places): (Vec<_>, Vec<_>) = firsts.filter(|&(_, place)| copies == 0 || seen.insert(place)).unzip();
-    (copies, Table::keyed(places).0, elements.into_iter().enumerate().map(|(out, input)| term(out, input, 0)).collect())
+    if copies == 0 {
+        let firsts = wanted.with_period(wanted.used_bits().saturating_add(1).next_power_of_two());
+        return (0, firsts, (0..wanted.cells.len()).map(|element| term(element, element, 0)).collect());
+    }
+    let mut is_seen = vec![false; wanted.blocks * wanted.period];
+    let is_first = |(_, cell): &(usize, &Cell)| !std::mem::replace(&mut is_seen[wanted.index(**cell) & !copies], true);
+    let (elements, cells): (Vec<_>, Vec<Cell>) = wanted.cells.iter().enumerate().filter(is_first).unzip();
+    let firsts = Table::keyed(cells.into_iter().map(|cell| (cell.block(), cell.slot() & !copies))).0;
+    (copies, firsts, elements.into_iter().enumerate().map(|(out, input)| term(out, input, 0)).collect())
+}
+
+/// A move as two. One that sends each element its own distance, as a reversal does, then has about twice the root of its
+/// diagonals.
+pub(super) struct Halves {
+    /// Each term keeps its block and the high bits of its slot, and takes the low bits of its result's.
+    pub between: Table,
+    pub first: Vec<Term>,
+    pub second: Vec<Term>,
+}
+
+impl Halves {
+    /// `None` where two terms would meet on the way.
+    pub fn new(LinearMap { x, terms, .. }: LinearMap, table: &Table, low_bits: u32) -> Option<Self> {
+        let low = (1 << low_bits) - 1;
+        let halfway = |term: &Term| {
+            let from = x.table.cells[term.input as usize];
+            (from.block(), from.slot() & !low | table.cells[term.out as usize].slot() & low)
+        };
+        let between = Some(Table::keyed(terms.iter().map(halfway)).0).filter(Table::is_injective)?;
+        let first = terms.iter().enumerate().map(|(at, own)| term(at, own.input as usize, 0)).collect();
+        let second = terms.iter().enumerate().map(|(at, own)| term(own.out as usize, at, 0)).collect();
+        Some(Self { between, first, second })
+    }
 }

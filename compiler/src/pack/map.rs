@@ -4,7 +4,9 @@
 //! has that bit, a term may be left at either, so terms that differ only there share a diagonal. Folding every bit from
 //! some point to the top of the period shortens the period, and then diagonals matter only modulo the shorter one.
 
-use super::table::{Numbering, Table};
+use cer_bundle::hashed::HashMap;
+
+use super::table::{Cell, Numbering, Table};
 use super::terms::Term;
 use super::value::Packed;
 
@@ -85,21 +87,19 @@ impl<'a> LinearMap<'a> {
     /// Gives up once it has found more than `most`.
     pub fn diagonals(&self, table: &Table, fold: Fold, most: usize) -> Vec<Diagonal> {
         let mut pairs = Numbering::new();
+        // A bit for each diagonal between each pair of blocks.
         let mut seen = Vec::<u64>::new();
         let mut diagonals = Vec::new();
         let sources = &self.x.table.cells[..];
         let targets = &table.cells[..];
-        let is_zero =
-            |term: &Term| matches!(self.weights, Weights::Sparse(values) if values[term.weight as usize] == 0.0);
-        for term in self.terms.iter().filter(|term| !is_zero(term)) {
+        let values = if let Weights::Sparse(values) = self.weights { values } else { &[] };
+        for term in self.terms.iter().filter(|term| values.get(term.weight as usize) != Some(&0.0)) {
             let from = sources[term.input as usize];
             let to = targets[term.out as usize];
             let steps = fold.diagonal(from.slot(), to.slot());
-            let bit = pairs.number((from.block(), to.block())) * fold.modulus + steps;
-            if seen.len() <= bit / 64 {
+            let bit = pairs.number((from.block() << u16::BITS | to.block()) as u32) * fold.modulus + steps;
+            if seen.get(bit / 64).is_none_or(|word| word >> (bit % 64) & 1 == 0) {
                 seen.resize((pairs.keys.len() * fold.modulus).div_ceil(64), 0);
-            }
-            if seen[bit / 64] >> (bit % 64) & 1 == 0 {
                 seen[bit / 64] |= 1 << (bit % 64);
                 diagonals.push(Diagonal { from: from.block(), to: to.block(), steps });
                 if diagonals.len() > most {
@@ -108,5 +108,44 @@ impl<'a> LinearMap<'a> {
             }
         }
         diagonals
+    }
+}
+
+/// Numbers the diagonals of a map as its terms first meet them.
+pub(super) struct DiagonalNumbers {
+    fold: Fold,
+    pub diagonals: Vec<Diagonal>,
+    known: HashMap<Diagonal, u32>,
+    /// Some of those, by a cheap hash. Nearly every term finds its diagonal here.
+    recent: Vec<(u64, u32)>,
+}
+
+impl DiagonalNumbers {
+    const RECENT: usize = 1 << 13;
+    /// Odd, so that the diagonals of neighbouring blocks fall far apart.
+    const STRIDE: usize = 1237;
+
+    pub fn new(fold: Fold) -> Self {
+        Self { fold, diagonals: Vec::new(), known: HashMap::default(), recent: vec![(u64::MAX, 0); Self::RECENT] }
+    }
+
+    /// Of a term between these cells.
+    #[inline(always)]
+    pub fn number(&mut self, from: Cell, to: Cell) -> usize {
+        let steps = self.fold.diagonal(from.slot(), to.slot());
+        let key = (from.block() as u64) << 32 | (to.block() as u64) << 16 | steps as u64;
+        let place = (steps + from.block() * Self::STRIDE) % Self::RECENT;
+        if self.recent[place].0 != key {
+            self.recent[place] = (key, self.look_up(Diagonal { from: from.block(), to: to.block(), steps }));
+        }
+        self.recent[place].1 as usize
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, diagonal: Diagonal) -> u32 {
+        *self.known.entry(diagonal).or_insert_with(|| {
+            self.diagonals.push(diagonal);
+            self.diagonals.len() as u32 - 1
+        })
     }
 }

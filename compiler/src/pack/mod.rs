@@ -13,6 +13,7 @@ mod hints;
 mod layouts;
 mod linear;
 mod map;
+mod matrices;
 mod notes;
 mod ports;
 mod products;
@@ -160,6 +161,13 @@ pub fn orders(program: &Program, slots: usize) -> Vec<Order> {
         return vec![Order::Strips];
     }
     let inputs = || secrets().filter(|node| matches!(node.def, Def::Input(_))).map(|node| &node.shape);
+    // Likewise, a product with a long inner axis wants that axis along the slots.
+    for length in secrets().filter_map(|node| matrices::long_inner_axis(program, node, slots)) {
+        let along = |axis: usize| inputs().any(|dims| dims.len() == 2 && dims[axis] == length);
+        if along(0) != along(1) {
+            return vec![if along(0) { Order::Columns } else { Order::Rows }];
+        }
+    }
     let wide =
         inputs().any(|dims| padded_size(dims) > slots.min(ORDERED) && dims.iter().filter(|&&dim| dim > 1).count() > 1);
     let turned =

@@ -2,12 +2,11 @@
 
 use std::rc::Rc;
 
-use cer_bundle::clear::{Op as Tensor, shape};
+use cer_bundle::clear::Op as Tensor;
 
-use super::layouts::Choice;
 use super::map::{LinearMap, Weights};
 use super::table::Table;
-use super::terms::{Term, sum_terms, term};
+use super::terms::{Term, term};
 use super::value::Packed;
 use super::{Packer, Refusal, Result};
 use crate::front::limits::MAX_TERMS;
@@ -24,8 +23,8 @@ pub(super) struct Layer<'a> {
 }
 
 /// The terms of a product whose argument `secret` is their input.
-fn listed(op: &Tensor, [left, right]: [&[usize]; 2], secret: usize) -> Vec<Term> {
-    let mut terms = Vec::new();
+fn listed(op: &Tensor, [left, right]: [&[usize]; 2], secret: usize, most: usize) -> Vec<Term> {
+    let mut terms = Vec::with_capacity(most);
     op.for_each_term(left, right, |out, i, j| terms.push(if secret == 0 { term(out, i, j) } else { term(out, j, i) }));
     terms
 }
@@ -52,14 +51,14 @@ impl<'a> Packer<'a> {
         let y = self.secret(b);
         let (x, y) = match (x, y) {
             (Some(x), Some(y)) => (x, y),
-            (Some(x), None) => return self.weighted(op, [left, right], 0, &x, b),
-            (None, y) => return self.weighted(op, [left, right], 1, &y.expect("the result is secret"), a),
+            (Some(x), None) => return self.weighted(op, [left, right], 0, &x, b, count),
+            (None, y) => return self.weighted(op, [left, right], 1, &y.expect("the result is secret"), a, count),
         };
         let is_matrix = |dims: &[usize]| dims.len() >= 2 && dims[dims.len() - 2..].iter().all(|&dim| dim > 1);
         if *op == Tensor::MatMul && is_matrix(left) && is_matrix(right) && count > self.slots {
-            return self.shifted_product(&x, &y, left, right);
+            return self.matrix_product(&x, &y, left, right);
         }
-        let mut terms = listed(op, [left, right], 0);
+        let mut terms = listed(op, [left, right], 0, count);
         let products = if terms.len() == count { [dims, &[depth]].concat() } else { vec![terms.len()] };
         let x = x.view(terms.iter().map(|t| t.input as usize));
         let y = y.view(terms.iter().map(|t| t.weight as usize));
@@ -69,7 +68,7 @@ impl<'a> Packer<'a> {
         self.reduce(&product, &terms)
     }
 
-    /// The product of `x`, which is argument `secret`, with clear weights.
+    /// The product of `x`, which is argument `secret`, with clear weights. It has at most `count` terms.
     fn weighted(
         &mut self,
         op: &Tensor,
@@ -77,6 +76,7 @@ impl<'a> Packer<'a> {
         secret: usize,
         x: &Packed,
         clear: ValueId,
+        count: usize,
     ) -> Result<Packed> {
         // Weights that are all equal are a sum and a scalar.
         let scalar = self.uniform(clear).filter(|&scalar| scalar != 0.0);
@@ -91,7 +91,7 @@ impl<'a> Packer<'a> {
         let map = match layer.as_ref().and_then(|layer| self.layers.get(layer)) {
             Some(map) => map.clone(),
             None => {
-                let terms = listed(op, shapes, secret);
+                let terms = listed(op, shapes, secret, count);
                 let anchors = match (op, secret) {
                     (&Tensor::Conv2d { stride, groups, .. }, 0) => {
                         window_corners(shapes[0], self.shape(self.at), stride, groups)
@@ -105,96 +105,6 @@ impl<'a> Packer<'a> {
         let weights = scalar.is_none().then(|| self.export(clear));
         let result = self.diagonals(x, weights, &map);
         Ok(self.scale(result, scalar.unwrap_or(1.0)))
-    }
-
-    /// Jiang, Kim, Lauter and Song's product of two secret matrices, in a few rotations for each inner index:
-    /// `C[i, j]` is the sum over `k` of `A[i, i + j + k] * B[i + j + k, j]`. Once the rows of `A` and the columns of `B`
-    /// are skewed, each `k` shifts all of `A` by the same columns, and all of `B` by the same rows.
-    ///
-    /// An inner axis that is longer than the others is cut into pieces, which are multiplied side by side and then added.
-    fn shifted_product(&mut self, x: &Packed, y: &Packed, left: &[usize], right: &[usize]) -> Result<Packed> {
-        let dims = self.shape(self.at);
-        let batch = &dims[..dims.len() - 2];
-        let rows = dims[dims.len() - 2];
-        let columns = dims[dims.len() - 1];
-        let length = left[left.len() - 1];
-        let side = rows.max(columns).next_power_of_two();
-        let inner = length.min(side);
-        let pieces = length.div_ceil(side);
-        let count = batch.iter().product::<usize>() * pieces;
-        let grid = |height: usize, width: usize| {
-            (0..count * height * width).map(move |at| (at / (height * width), at / width % height, at % width))
-        };
-        // The matrices of a ciphertext lie side by side, so that one rotation shifts the rows of all, and wraps them round.
-        let [tall, wide] = [rows.max(inner), columns.max(inner)].map(usize::next_power_of_two);
-        let abreast = (self.slots / (tall * wide)).clamp(1, count.next_power_of_two());
-        let slots = self.slots;
-        let position = |(b, i, j): (usize, usize, usize)| ((b / abreast * tall + i) * abreast + b % abreast) * wide + j;
-        let table = |height, width| Table::cut(grid(height, width).map(position), slots);
-        let x_table = table(rows, inner);
-        let y_table = table(inner, columns);
-        let table = table(rows, columns);
-        if x_table.blocks.max(y_table.blocks).max(table.blocks) > super::MAX_BLOCKS {
-            return Err(self.too_large());
-        }
-        let [x_batch, y_batch] =
-            [left, right].map(|own| shape::broadcast_indices(&own[..own.len() - 2], batch).collect::<Vec<_>>());
-        let along = |b: usize, t: usize| Some(b % pieces * inner + t).filter(|&at| at < length);
-
-        let elements =
-            grid(rows, inner).map(|(b, i, t)| Some((x_batch[b / pieces] * rows + i) * length + along(b, t)?));
-        let skew = grid(rows, inner).map(|(b, i, t)| (b * rows + i) * inner + (i + t) % inner);
-        let x = self.skewed(x, &elements.collect::<Vec<_>>(), &skew.collect::<Vec<_>>(), &x_table)?;
-        let elements =
-            grid(inner, columns).map(|(b, t, j)| Some((y_batch[b / pieces] * length + along(b, t)?) * columns + j));
-        let skew = grid(inner, columns).map(|(b, t, j)| (b * inner + (t + j) % inner) * columns + j);
-        let y = self.skewed(y, &elements.collect::<Vec<_>>(), &skew.collect::<Vec<_>>(), &y_table)?;
-
-        let mut total: Option<Packed> = None;
-        for k in 0..inner {
-            let x = x.view(grid(rows, columns).map(|(b, i, j)| (b * rows + i) * inner + (j + k) % inner));
-            let y = y.view(grid(rows, columns).map(|(b, i, j)| (b * inner + (i + k) % inner) * columns + j));
-            let x = self.move_to(x, &table)?;
-            let y = self.move_to(y, &table)?;
-            let product = self.mul(x, y);
-            total = Some(match total {
-                Some(total) => self.add(total, product),
-                None => product,
-            });
-        }
-        let total = total.expect("a matrix has columns");
-        if pieces == 1 {
-            Ok(total)
-        } else {
-            self.reduce(&total, &sum_terms(&[count / pieces, pieces, rows * columns], &[1]))
-        }
-    }
-
-    /// Puts element `elements[skew[i]]` of `x`, or zero, in cell `i` of the table.
-    fn skewed(&mut self, x: &Packed, elements: &[Option<usize>], skew: &[usize], table: &Table) -> Result<Packed> {
-        let terms = |order: &mut dyn Iterator<Item = usize>| {
-            order.enumerate().filter_map(|(out, at)| Some(term(out, elements[at]?, 0))).collect::<Vec<_>>()
-        };
-        let direct = terms(&mut skew.iter().copied());
-        let straight = terms(&mut (0..elements.len()));
-        let first = self.shortened(x, &straight, table)?.view(skew.iter().copied());
-        match self.choice(|packer| Ok(packer.choose_skew(x, &direct, &straight, &first, table)))? {
-            Choice::SkewInTwo(true) => self.move_to(first, table),
-            Choice::SkewInTwo(false) => self.shortened(x, &direct, table),
-            _ => Err(self.misfit()),
-        }
-    }
-
-    /// [`Packer::gather`], in no more than the table's period. All that follows is then stored and bootstrapped at that.
-    fn shortened(&mut self, x: &Packed, terms: &[Term], table: &Table) -> Result<Packed> {
-        let mut moved = self.gather(x, terms, table, x.table.period > table.period)?;
-        for block in &mut moved.blocks {
-            for bit in (table.period.ilog2()..moved.table.period.ilog2()).rev() {
-                *block = self.fold(block, 1 << bit);
-            }
-            block.zero = block.zero[..table.period.min(block.zero.len())].into();
-        }
-        Ok(Packed { table: moved.table.with_period(table.period.min(moved.table.period)), ..moved })
     }
 }
 

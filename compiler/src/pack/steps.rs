@@ -3,25 +3,26 @@
 
 use super::layouts::{Cut, Ruler};
 use super::map::Diagonal;
-use super::table::Numbering;
 use crate::cost::relative::{BABY_STEP, DECOMPOSITION, GIANT_STEP};
 
 /// Steps are counted in this many blocks, which stand for the rest.
-const COUNTED_BLOCKS: usize = 16;
+const COUNTED_BLOCKS: usize = Blocks::BITS as usize;
+/// A bit for each of those.
+type Blocks = u16;
 
 /// `blocks` has the number of the input's and of the result's.
 pub(super) fn cheapest_cut(diagonals: &[Diagonal], modulus: usize, blocks: [usize; 2]) -> (f64, Cut) {
     fn gcd(a: i64, b: i64) -> i64 {
         if b == 0 { a.abs() } else { gcd(b, a % b) }
     }
-    // A baby step is shared by all that take its block, and a giant step by all that go to its block.
-    let [from, to] = [|diagonal: &Diagonal| diagonal.from, |diagonal: &Diagonal| diagonal.to].map(|block| {
-        let counted = diagonals.iter().filter(|diagonal| block(diagonal) < COUNTED_BLOCKS);
-        let mut pairs: Vec<_> = counted.map(|diagonal| (block(diagonal), diagonal.steps)).collect();
-        pairs.sort_unstable();
-        pairs.dedup();
-        pairs
-    });
+    // For each rotation, the blocks that it takes and those that it goes to. They share its baby and its giant step.
+    let mut ends = vec![[0; 2]; modulus];
+    for &Diagonal { from, to, steps } in diagonals {
+        for (mask, block) in ends[steps].iter_mut().zip([from, to]).filter(|(_, block)| *block < COUNTED_BLOCKS) {
+            *mask |= 1 << block;
+        }
+    }
+    let ends: Vec<(usize, [Blocks; 2])> = ends.into_iter().enumerate().filter(|(_, ends)| *ends != [0; 2]).collect();
     let mut strides = vec![1];
     if let [first, second, ..] = diagonals {
         let gap = Ruler::new(modulus, 1).count(second.steps.wrapping_sub(first.steps) & (modulus - 1)).abs();
@@ -36,20 +37,27 @@ pub(super) fn cheapest_cut(diagonals: &[Diagonal], modulus: usize, blocks: [usiz
             [false, true].map(|swapped| Cut { ruler, divisor: size * unit, offset: offset * unit, swapped })
         })
     });
-    // The rotations, and the blocks that have any.
-    let count = |pairs: &[(usize, usize)], blocks: usize, step: &dyn Fn(usize) -> usize| {
-        let mut marks = vec![usize::MAX; modulus];
-        let mut rotations = 0.0;
-        let mut rotated = Numbering::new();
-        for (block, step) in pairs.iter().map(|&(block, steps)| (block, step(steps))).filter(|&(_, step)| step != 0) {
-            rotations += f64::from(std::mem::replace(&mut marks[step], block) != block);
-            rotated.number(block);
-        }
-        [rotations, rotated.keys.len() as f64].map(|count| count * (blocks as f64 / COUNTED_BLOCKS as f64).max(1.0))
-    };
+    // For each baby step and each giant step, the blocks that have it.
+    let mut owners = vec![[0 as Blocks; 2]; modulus];
+    let mut taken = Vec::new();
     let cost = |cut: Cut| {
-        let [babies, decomposed] = count(&from, blocks[0], &|steps| cut.steps(steps).0);
-        let [giants, _] = count(&to, blocks[1], &|steps| cut.steps(steps).1);
+        taken.clear();
+        taken.extend(ends.iter().map(|&(steps, _)| <[usize; 2]>::from(cut.steps(steps))));
+        let mut rotations = [0; 2];
+        let mut decomposed: Blocks = 0;
+        for (&[baby, giant], &(_, [from, to])) in taken.iter().zip(&ends) {
+            let from = if baby == 0 { 0 } else { from & !owners[baby][0] };
+            let to = if giant == 0 { 0 } else { to & !owners[giant][1] };
+            owners[baby][0] |= from;
+            owners[giant][1] |= to;
+            decomposed |= from;
+            rotations = [rotations[0] + from.count_ones(), rotations[1] + to.count_ones()];
+        }
+        taken.iter().flatten().for_each(|&step| owners[step] = [0; 2]);
+        let scaled = |count: u32, blocks: usize| f64::from(count) * (blocks as f64 / COUNTED_BLOCKS as f64).max(1.0);
+        let babies = scaled(rotations[0], blocks[0]);
+        let decomposed = scaled(decomposed.count_ones(), blocks[0]);
+        let giants = scaled(rotations[1], blocks[1]);
         (babies * BABY_STEP + decomposed * DECOMPOSITION + giants * GIANT_STEP, cut)
     };
     cuts.map(cost).min_by(|a, b| a.0.total_cmp(&b.0)).expect("there is a divisor")

@@ -96,10 +96,14 @@ impl<'a> Bootstrapper<'a> {
         Self { search, ring, cost_table: search.options.cost_table(ring.log_n), sizes, scale_bits, exact }
     }
 
-    /// What a ring would score if all slots had one size, which takes no run of the program to find. Unlike sizes cost more.
-    pub fn rough_score(search: &Search, ring: &Ring, scale_bits: u32) -> f64 {
+    /// What a ring would score if all slots had one size, which takes no run of the program to find. That is the least
+    /// size that `rival` bootstraps, if there is one: unlike sizes cost more.
+    pub fn rough_score(search: &Search, ring: &Ring, scale_bits: u32, rival: Option<&Candidate>) -> f64 {
+        let exponents =
+            rival.iter().flat_map(|rival| &rival.placement.bootstraps).map(|placed| placed.refresh.exponent);
+        let size = libm::ldexp(1.0, exponents.min().unwrap_or(0));
         let cost_table = search.options.cost_table(ring.log_n);
-        let sizes = vec![1.0; ring.packed.module.main().nodes.len()];
+        let sizes = vec![size; ring.packed.module.main().nodes.len()];
         let rough = Bootstrapper { search, ring, cost_table, sizes, scale_bits, exact: ErrorEstimate::default() };
         let score = rough.first_proposal().map_or(f64::INFINITY, |proposal| proposal.score);
         tracing::debug!("in 2^{} at {scale_bits} bits, bootstraps score about {score:.3}", ring.log_n);

@@ -70,7 +70,9 @@ struct Progress {
     depth: usize,
     /// The rings that have not been tried with bootstraps yet, each with a lower bound on its scale.
     pending: Vec<(Rc<Ring>, u32)>,
+    /// The largest ring so far, and the one after it if that is packed already.
     last: Option<Rc<Ring>>,
+    next: Option<Result<Ring, Failure>>,
 }
 
 impl Search<'_> {
@@ -100,8 +102,15 @@ impl Search<'_> {
             return self.reuse(&ring, client).map_err(Failure::Precision);
         }
         let depth = self.least_depth();
-        let mut progress =
-            Progress { best: None, refusal: None, scale_bits: MIN_SCALE_BITS, depth, pending: Vec::new(), last: None };
+        let mut progress = Progress {
+            best: None,
+            refusal: None,
+            scale_bits: MIN_SCALE_BITS,
+            depth,
+            pending: Vec::new(),
+            last: None,
+            next: None,
+        };
         for log_n in rings {
             // The largest ring is slow, so it bootstraps only where no other can.
             if log_n == MAX_LOG_N || self.options.insecure_test_ring {
@@ -179,7 +188,16 @@ impl Search<'_> {
         if progress.last.as_ref().is_some_and(|smaller| is_beaten(smaller, progress)) {
             return Ok(true);
         }
-        let ring = Rc::new(Ring::new(self, log_n, mask_operands)?);
+        let pack = |log_n| Ring::new(self, log_n, mask_operands);
+        // If this ring can only bootstrap, the next is sure to be tried too.
+        let needs_next =
+            !may_hold && log_n + 1 < MAX_LOG_N && self.options.log_n.is_none() && !self.options.insecure_test_ring;
+        let (ring, next) = match progress.next.take() {
+            Some(ring) => (ring, None),
+            None => rayon::join(|| pack(log_n), || needs_next.then(|| pack(log_n + 1))),
+        };
+        progress.next = next;
+        let ring = Rc::new(ring?);
         if is_beaten(&ring, progress) {
             return Ok(true);
         }
@@ -220,7 +238,7 @@ impl Search<'_> {
         while !progress.pending.is_empty() {
             let has_rival = progress.best.is_some() || progress.pending.len() > 1;
             let promise = |(ring, least): &(Rc<Ring>, u32)| match has_rival {
-                true => Bootstrapper::rough_score(self, ring, progress.scale_bits.max(*least)),
+                true => Bootstrapper::rough_score(self, ring, progress.scale_bits.max(*least), progress.best.as_ref()),
                 false => 0.0,
             };
             let promises = progress.pending.iter().map(promise).enumerate();
@@ -232,11 +250,17 @@ impl Search<'_> {
             }
             // Halving the ring halves the noise, which may save a step of the scale.
             let mut scale_bits = least.max(progress.scale_bits - SCALE_STEP);
-            let found = self.least_scale(&ring, &mut scale_bits, f64::INFINITY).and_then(|exact| {
-                Bootstrapper::new(self, &ring, scale_bits, exact.expect("any scale is allowed"))
-                    .least_precision(to_beat)
-            });
+            let exact = self.least_scale(&ring, &mut scale_bits, f64::INFINITY);
+            let has_risen = scale_bits > progress.scale_bits;
             progress.scale_bits = progress.scale_bits.max(scale_bits);
+            // At a larger scale than was thought, another ring may promise more.
+            if has_risen && exact.is_ok() && !progress.pending.is_empty() {
+                progress.pending.push((ring, scale_bits));
+                continue;
+            }
+            let bootstrapper =
+                |exact: Option<_>| Bootstrapper::new(self, &ring, scale_bits, exact.expect("any scale is allowed"));
+            let found = exact.and_then(|exact| bootstrapper(exact).least_precision(to_beat));
             match found {
                 Ok(found) => found.into_iter().for_each(|candidate| progress.consider(candidate)),
                 // The largest ring's refusal is the one to give.

@@ -17,6 +17,8 @@ use crate::{Options, Pass};
 
 /// The launches that follow each other in half a key switch, or in a rescale: transform, conversion, transform, product.
 const LAUNCHES_IN_A_ROUND: f64 = 4.0;
+/// Each device of a team makes its kernels smaller, and so less efficient. That adds this share of a collective to a round.
+const SLOWER_FOR_EACH_DEVICE: f64 = 0.05;
 /// The keys and the plaintexts may fill this share of a device. The rest is for its ciphertexts.
 const MEMORY_SHARE: f64 = 0.5;
 
@@ -26,8 +28,8 @@ pub struct Arrangement {
     pub devices: usize,
     /// The devices in a team.
     pub team: usize,
-    /// Over one device, as far as the ckks IR shows.
-    pub speed_up: f64,
+    /// What it saves beside one device, as far as the ckks IR shows. It is negative where the split only saves memory.
+    pub seconds_saved: f64,
     /// By function and node, counted from the team of the call. Empty where there is one team.
     teams: Vec<Vec<u8>>,
     /// By function and node: for a key switch that sums its outputs, the sum of switches that it is a term of.
@@ -36,7 +38,7 @@ pub struct Arrangement {
 
 impl Arrangement {
     pub fn single() -> Self {
-        Self { devices: 1, team: 1, speed_up: 1.0, teams: Vec::new(), sums: Vec::new() }
+        Self { devices: 1, team: 1, seconds_saved: 0.0, teams: Vec::new(), sums: Vec::new() }
     }
 
     /// The team of a node, in a call on team `caller`. That of a call is the one that its callee counts from.
@@ -66,8 +68,8 @@ pub fn choose(module: &Module, machine: &Machine, options: &Options, plaintext_b
     let costs = || Costs { module, gpu, cost_table: CostTable::new(&busy, parameters.log_n, false), hoisting };
     let rounds = teams::rounds(module) as f64;
     let seconds = |costs: &Costs, teams: &[Vec<u8>], team: usize| {
-        let latency =
-            LAUNCHES_IN_A_ROUND * machine.seconds_per_launch + f64::from(team > 1) * gpu.seconds_per_collective;
+        let collectives = if team > 1 { 1.0 + SLOWER_FOR_EACH_DEVICE * (team - 1) as f64 } else { 0.0 };
+        let latency = LAUNCHES_IN_A_ROUND * machine.seconds_per_launch + collectives * gpu.seconds_per_collective;
         teams::seconds(costs, teams, devices / team, team) + rounds * latency
     };
     let alone = seconds(&costs(), &[], 1);
@@ -90,7 +92,7 @@ pub fn choose(module: &Module, machine: &Machine, options: &Options, plaintext_b
     let shared = options.runs(Pass::Collectives);
     let sums = |(at, function)| switches::choose(&costs, function, teams.get(at).map(Vec::as_slice), team, shared);
     let sums = module.functions.iter().enumerate().map(sums).collect();
-    Arrangement { devices, team, speed_up: alone / seconds, teams, sums }
+    Arrangement { devices, team, seconds_saved: alone - seconds, teams, sums }
 }
 
 struct Costs<'a> {

@@ -121,6 +121,17 @@ impl Series {
         b0 - t * b1
     }
 
+    /// `E` and `O` for which it is `E(T2(t)) + t O(T2(t))`.
+    pub fn halves(&self) -> [Self; 2] {
+        let mut odd: Vec<_> = self.0.iter().copied().skip(1).step_by(2).chain([0.0]).collect();
+        // T_(2k+1) = 2t T_2k - T_(2k-1)
+        for k in (0..odd.len() - 1).rev() {
+            odd[k] = 2.0 * odd[k] - odd[k + 1];
+        }
+        odd[0] /= 2.0;
+        [Self(self.0.iter().copied().step_by(2).collect()), Self(odd)].map(|half| half.truncated(half.degree()))
+    }
+
     pub fn derivative(&self) -> Self {
         let mut terms = vec![0.0; self.0.len() + 1];
         for k in (1..self.0.len()).rev() {

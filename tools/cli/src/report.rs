@@ -186,7 +186,11 @@ impl Report {
     }
 
     pub fn bundle(&mut self, bundle: &Bundle) -> Result<()> {
-        let split = Split::new(&bundle.plan)?;
+        self.scheduled_bundle(bundle, &Split::new(&bundle.plan)?)
+    }
+
+    /// The same, where the plan has been scheduled already.
+    pub fn scheduled_bundle(&mut self, bundle: &Bundle, split: &Split) -> Result<()> {
         let report = &bundle.report;
         let ground = match report.calibrated {
             _ if bundle.spec.is_nominal() => "none",
@@ -269,7 +273,7 @@ impl Report {
         self.fact("modelled", format!("{} a run on {count}`{}`", duration(modelled), report.machine));
         if let Some(alone) = report.unsplit_seconds.map(|seconds| seconds * passes as f64) {
             let verdict = if alone < modelled { ", so the split saves memory but no time" } else { "" };
-            self.fact("modelled", format!("{} on one{verdict}", duration(alone)));
+            self.fact("modelled", format!("about {} on one{verdict}", duration(alone)));
         }
         self.field("devices", devices.iter().map(Usage::json).collect::<Vec<_>>());
         if devices.len() > 1 {

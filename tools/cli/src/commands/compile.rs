@@ -47,10 +47,10 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
         Some(ir) => return emit(arguments, program, &options, ir, json),
         None => {}
     }
-    let bundle = timed(&mut seconds, || compile(program, &options))?.bundle;
+    let Compiled { bundle, split, .. } = timed(&mut seconds, || compile(program, &options))?;
     arguments.output.iter().try_for_each(|place| bundle.write(place))?;
     let mut report = Report::default();
-    report.bundle(&bundle)?;
+    report.scheduled_bundle(&bundle, &split)?;
     report.seconds("compile", seconds);
     report.print(json)
 }
