@@ -1,47 +1,31 @@
-//! Parameters, layouts, the encoder, the plan and every file format.
+//! What the compiler, the client and the runtime share, in a module for each job.
 //!
 //! Every polynomial that leaves this crate is in the NTT domain and in Montgomery form, one limb after another in the
 //! order of its [`Basis`].
 
-mod accelerator;
-mod basis;
-pub mod bootstrap;
 pub mod clear;
 pub mod data;
-pub mod encoder;
+mod encoding;
 pub mod files;
-mod guard;
-pub mod hashed;
 pub mod host;
-pub mod interrupt;
-mod klss;
-mod layout;
-mod level;
-mod mapped;
+mod interface;
 mod parameters;
-mod phases;
 pub mod plan;
-mod promise;
-mod recipe;
-mod ring;
-mod spec;
-mod uniform;
-pub mod vectors;
 
-pub use accelerator::Accelerator;
-pub use basis::Basis;
-pub use guard::{Guard, Premise};
-pub use klss::{KlssKey, auxiliary_bits};
-pub use layout::{IndexMap, Layout, Run};
-pub use level::{Level, Scale};
-pub use mapped::{Mapped, MappedSource};
-pub use parameters::{LevelParameters, Parameters, secure_bits};
-pub use phases::{Diagonal, Phases};
-pub use promise::Promise;
-pub use recipe::{ClearId, ClearNode, ClearProgram, Plaintext, Recipe};
-pub use ring::Ring;
-pub use spec::{ClientSpec, Domain, Encoding, InputSpec, KeyKind, KeySpec, OutputSpec, PublicSpec, TensorSpec};
-pub use uniform::{Draw, Seed, Uniform};
+pub use encoding::{
+    ClearId, ClearNode, ClearProgram, Diagonal, IndexMap, Layout, Mapped, MappedSource, Phases, Plaintext, Recipe, Run,
+    encoder,
+};
+pub use host::{hashed, interrupt, vectors};
+pub use interface::{
+    ClientSpec, Domain, Encoding, Guard, InputSpec, KeyKind, KeySpec, OutputSpec, Premise, Promise, PublicSpec,
+    TensorSpec,
+};
+pub use parameters::{
+    Basis, Draw, KlssKey, Level, LevelParameters, Parameters, Ring, Scale, Seed, Uniform, auxiliary_bits, bootstrap,
+    secure_bits,
+};
+pub use plan::Accelerator;
 
 /// A refusal, in words for the user: it names the file or the input, and the cause.
 #[derive(Debug, thiserror::Error)]

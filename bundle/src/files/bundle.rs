@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::client::{self, CLIENT};
 use super::{Folder, Kind, Reader, Source, Writer, refuse, text};
 use crate::clear::{Tensor, shape};
-use crate::mapped::WEIGHTS;
+use crate::encoding::WEIGHTS;
 use crate::plan::Plan;
 use crate::{
     Accelerator, Basis, ClearNode, ClearProgram, ClientSpec, Error, Guard, IndexMap, KlssKey, Level, OutputSpec,
@@ -247,7 +247,7 @@ impl Bundle {
         self.spec.parameters.with_primes(&self.plan.auxiliary)
     }
 
-    /// What a session computes in the clear, beside the stored weights. A few operations can ask for gigabytes.
+    /// What a loaded model computes in the clear, beside the stored weights. A few operations can ask for gigabytes.
     pub fn clear_bytes(&self) -> u64 {
         let sizes = self.clear.sizes(&self.spec.public_inputs).unwrap_or_default();
         let made = self.clear.nodes.iter().zip(sizes).filter(|(node, _)| !matches!(node, ClearNode::Stored(_)));

@@ -31,7 +31,7 @@ pub use medium::{Sink, Source};
 pub use scratch::{Scratch, abandon_all, unfinished};
 pub use staging::{Staged, commit};
 
-use crate::spec::printable;
+use crate::interface::printable;
 use crate::{Error, Parameters};
 
 /// The version of every format that this build writes.

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::{Bundle, Folder, Staged, refuse};
 use crate::Error;
-use crate::mapped::WEIGHTS;
+use crate::encoding::WEIGHTS;
 
 impl Bundle {
     /// Each file that exists, to replace whatever has its name in the bundle. The others may be put there later.

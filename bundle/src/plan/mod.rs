@@ -7,6 +7,7 @@
 //! On several devices each has a [`Rank`] with functions of its own, and [`Split`] checks that they fit together.
 
 pub mod abi;
+mod accelerator;
 mod collective;
 mod extent;
 mod hazards;
@@ -22,6 +23,7 @@ use std::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
+pub use accelerator::Accelerator;
 pub use collective::{Collective, Exchange, Group, MAX_DEVICES, MAX_SUMMANDS, Message, Pattern};
 pub use kernel::{Body, Direction, Kernel, MAX_OPERANDS, Op, Value};
 pub use schedule::{Block, Job, Launch, Place, Region, Row, Schedule, Work};

@@ -3,15 +3,17 @@
 use cer_bundle::bootstrap::{Bootstrap, Matrix};
 use cer_bundle::{Basis, Level, Parameters};
 
+use super::circuit::{Part, Step, coefficients_to_slots, slots_to_coefficients};
 use super::design::{Design, Goal, MOST_STAGES};
 use super::eval_mod::{EvalMod, Work};
-use super::transform::{Head, Step, trace};
-use crate::ckks::chain::{Chain, Primes};
+use crate::ckks::chain::{Chain, MAIN_BITS, MOST_TERMINALS, Primes, TERMINAL_BITS};
 use crate::cost::{CostTable, Prices};
 use crate::graph::Site;
 
 /// The keys of CoeffsToSlots stay below this many bytes for each coefficient of the ring: 6 GiB at 2^16.
 const MOST_KEY_BYTES: usize = 96 << 10;
+/// A key also has the terminal primes that its levels leave idle, which are about so many.
+const IDLE_TERMINALS: usize = 3;
 
 /// In seconds.
 #[derive(Clone)]
@@ -28,25 +30,23 @@ impl Costs {
         let top = bootstrap.top.index();
         let passes = f64::from(bootstrap.passes);
         let longest = bootstrap.longest_period();
-        let [down, up] = matrix_prices(bootstrap, prices);
-        let head = Head::new(bootstrap, slots);
-        let summit = bootstrap.summit().index();
-        let ordinary = bootstrap.up.len() - usize::from(head.is_matrix);
-        let sparse = cost_table.with_digits(&[prices[summit].limbs], prices[0].limbs + 1);
+        // The keys to and from the sparse secret have one digit.
+        let sparse = cost_table.with_digits(&[prices[bootstrap.summit().index()].limbs], prices[0].limbs + 1);
+        let part = |(part, level): (Part, Level)| match (part, &prices[level.index()]) {
+            (Part::Matrix(step), at) => price(step, at, slots),
+            (Part::Trace { span, stride }, at) => at.hoisted(span / stride - 1) + at.lower,
+            (Part::Head { span, matrix }, _) => {
+                let diagonals = matrix.map_or(0, |step| step.distances().len()) as f64;
+                sparse.rescale + (slots / span) as f64 * sparse.product + diagonals * sparse.plaintext + sparse.lower
+            }
+        };
         let transforms = |period: usize| {
-            let seconds = |matrices: &[Matrix], prices: &[Prices]| {
-                let own = Step::all(matrices, period.min(longest)).zip(prices).map(|(step, at)| price(step, at, slots));
-                // A longer period would get a design of its own.
-                own.sum::<f64>() + f64::from((period / longest).max(1).ilog2()) * prices[0].switch()
-            };
-            let at = prices[summit - usize::from(head.is_matrix)];
-            let trace: f64 = trace(period, head.span).map(|group| at.hoisted(group.len()) + at.lower).sum();
-            let matrix = Step::all(&bootstrap.up, period.min(longest))
-                .nth(ordinary)
-                .map_or(0.0, |step| step.head_seconds(&sparse));
-            let head = sparse.rescale + (slots / head.span) as f64 * sparse.product + matrix + sparse.lower;
-            let linear = seconds(&bootstrap.down, &down) + seconds(&bootstrap.up, &up[..ordinary]);
-            passes * (linear + head + trace + prices[bootstrap.middle().index()].switch())
+            let parts = [slots_to_coefficients(bootstrap, period), coefficients_to_slots(bootstrap, period, slots)];
+            // A longer period would get a design of its own, with about one more key switch for each stage.
+            let first = prices[bootstrap.floor().index()].switch() + prices[bootstrap.middle().index() + 1].switch();
+            let longer = f64::from((period / longest).max(1).ilog2()) * first;
+            let real_part = prices[bootstrap.middle().index()].switch();
+            passes * (parts.into_iter().flatten().map(part).sum::<f64>() + longer + real_part)
         };
         let level = |(&[switches, rescales], at): (&[f64; 2], &Prices)| {
             switches * (at.switch() - at.rescale) + rescales * at.rescale
@@ -71,28 +71,27 @@ impl Costs {
     }
 }
 
-/// For both transforms, those of each matrix, from the transform's first stage on.
-fn matrix_prices(bootstrap: &Bootstrap, prices: &[Prices]) -> [Vec<Prices>; 2] {
-    [
-        prices[1..=bootstrap.floor().index()].iter().rev().copied().collect(),
-        prices[bootstrap.middle().index() + 1..].into(),
-    ]
-}
-
-/// Memory is scarce too, so a key or a plaintext counts as half a reading more.
+/// A matrix by baby and giant steps. Memory is scarce too, so a key or a plaintext counts as half a reading more.
 fn price(step: Step, prices: &Prices, slots: usize) -> f64 {
-    step.seconds(prices) + (step.keys() as f64 * prices.product + step.stored(slots) * prices.plaintext) / 2.0
+    let [babies, right, left] = step.rotations();
+    let giant_steps = (right + left) as f64 * (prices.hoisted(1) + prices.lower / 2.0);
+    let seconds =
+        prices.hoisted(babies) + step.distances().len() as f64 * prices.plaintext + giant_steps + prices.lower;
+    seconds + (step.keys() as f64 * prices.product + step.stored(slots) * prices.plaintext) / 2.0
 }
 
-fn choose_baby_steps(matrices: &mut [Matrix], period: usize, prices: &[Prices]) {
-    for at in 0..prices.len() {
-        let mut cost = |baby_steps: u32| {
-            matrices[at].baby_steps = baby_steps;
-            Step::all(matrices, period).nth(at).map_or(0.0, |step| price(step, &prices[at], period))
-        };
+/// Gives each matrix of a transform its cheapest baby steps. Those of the head are fixed.
+fn choose_baby_steps<'a>(
+    parts: &[(Part, Level)],
+    matrices: impl Iterator<Item = &'a mut Matrix>,
+    prices: &[Prices],
+    period: usize,
+) {
+    for (&(part, level), matrix) in parts.iter().filter(|(part, _)| part.matrix().is_some()).zip(matrices) {
+        let Part::Matrix(step) = part else { continue };
+        let cost = |baby_steps: i32| price(Step { baby_steps, ..step }, &prices[level.index()], period);
         let costs = (0..=MOST_STAGES).map(|bits| (cost(1 << bits), 1 << bits));
-        let cheapest = costs.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(1, |(_, baby_steps)| baby_steps);
-        matrices[at].baby_steps = cheapest;
+        matrix.baby_steps = costs.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(1, |(_, baby_steps)| baby_steps);
     }
 }
 
@@ -112,12 +111,12 @@ impl<'a> PricedDesign<'a> {
         let mut limbs = vec![design.base.0 + design.base.1];
         limbs.extend(steps.iter().map(|step| {
             bits += step;
-            bits.div_ceil(30) as usize
+            (bits as usize).div_ceil(MAIN_BITS)
         }));
-        // A key also has the terminals that its levels leave idle: two or three, where any level has some.
-        let idle = if steps.iter().all(|step| step % 30 == 0) { 0.0 } else { 75.0 };
-        let spare = ((goal.limits.key_bits - f64::from(bits) - idle) / 30.0).floor();
-        let special = (spare as usize).min(Basis::CAPACITY.saturating_sub(limbs[steps.len()] + 5));
+        let has_terminals = steps.iter().any(|&step| !(step as usize).is_multiple_of(MAIN_BITS));
+        let idle = if has_terminals { (IDLE_TERMINALS * TERMINAL_BITS) as f64 } else { 0.0 };
+        let spare = ((goal.limits.key_bits - f64::from(bits) - idle) / MAIN_BITS as f64).floor();
+        let special = (spare as usize).min(Basis::CAPACITY.saturating_sub(limbs[steps.len()] + MOST_TERMINALS));
         let special = special.min(cost_table.most_special_primes().unwrap_or(special));
         (special > limbs[0]).then_some(())?;
         let prices: Vec<_> = limbs.iter().map(|&limbs| cost_table.prices(limbs, special)).collect();
@@ -125,11 +124,17 @@ impl<'a> PricedDesign<'a> {
         let mut bootstrap = Bootstrap { top, ..design.bootstrap.clone() };
         let period = design.bootstrap.longest_period();
         let slots = 1 << (goal.log_n - 1);
-        let [down, mut up] = matrix_prices(&bootstrap, &prices);
-        up.truncate(up.len() - usize::from(Head::new(&bootstrap, slots).is_matrix));
-        choose_baby_steps(&mut bootstrap.down, period, &down);
-        choose_baby_steps(&mut bootstrap.up, period, &up);
-        let key_limbs = Step::all(&bootstrap.up, period).zip(&up).map(|(step, at)| step.keys() * at.key_limbs);
+        choose_baby_steps(&slots_to_coefficients(&bootstrap, period), bootstrap.down.iter_mut(), &prices, period);
+        choose_baby_steps(
+            &coefficients_to_slots(&bootstrap, period, slots),
+            bootstrap.up.iter_mut().rev(),
+            &prices,
+            period,
+        );
+        let key_limbs = coefficients_to_slots(&bootstrap, period, slots).into_iter().map(|(part, level)| match part {
+            Part::Matrix(step) => step.keys() * prices[level.index()].key_limbs,
+            _ => 0,
+        });
         (4 * key_limbs.sum::<usize>() <= MOST_KEY_BYTES || cost_table.most_special_primes().is_some()).then_some(())?;
         let costs = Costs::new(&bootstrap, &design.work, &prices, cost_table, slots);
         Some(Self { design, bootstrap, special, costs })

@@ -8,7 +8,9 @@ use cer_bundle::bootstrap::{Bootstrap, Matrix, Sine};
 use super::eval_mod::{EvalMod, RADIUS, Work};
 use super::precision::{common_exponent, fixed_share, linear_noise};
 use crate::ckks::bootstrap_error::bend;
-use crate::ckks::chain::{Limits, MAX_SCALE_BITS, MIN_SCALE_BITS, SCALE_STEP, counts};
+use crate::ckks::chain::{
+    Limits, MAIN_BITS, MAX_SCALE_BITS, MIN_SCALE_BITS, MOST_TERMINALS, SCALE_STEP, TERMINAL_BITS, bits, counts,
+};
 use crate::ckks::noise::Model;
 use crate::ckks::slots::largest;
 use crate::ckks::{Op, Refresh, Type};
@@ -25,6 +27,20 @@ pub(super) const MOST_STAGES: u32 = 7;
 const HEAD: [u32; 2] = [5, 4];
 /// The most matrices in SlotsToCoeffs and in CoeffsToSlots.
 const MOST_MATRICES: [u32; 2] = [4, 6];
+/// The degrees of the cosine that are tried, each the most that its levels allow, and the most doublings after it.
+const DEGREES: [u32; 3] = [14, 30, 62];
+const MOST_DOUBLINGS: u32 = 7;
+/// The ratio is tried in so many steps for each doubling, from 2 to this power on.
+const RATIO_STEPS: u32 = 4;
+const LEAST_RATIO_BITS: u32 = 4;
+/// A second pass is sized up to a power of two, and for a longer tail. Together they are this many deviations of the first.
+const SECOND_PASS_DEVIATIONS: f64 = 64.0;
+/// More matrices than any CoeffsToSlots has, so that a sine suits them all.
+const ANY_MATRICES: usize = 16;
+/// EvalMod's input has the last rounding of CoeffsToSlots twice, and that of the conjugate.
+const INPUT_ROUNDINGS: f64 = 3.0;
+/// With more main primes at level 0, the sparse secret is secure in no ring.
+const MOST_BASE_MAINS: usize = 7;
 
 pub struct Goal {
     pub log_n: u32,
@@ -58,8 +74,8 @@ pub struct Design {
     pub(super) work: Work,
 }
 
-fn base_bits((mains, terminals): (usize, usize)) -> u32 {
-    (30 * mains + 25 * terminals) as u32
+fn base_bits(base: (usize, usize)) -> u32 {
+    bits(base) as u32
 }
 
 /// Each even split of some stages into at most so many matrices. The last of them has half the diagonals of the others,
@@ -82,21 +98,24 @@ pub fn designs(goal: &Goal) -> Vec<Design> {
     };
     let mut designs = Vec::new();
     for (passes, arcsine) in [(1, false), (1, true), (2, false), (2, true)] {
-        // The second pass is sized up to a power of two, and for a longer tail.
-        let error =
-            if passes == 1 { goal.error } else { (goal.error * goal.tail / 64.0).sqrt().min(goal.error.sqrt()) };
+        let error = if passes == 1 {
+            goal.error
+        } else {
+            (goal.error * goal.tail / SECOND_PASS_DEVIATIONS).sqrt().min(goal.error.sqrt())
+        };
         let bent = |ratio: f64| bend(TAU / ratio, arcsine) > BEND_SHARE * error;
-        let ratio = (16..)
-            .map(|quarters| libm::exp2(f64::from(quarters) / 4.0))
+        let ratio = (RATIO_STEPS * LEAST_RATIO_BITS..)
+            .map(|steps| libm::exp2(f64::from(steps) / f64::from(RATIO_STEPS)))
             .find(|&ratio| !bent(ratio))
             .unwrap_or(f64::MAX);
         // In `x`.
         let fixed = FIXED_SHARE * error / ratio;
         let deviation = (1.0 - BEND_SHARE - FIXED_SHARE) * error / (ratio * goal.tail);
-        for degree in [14, 30, 62] {
-            let sines = (1..8).map(|doublings| Sine { degree, doublings, arcsine });
+        for degree in DEGREES {
+            let sines = (1..=MOST_DOUBLINGS).map(|doublings| Sine { degree, doublings, arcsine });
             let mut circuits = sines.map(|sine| (sine, EvalMod::new(sine, Level(0), Site::default())));
-            let Some((sine, eval_mod)) = circuits.find(|(_, circuit)| fixed_share(circuit, 16) <= fixed) else {
+            let Some((sine, eval_mod)) = circuits.find(|(_, circuit)| fixed_share(circuit, ANY_MATRICES) <= fixed)
+            else {
                 continue;
             };
             let Some(steps) = eval_mod_steps(goal, &eval_mod, ratio, deviation) else { continue };
@@ -137,8 +156,7 @@ fn eval_mod_steps(goal: &Goal, eval_mod: &EvalMod, ratio: f64, deviation: f64) -
         slopes.iter_mut().zip(own).for_each(|(most, own)| *most = largest([*most, own]));
     }
     let mut needs: Vec<_> = slopes.iter().map(|slope| libm::log2(rounding * slope / (size * allowed))).collect();
-    // The input has the last rounding of CoeffsToSlots twice, and that of the conjugate.
-    needs[depth] = libm::log2(rounding * 3.0 * RADIUS / (NOISE_SHARES[1] * deviation));
+    needs[depth] = libm::log2(rounding * INPUT_ROUNDINGS * RADIUS / (NOISE_SHARES[1] * deviation));
     let mut bits = f64::from(goal.scale_bits);
     let step = |&need: &f64| {
         let step = (((2.0 * need - bits) / f64::from(SCALE_STEP)).ceil() as u32)
@@ -168,11 +186,17 @@ impl Design {
         };
         self.steps.resize(own + count as usize, MIN_SCALE_BITS);
         let least = goal.output_bits - f64::from(self.bootstrap.floor().0 * goal.scale_bits);
-        let mut bases: Vec<_> = (0..8).flat_map(|mains| (0..6).map(move |terminals| (mains, terminals))).collect();
+        let mut bases: Vec<_> = (0..=MOST_BASE_MAINS)
+            .flat_map(|mains| (0..=MOST_TERMINALS).map(move |terminals| (mains, terminals)))
+            .collect();
         bases.sort_by_key(|&base| base_bits(base));
         // The key to the sparse secret has level 0, and whole primes that exceed it.
-        let is_secure = |bits: u32| f64::from(bits + (bits + 5).next_multiple_of(30)) <= goal.limits.sparse_bits;
-        bases.retain(|&base| f64::from(base_bits(base)) >= least.max(25.0) && is_secure(base_bits(base)));
+        let is_secure = |bits: u32| {
+            f64::from(bits + (bits + SCALE_STEP).next_multiple_of(MAIN_BITS as u32)) <= goal.limits.sparse_bits
+        };
+        bases.retain(|&base| {
+            f64::from(base_bits(base)) >= least.max(TERMINAL_BITS as f64) && is_secure(base_bits(base))
+        });
         // Four levels up, there are bits enough for all five terminals.
         bases.retain(|&base| counts(&[goal.scale_bits; 4], base).is_some());
         bases.into_iter().find(|&base| {

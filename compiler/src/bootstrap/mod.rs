@@ -8,10 +8,11 @@
 //! 4. Slots with a short period are summed over their copies, and CoeffsToSlots brings each `x` back to its slot.
 //! 5. EvalMod takes `sin(2 pi x)`, which forgets the whole number, and gives the message its own size again.
 //!
-//! [`design`] sizes all that from an error budget, [`costs`] prices it, [`place`] says where it goes, [`precision`] bounds what it does to a
-//! value, and [`expand`] writes it into the module.
+//! [`design`] sizes all that from an error budget, and `circuit` lists its parts. From that list [`costs`] prices it,
+//! [`precision`] bounds what it does to a value, and [`expand`] writes it into the module. [`place`] says where it goes.
 
 pub mod cheddar;
+mod circuit;
 pub mod costs;
 pub mod design;
 mod eval_mod;

@@ -17,6 +17,8 @@ use crate::graph::Site;
 
 /// A second pass is sized for an error of this many deviations.
 const SECOND_PASS_TAIL: f64 = 32.0;
+/// It allows for slots that pass their planned size by this factor.
+const OVERSIZE: f64 = 1.1;
 
 /// The size to which every bootstrap of a program brings its slots. It is twice any of theirs, since a value and its
 /// conjugate add up to twice its real part.
@@ -71,7 +73,7 @@ fn passes(bootstrap: &Bootstrap, model: &Model, refreshes: &BTreeSet<Refresh>) -
     };
     let all = |&refresh: &Refresh| {
         let next = |last: &Iteration| {
-            let error = last.error(1.1 * libm::exp2(last.exponent.into()), SECOND_PASS_TAIL);
+            let error = last.error(OVERSIZE * libm::exp2(last.exponent.into()), SECOND_PASS_TAIL);
             Some(pass(refresh.period, (libm::log2(error).ceil() as i32).min(last.exponent)))
         };
         let passes = std::iter::successors(Some(pass(refresh.period, refresh.exponent)), next);

@@ -18,8 +18,12 @@ use crate::tensor::{self, Def, Diagnostic, Hint, Kind, Node, Program, ValueId};
 const FUNCTION_MARGIN: f64 = 0.25;
 /// A product is exact at any size, so its range only keeps the analysis finite, and can be wide.
 const PRODUCT_MARGIN: f64 = 2.0;
+/// Samples that are nearly equal are taken to spread over this share of their size.
+const LEAST_SPREAD: f64 = 0.1;
 /// An interval that stays clear of zero in the samples keeps this share of its distance, as `log` and `/` need.
 const NEAREST_TO_ZERO: f64 = 0.25;
+/// A probe has gone part of the way to the unseen inputs, so it needs only this share of the margins for them.
+const PROBE_WEIGHT: f64 = 0.5;
 
 /// Sample inputs, with what the program as written makes of them.
 #[derive(Clone, Debug, Default)]
@@ -78,7 +82,7 @@ pub fn calibrate(program: &Program, inputs: Vec<Vec<Tensor>>) -> Result<(Program
         if let Some(&margin) = margins.get(&value) {
             // An empty tensor has no ends.
             let (lo, hi) = Some(ends[value.index()]).filter(|(lo, hi)| lo <= hi).unwrap_or((0.0, 0.0));
-            let spread = margin * (hi - lo).max(0.1 * lo.abs().max(hi.abs()));
+            let spread = margin * (hi - lo).max(LEAST_SPREAD * lo.abs().max(hi.abs()));
             let mut least = lo - spread;
             let mut most = hi + spread;
             if margin == FUNCTION_MARGIN {
@@ -167,9 +171,9 @@ impl Samples {
         self.given..self.inputs.len()
     }
 
-    /// The share of the margins for unseen inputs that a sample needs. A probe has gone part of the way there.
+    /// The share of the margins for unseen inputs that a sample needs.
     pub(crate) fn weight(&self, sample: usize) -> f64 {
-        if sample < self.given { 1.0 } else { 0.5 }
+        if sample < self.given { 1.0 } else { PROBE_WEIGHT }
     }
 
     /// For each output, how far `found` is from what the sample should give.

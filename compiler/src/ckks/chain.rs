@@ -14,6 +14,8 @@ use crate::cost::CostTable;
 /// The sizes of the primes.
 pub const MAIN_BITS: usize = 30;
 pub const TERMINAL_BITS: usize = 25;
+/// Six of them have the bits of five main primes, so no level needs more.
+pub const MOST_TERMINALS: usize = 5;
 /// A scale is a multiple of their difference.
 pub const SCALE_STEP: u32 = 5;
 pub const MIN_SCALE_BITS: u32 = 30;
@@ -105,7 +107,8 @@ pub fn counts(steps: &[u32], base: (usize, usize)) -> Option<Vec<(usize, usize)>
     let mut counts = vec![base];
     for &step in steps {
         let (mains, terminals) = counts[counts.len() - 1];
-        let next = (terminals + 6 - (step / SCALE_STEP) as usize % 6) % 6;
+        let cycle = MOST_TERMINALS + 1;
+        let next = (terminals + cycle - (step / SCALE_STEP) as usize % cycle) % cycle;
         counts.push(((bits((mains, terminals)) + step as usize).checked_sub(TERMINAL_BITS * next)? / MAIN_BITS, next));
     }
     Some(counts)
@@ -207,14 +210,14 @@ impl Primes {
     pub fn cheapest(&self, demand: &Demand, cost_table: &CostTable) -> Option<Chain> {
         let mut best = None::<(f64, Chain)>;
         let steps = vec![demand.scale_bits; demand.switches.len() - 1];
-        for terminals in 0..6 {
+        for terminals in 0..=MOST_TERMINALS {
             let fewest = ((demand.base_bits - bits((0, terminals)) as f64) / MAIN_BITS as f64)
                 .clamp(0.0, Basis::CAPACITY as f64) as usize;
-            for special in 1..=MAX_SOURCES - (demand.scale_bits as usize / TERMINAL_BITS + 6) {
+            for special in 1..=MAX_SOURCES - (demand.scale_bits as usize / TERMINAL_BITS + MOST_TERMINALS + 1) {
                 let build = |mains| self.chain(&steps, demand.scale_bits, (mains, terminals), special);
                 let holds =
                     |chain: &Chain| chain.parameters.bits(chain.parameters.window(Level(0))) >= demand.base_bits;
-                let Some(chain) = (fewest..fewest + 6).filter_map(build).find(holds) else { break };
+                let Some(chain) = (fewest..=fewest + MOST_TERMINALS).filter_map(build).find(holds) else { break };
                 if chain.largest_key(demand) > demand.limit || special > chain.parameters.primes.len() - special {
                     break;
                 }

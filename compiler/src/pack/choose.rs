@@ -22,13 +22,15 @@ const MOSTLY_EMPTY: usize = 64;
 
 /// For each inner index and ciphertext, shifts take about three rotations and a product of ciphertexts.
 const SHIFT: f64 = 4.0 * GIANT_STEP;
+/// A term of a sum of products of ciphertexts is four products of polynomials.
+const UNRELINEARISED_PRODUCT: f64 = 4.0 * PLAINTEXT_PRODUCT;
 
 /// Whether `[rows, length] @ [length, columns]` costs less as a sum of products for each result, than by shifts.
 pub(super) fn inner_products_pay([rows, length, columns]: [usize; 3], slots: usize) -> bool {
     let side = rows.max(columns).next_power_of_two();
     let shifts = (side * (length * side).div_ceil(slots)) as f64 * SHIFT;
-    // A product of ciphertexts is three of polynomials and their sums, and each result then folds a whole ciphertext.
-    let each = length.div_ceil(slots) as f64 * 4.0 * PLAINTEXT_PRODUCT + f64::from(1 + slots.ilog2());
+    // Each result is relinearised once, and then folds a whole ciphertext.
+    let each = length.div_ceil(slots) as f64 * UNRELINEARISED_PRODUCT + f64::from(1 + slots.ilog2());
     length > slots / 2 && (rows * columns) as f64 * each < shifts
 }
 

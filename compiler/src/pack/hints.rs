@@ -6,6 +6,9 @@ use cer_bundle::clear::{Move, Op};
 
 use crate::tensor::{Def, Hint, Kind, Node, Program, ScopeId, ValueId};
 
+/// A smaller scalar would leave an input too little of its scale.
+const LEAST_PRESCALE: f64 = 1e-12;
+
 pub(super) struct Hints {
     meets_secret: Vec<bool>,
     varies: Vec<bool>,
@@ -110,7 +113,7 @@ impl Hints {
 
     /// The scalar that an input will be shrunk by. A client can apply that for nothing.
     pub fn prescale(&self, value: ValueId) -> Option<f64> {
-        self.prescales.get(&value).copied().filter(|factor| (1e-12..1.0).contains(&factor.abs()))
+        self.prescales.get(&value).copied().filter(|factor| (LEAST_PRESCALE..1.0).contains(&factor.abs()))
     }
 
     /// Whether it is a sum that has a `like` output's input as a term, and so has no level to spend.

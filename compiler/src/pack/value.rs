@@ -5,6 +5,9 @@ use std::rc::Rc;
 use super::table::Table;
 use crate::graph::Id;
 
+/// A smaller tensor counts as this large, so that a ratio to its size is finite.
+const LEAST_SIZE: f64 = 1e-100;
+
 /// One ciphertext of a tensor.
 #[derive(Clone, Debug)]
 pub(super) struct Block {
@@ -47,7 +50,7 @@ impl Packed {
 
     /// The factor over 1, or over the tensor's size if that is less: its reciprocal is how oversized the slots are.
     pub fn waste(&self) -> f64 {
-        self.factor.abs() / self.size.clamp(1e-100, 1.0)
+        self.factor.abs() / self.size.clamp(LEAST_SIZE, 1.0)
     }
 
     /// Whether all that lies between its elements is zero.

@@ -35,6 +35,15 @@ fn an_early_ir_is_printed_even_if_a_later_pass_refuses() {
 }
 
 #[test]
+fn the_decisions_are_printed_as_json() {
+    let desk = Desk::with_program(SHOP);
+    let printed: serde_json::Value = serde_json::from_str(&desk.ok("compile program.cer --emit decisions")).unwrap();
+    assert_eq!(desk.json("compile program.cer --emit decisions -o bundle")["decisions"], printed);
+    assert_eq!(desk.json("inspect bundle")["parameters"]["log_n"], printed["chain"]["parameters"]["log_n"]);
+    desk.refuses("compile program.cer --emit decisions --after pack", &["--after"]);
+}
+
+#[test]
 fn compiling_twice_gives_the_same_bytes() {
     let desk = Desk::with_program(SHOP);
     desk.ok("compile program.cer -o bundle");

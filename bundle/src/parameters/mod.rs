@@ -1,10 +1,22 @@
 //! The ring, the primes, and each level's window and scale.
 
+mod basis;
+pub mod bootstrap;
+mod klss;
+mod level;
+mod ring;
+mod uniform;
+
 use cer_kernels::{MAX_LOG_N, MIN_LOG_N, Modulus};
 use serde::{Deserialize, Serialize};
 
 use crate::bootstrap::Bootstrap;
-use crate::{Basis, Level, Scale, require};
+use crate::require;
+pub use basis::Basis;
+pub use klss::{KlssKey, auxiliary_bits};
+pub use level::{Level, Scale};
+pub use ring::Ring;
+pub use uniform::{Draw, Seed, Uniform};
 
 /// The most bits of modulus at which a ring of `2^log_n` keeps 128-bit security, for a uniform ternary secret and
 /// errors of width 3.2 (the Security Guidelines for Implementing Homomorphic Encryption). Zero for a ring with no entry.

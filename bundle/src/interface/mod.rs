@@ -1,5 +1,8 @@
 //! `client.json`: all that a client needs, and no weight.
 
+mod guard;
+mod promise;
+
 use std::collections::{HashMap, HashSet};
 
 use serde::de::Error as _;
@@ -8,7 +11,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 use crate::bootstrap::sparse_secure_bits;
 use crate::clear::{Tensor, shape};
 use crate::data::{Columns, check_columns};
-use crate::{Basis, Error, Layout, Level, Parameters, Promise, Scale, require, secure_bits};
+use crate::{Basis, Error, Layout, Level, Parameters, Scale, require, secure_bits};
+pub use guard::{Guard, Premise};
+pub use promise::Promise;
 
 /// A name from another party's file, which messages and reports will show.
 pub(crate) fn printable<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
