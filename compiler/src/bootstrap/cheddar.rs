@@ -15,28 +15,30 @@ use crate::graph::{Id, Site};
 const LOG_N: u32 = 16;
 const SPECIAL: usize = 12;
 const SINE: Sine = Sine { degree: 30, doublings: 3, arcsine: false };
-/// The level of its result, and those at which SlotsToCoeffs, EvalMod and CoeffsToSlots begin.
+/// The level of the bootstrap's result, and those at which SlotsToCoeffs, EvalMod and CoeffsToSlots begin.
 pub const LEVELS: [Level; 4] = [Level(13), Level(16), Level(24), Level(28)];
 
-/// Its diagonals, its baby steps, and the logarithm of the distance between two diagonals.
+/// A matrix's number of diagonals, its baby steps, and the logarithm of the distance between two diagonals.
 type Matrix = (usize, usize, u32);
 const COEFFS_TO_SLOTS: [Matrix; 4] = [(16, 4, 11), (15, 4, 8), (31, 8, 4), (31, 8, 0)];
 const SLOTS_TO_COEFFS: [Matrix; 3] = [(63, 8, 0), (63, 8, 5), (32, 8, 10)];
+/// The modulus over the message. It sets only the values of EvalMod's constants, which are never used in a run.
+const RATIO: f64 = 32.0;
 
-/// As many limbs at each level as its set for a scale of 2^40 has: 47 at the top, in four digits.
+/// A chain with as many limbs at each level as Cheddar's for a scale of 2^40 has: 47 at the top, in four digits.
 pub fn chain() -> Chain {
     let steps = [&[40; 16][..], &[60; 10], &[50; 2]].concat();
     Primes::new(LOG_N).chain(&steps, 40, (0, 2), SPECIAL).expect("there are primes")
 }
 
-/// Levelled, from level 0 to the first of [`LEVELS`].
+/// The bootstrap as a levelled module, from level 0 to the first of [`LEVELS`].
 pub fn module() -> Module {
     let [last, top, middle, summit] = LEVELS;
     let site = Site::default();
     let mut module = Module::new(Function::new("main", 1), vec!["cheddar".into()]);
     let eval_mod = EvalMod::new(SINE, top, site);
     let scalars: Vec<_> =
-        eval_mod.scalars(32.0, 1.0).into_iter().map(|x| module.add_plaintext(Recipe::constant(x))).collect();
+        eval_mod.scalars(RATIO, 1.0).into_iter().map(|x| module.add_plaintext(Recipe::constant(x))).collect();
     let up = transform(&mut module, "coefficients_to_slots", &COEFFS_TO_SLOTS, middle);
     let down = transform(&mut module, "slots_to_coefficients", &SLOTS_TO_COEFFS, last);
     let i = module.add_phased(Recipe::constant(1.0), Some(Phases::Imaginary));

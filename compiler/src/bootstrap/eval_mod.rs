@@ -15,8 +15,14 @@ use crate::ckks::{Function, Op, Type, lazy_moddown};
 use crate::graph::{Id, Site};
 use crate::tensor::chebyshev::Grid;
 
-/// Holds `x - 1/4` for any wraps and any message of up to a quarter of the modulus.
+/// The radius of EvalMod's domain, which holds `x - 1/4` for any wraps and messages up to a quarter of the modulus.
 pub const RADIUS: f64 = MOST_WRAPS as f64 + 0.5;
+/// The cosine is interpolated on so many intervals, far more than its degree, so that aliasing is negligible.
+const GRID_INTERVALS: usize = 512;
+/// So many omitted terms make up the truncation error. They fall off so fast that later ones are only rounding.
+const TAIL_TERMS: usize = 16;
+/// A safety factor on the first-order bound of how the doublings magnify the truncation error.
+const TRUNCATION_SAFETY: f64 = 1.1;
 
 /// A constant of the circuit.
 #[derive(Clone, Copy)]
@@ -30,7 +36,7 @@ enum Scalar {
 }
 
 pub struct EvalMod {
-    /// Levelled. It takes `x / RADIUS`, and each use of a scalar as a plaintext of its own.
+    /// The levelled circuit. It takes `x / RADIUS`, and each use of a scalar as a plaintext of its own.
     pub function: Function,
     sine: Sine,
     scalars: Vec<Scalar>,
@@ -49,13 +55,13 @@ pub struct Trace {
 
 impl EvalMod {
     pub fn new(sine: Sine, last: Level, site: Site) -> Self {
-        let grid = Grid::new(512);
+        let grid = Grid::new(GRID_INTERVALS);
         let speed = TAU * RADIUS / f64::from(1 << sine.doublings);
         let series = grid.interpolate(&grid.points().map(|t| libm::cos(speed * t)).collect::<Vec<_>>()).0;
         // The cosine is even, so its series is one in T2 of half the degree.
         let terms: Vec<_> = series.iter().copied().step_by(2).collect();
         let (terms, rest) = terms.split_at(sine.degree as usize / 2 + 1);
-        let truncation = rest.iter().take(16).map(|term| term.abs()).sum();
+        let truncation = rest.iter().take(TAIL_TERMS).map(|term| term.abs()).sum();
 
         let depth = (terms.len() - 1).ilog2() + 1;
         let mut writer = Writer {
@@ -106,7 +112,7 @@ impl EvalMod {
         work
     }
 
-    /// Of the cosine that has `left` doublings to go, when a message of `1 / ratio` is to come out as `size`.
+    /// The amplitude of the cosine that has `left` doublings to go, when a message of `1 / ratio` is to become `size`.
     fn amplitude(&self, ratio: f64, size: f64, left: u32) -> f64 {
         let last = ratio / TAU * if self.sine.arcsine { 1.0 } else { size };
         (0..left).fold(last, |amplitude, _| (2.0 * amplitude).sqrt())
@@ -127,10 +133,10 @@ impl EvalMod {
     /// most at the angle that is nearest to zero.
     pub fn truncation(&self) -> f64 {
         let turns = f64::from(1 << self.sine.doublings);
-        1.1 * self.truncation * turns / (TAU * libm::sin(TAU / 4.0 / turns))
+        TRUNCATION_SAFETY * self.truncation * turns / (TAU * libm::sin(TAU / 4.0 / turns))
     }
 
-    /// One for each number of wraps, at the largest message.
+    /// One trace for each number of wraps, at the largest message.
     pub fn traces(&self, ratio: f64, size: f64) -> impl Iterator<Item = Trace> {
         let scalars = self.scalars(ratio, size);
         let nodes = &self.function.nodes;
@@ -215,7 +221,7 @@ impl Writer {
         *self.basis.entry(n).or_insert(result)
     }
 
-    /// Of at least two terms, and of a power of two, within `depth` levels.
+    /// Writes a Chebyshev series within `depth` levels. The number of terms is a power of two, and at least two.
     fn series(&mut self, terms: &[f64], depth: u32) -> Id {
         let half = terms.len() / 2;
         let doublings = self.doublings;

@@ -26,7 +26,8 @@ pub fn run(module: &mut Module, bootstrap: &Bootstrap, model: &Model, hoisting: 
     let old = module.functions.pop().expect("a module has its program");
     let eval_mod = EvalMod::new(bootstrap.sine, bootstrap.top, site(module, "EvalMod"));
     module.functions.push(eval_mod.function.clone());
-    let (functions, scalars) = Default::default();
+    let functions = HashMap::new();
+    let scalars = HashMap::new();
     let mut library = Library { module, bootstrap, model, hoisting, common, eval_mod, functions, scalars };
 
     let partners = partners(&old);
@@ -62,7 +63,7 @@ pub fn run(module: &mut Module, bootstrap: &Bootstrap, model: &Model, hoisting: 
     calls
 }
 
-/// Bootstraps that have as many before them on their longest path cannot wait for each other.
+/// Pairs up bootstraps. Two with as many bootstraps before them on their longest path cannot wait for each other.
 fn partners(main: &Function) -> HashMap<Id, Id> {
     let mut generations = Vec::<u32>::new();
     let mut waiting = HashMap::new();
@@ -89,7 +90,7 @@ fn site(module: &mut Module, part: &str) -> Site {
 enum Part {
     Down,
     Up,
-    /// Of so many ciphertexts.
+    /// The whole bootstrap of this many ciphertexts, which is one or a pair.
     Whole(usize),
 }
 
@@ -99,15 +100,15 @@ struct Library<'a> {
     model: &'a Model,
     hoisting: bool,
     common: i32,
-    /// It is the module's first function.
+    /// EvalMod, which is the module's first function.
     eval_mod: EvalMod,
-    /// By period.
+    /// The index of each function that is written so far, by part and period.
     functions: HashMap<(Part, usize), usize>,
     scalars: HashMap<u64, PlainRef>,
 }
 
 impl Library<'_> {
-    /// Each pass takes a whole number that enlarges its input, and then EvalMod's constants.
+    /// The call that bootstraps `members` ciphertexts. Each pass takes an integer gain, and then EvalMod's constants.
     fn call(&mut self, refresh: Refresh, members: usize) -> Op {
         let passes = self.model.passes(refresh);
         let mut values = Vec::new();

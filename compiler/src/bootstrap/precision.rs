@@ -17,7 +17,7 @@ use crate::graph::Site;
 
 /// A second pass is sized for an error of this many deviations.
 const SECOND_PASS_TAIL: f64 = 32.0;
-/// It allows for slots that pass their planned size by this factor.
+/// A safety margin: a second pass allows for slots that exceed their planned size by this factor.
 const OVERSIZE: f64 = 1.1;
 
 /// The size to which every bootstrap of a program brings its slots. It is twice any of theirs, since a value and its

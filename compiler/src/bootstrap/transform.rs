@@ -14,21 +14,21 @@ use crate::graph::{Id, Site};
 pub struct Transform {
     inverse: bool,
     period: usize,
-    /// Each with its level, and the size of its matrix's entries if it has one.
+    /// Each part with its level, and the size of its matrix's entries if it has a matrix.
     parts: Vec<(Part, Level, f64)>,
-    /// The deviation of the real part of a slot of its input.
+    /// The deviation of the real part of a slot of the transform's input.
     signal: f64,
 }
 
 impl Transform {
-    /// From slots of at most `largest` to coefficients of at most the lowest modulus over the ratio.
+    /// SlotsToCoeffs, from slots of at most `largest` to coefficients of at most the lowest modulus over the ratio.
     pub fn down(bootstrap: &Bootstrap, model: &Model, period: usize, largest: f64) -> Self {
         let factor = model.base() / (bootstrap.ratio * model.scale(Type::default()) * largest);
         let parts = sized(slots_to_coefficients(bootstrap, period), factor, model);
         Self { inverse: false, period, parts, signal: largest }
     }
 
-    /// From level 0 to slots whose real part is `x / (2 RADIUS)`.
+    /// CoeffsToSlots, from level 0 to slots whose real part is `x / (2 RADIUS)`.
     pub fn up(bootstrap: &Bootstrap, model: &Model, period: usize) -> Self {
         let unit = model.base() / model.scale(Type::at(bootstrap.summit()));
         let slots = model.slots() as f64;
@@ -43,7 +43,7 @@ impl Transform {
         Self { inverse: true, period, parts, signal }
     }
 
-    /// The variance that it adds to a coefficient, over that coefficient's own.
+    /// The variance that the transform adds to a coefficient, over that coefficient's own.
     pub fn noise(&self, model: &Model) -> f64 {
         // The trace averages the noise that comes before it.
         let white = if self.inverse { 1.0 } else { self.period as f64 / model.slots() as f64 };
@@ -53,6 +53,7 @@ impl Transform {
             let Some(step) = part.matrix() else { continue };
             let diagonals = step.distances().len() as f64;
             let digits = f64::from(1 << step.stages);
+            // A diagonal has twice its period in coefficients, and rounding each adds a variance of 1/12.
             let rounding = (step.period() as f64 / 6.0).sqrt() / (model.scale(Type::at(level)) * entry);
             variance += diagonals / digits * (rounding.powi(2) + (2.0 * f64::EPSILON).powi(2));
             variance += white * (model.switch(level) / signal).powi(2);
@@ -65,7 +66,7 @@ impl Transform {
         variance
     }
 
-    /// As arithmetic on slots, with the level at which it ends.
+    /// The transform as arithmetic on slots, and the level at which it ends.
     pub fn function(&self, module: &mut Module, slots: usize, site: Site) -> (Function, Level) {
         let name = if self.inverse { "coefficients_to_slots" } else { "slots_to_coefficients" };
         let mut writer = Writer { function: Function::new(&format!("{name}_{}", self.period), 1), slots, site };
@@ -96,7 +97,7 @@ impl Transform {
     }
 }
 
-/// Of the multiples of the lowest modulus in a raised coefficient.
+/// The deviation of the multiples of the lowest modulus in a raised coefficient, a sum of uniforms of variance 1/12.
 pub fn wraps_deviation() -> f64 {
     ((SPARSE_WEIGHT + 1) as f64 / 12.0).sqrt()
 }

@@ -6,7 +6,7 @@ const MOST_OVERSIZE: f64 = 4.0;
 /// One run of the circuit, of which a precise bootstrap takes two, in the units of the slots.
 #[derive(Clone, Copy, Debug)]
 pub struct Iteration {
-    /// It is made for slots of up to 2 to this power.
+    /// The run is made for slots of up to 2 to this power.
     pub exponent: i32,
     /// The angle that a slot of 1 becomes.
     pub angle: f64,
@@ -25,7 +25,7 @@ impl Iteration {
         (sine + f64::from(self.arcsine) * sine.powi(3) / 6.0) / self.angle - value
     }
 
-    /// The most that it adds to a slot of this size, where no noise exceeds `tail` deviations.
+    /// The most that the run adds to a slot of this size, where no noise exceeds `tail` deviations.
     pub fn error(&self, size: f64, tail: f64) -> f64 {
         let oversize = (size / libm::exp2(self.exponent.into())).max(1.0);
         let error = size * bend(self.angle * size, self.arcsine) + oversize * (self.fixed + tail * self.deviation);
@@ -35,5 +35,6 @@ impl Iteration {
 
 /// A bound on the share of an angle that its sine loses, or its sine's cubic arcsine.
 pub fn bend(angle: f64, arcsine: bool) -> f64 {
+    // These are the first Taylor terms of the arcsine that are left uncorrected.
     if arcsine { 3.0 / 40.0 * angle.powi(4) } else { angle.powi(2) / 6.0 }
 }

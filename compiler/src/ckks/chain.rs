@@ -11,12 +11,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::cost::CostTable;
 
-/// The sizes of the primes.
+/// The bits in a main prime, and in a terminal one.
 pub const MAIN_BITS: usize = 30;
 pub const TERMINAL_BITS: usize = 25;
-/// Six of them have the bits of five main primes, so no level needs more.
+/// Six terminal primes have the bits of five main primes, so no level needs more.
 pub const MOST_TERMINALS: usize = 5;
-/// A scale is a multiple of their difference.
+/// The bits of a scale are a multiple of this, the difference between a main and a terminal prime.
 pub const SCALE_STEP: u32 = 5;
 pub const MIN_SCALE_BITS: u32 = 30;
 /// The square of a scale, times a value, must stay a float64.
@@ -47,14 +47,14 @@ impl Limits {
     }
 }
 
-/// How keys cut the chain.
+/// The digits into which rotation keys and relinearisation keys cut the chain.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Digits {
     pub rotations: Vec<Basis>,
     pub products: Vec<Basis>,
 }
 
-/// Parameters, and the digits of each level. Levels with one `P` have the same.
+/// Parameters, and the digits of each level. Levels with one `P` have the same digits.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Chain {
     pub parameters: Parameters,
@@ -97,7 +97,7 @@ pub struct Demand {
     pub limit: f64,
 }
 
-/// Of so many (main, terminal) primes.
+/// The bits in this many (main, terminal) primes.
 pub fn bits((mains, terminals): (usize, usize)) -> usize {
     MAIN_BITS * mains + TERMINAL_BITS * terminals
 }
@@ -231,7 +231,7 @@ impl Primes {
     }
 }
 
-/// Into the longest digits that fit. It starts from the top, so that the short one has the terminals, which are often idle.
+/// Cuts `primes` into the longest digits that fit, from the top, so that the short one has the often idle terminals.
 fn cut(primes: Basis, fits: impl Fn(Basis) -> bool) -> Vec<Basis> {
     let mut digits: Vec<Basis> = Vec::new();
     for prime in primes.iter().collect::<Vec<_>>().into_iter().rev().map(|prime| Basis::range(prime..prime + 1)) {
@@ -243,7 +243,7 @@ fn cut(primes: Basis, fits: impl Fn(Basis) -> bool) -> Vec<Basis> {
     digits
 }
 
-/// For some levels that share their `P`.
+/// The digits of the relinearisation key for a band of levels that share their `P`.
 fn product_digits(parameters: &Parameters, primes: Basis, band: &[LevelParameters]) -> Vec<Basis> {
     let scale = band.iter().map(|level| level.scale.bits()).fold(f64::MAX, f64::min);
     let most = parameters.bits(band[0].special) + scale - WIDE_MARGIN;
@@ -252,7 +252,7 @@ fn product_digits(parameters: &Parameters, primes: Basis, band: &[LevelParameter
 }
 
 impl Chain {
-    /// The windows of the inputs, and one special prime.
+    /// The public key's primes: the windows of the inputs, and one special prime.
     pub fn public_key(&self, inputs: &[Level]) -> Basis {
         let special = self.parameters.special.iter().take(1).map(|prime| Basis::range(prime..prime + 1));
         inputs.iter().map(|&level| self.parameters.window(level)).chain(special).collect()
@@ -274,7 +274,7 @@ impl Chain {
         parameters.bits(switched).max(parameters.bits(self.public_key(&demand.inputs)))
     }
 
-    /// Each level pays for its key switches and one rescale.
+    /// The chain's modelled seconds. Each level pays for its key switches and one rescale.
     fn cost(&self, demand: &Demand, cost_table: &CostTable) -> f64 {
         let Parameters { special, levels, .. } = &self.parameters;
         let seconds = |(level, &switches): (&LevelParameters, &usize)| {

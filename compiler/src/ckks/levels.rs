@@ -23,7 +23,7 @@ struct Parts {
 pub struct Ties {
     /// The level at which results leave, unless they are fed back.
     pub last: Level,
-    /// So many of the last results are guards, which leave at level 0.
+    /// The number of results, at the end of the list, that are guards. They leave at level 0.
     pub guards: usize,
     /// The number of parameters in each input. They arrive at one level.
     pub inputs: Vec<usize>,
@@ -80,7 +80,7 @@ fn solve(function: &Function, ties: &Ties) -> Result<(Vec<Level>, Vec<Level>), u
     }
 }
 
-/// Fails, with its number, where a result that is fed back has spent a level.
+/// Levels the program. Fails with the number of a result that is fed back but has spent a level.
 pub fn run(module: &mut Module, ties: &Ties) -> Result<(), usize> {
     let one = module.add_plaintext(Recipe::constant(1.0));
     *module.main_mut() = apply(module.main(), ties, one)?;
@@ -88,7 +88,7 @@ pub fn run(module: &mut Module, ties: &Ties) -> Result<(), usize> {
     Ok(())
 }
 
-/// `one` is a plaintext of ones.
+/// The function with its levels assigned. `one` is a plaintext of ones.
 pub fn apply(old: &Function, ties: &Ties, one: PlainRef) -> Result<Function, usize> {
     let (levels, needs) = solve(old, ties)?;
     let is_sole = |users: &Vec<Option<Id>>| match users[..] {
@@ -117,7 +117,7 @@ struct Assigner<'a> {
     old: &'a Function,
     new: Function,
     needs: Vec<Level>,
-    /// Whether a node has one user only: a sum may take it twice.
+    /// Whether each node has only one user. A sum that takes the node twice counts as one.
     sole: Vec<bool>,
     parts: Vec<Parts>,
     settled: HashMap<(Id, Level), Id>,

@@ -18,19 +18,22 @@ use super::{Function, Node, Op, Refresh, Type, bind};
 pub const FAILURE: f64 = 1.0 / (1u64 << 40) as f64;
 /// The deviation of the client's error sampler.
 const SIGMA: f64 = 3.25;
+/// A noise exceeds `x / sqrt(2)` deviations with probability about `sqrt(pi x / 2) exp(-x)`; this bounds the logarithm
+/// of that root for `x` up to 90.
+const TAIL_PREFACTOR: f64 = 2.5;
 
-/// Deviations are those of a slot's real part, before the division by the scale.
+/// The noise of each operation. Deviations are those of a slot's real part, before the division by the scale.
 #[derive(Clone, Debug)]
 pub struct Model {
     n: f64,
     scales: Vec<f64>,
-    /// Of a key switch at each level: a rotation, and a relinearisation.
+    /// The deviation of a key switch at each level: for a rotation, and for a relinearisation.
     switches: Vec<[f64; 2]>,
     /// The modulus of level 0.
     base: f64,
     /// `None` until the chain is chosen.
     parameters: Option<Parameters>,
-    /// A bootstrap that is not here is taken to be exact.
+    /// The passes of each kind of bootstrap. One that is not here is taken to be exact.
     bootstraps: HashMap<Refresh, Vec<Iteration>>,
 }
 
@@ -40,6 +43,7 @@ impl Model {
         let level = |(&LevelParameters { window, scale, special }, digits): (&LevelParameters, &Digits)| {
             let variance =
                 |&digit: &Basis| (digit & window).len() as f64 * parameters.ratio(special, digit & window).powi(2);
+            // The 24 is the 12 of a uniform digit's variance, times 2 because a slot's real part has half the variance.
             let deviation = |digits: &Vec<Basis>| SIGMA * n * (digits.iter().map(variance).sum::<f64>() / 24.0).sqrt();
             (scale.0, [&digits.rotations, &digits.products].map(deviation))
         };
@@ -66,7 +70,7 @@ impl Model {
         Self { n: f64::from(1 << log_n), scales, switches, base, parameters: None, bootstraps: HashMap::new() }
     }
 
-    /// Whether it only stands in for a chain, so that no promise will rest on it.
+    /// Whether the model only stands in for a chain, so that no promise will rest on it.
     pub fn is_nominal(&self) -> bool {
         self.parameters.is_none()
     }
@@ -102,22 +106,22 @@ impl Model {
         if ty.wide { scale * scale } else { scale }
     }
 
-    /// Of what a key adds to a plain ciphertext.
+    /// The deviation that a key switch adds to a plain ciphertext.
     pub fn switch(&self, level: Level) -> f64 {
         self.switches[level.index()][0] / self.scales[level.index()]
     }
 
-    /// Of rounding both polynomials under a ternary secret, and a message too.
+    /// The deviation of rounding a message and both polynomials under a ternary secret: about `sqrt(n (n + 3)) / 6`.
     fn rounding(&self) -> f64 {
         (self.n + 4.0) / 6.0
     }
 
-    /// Of a fresh ciphertext. Under the public key it is one rounding, and under the secret key less.
+    /// The deviation of a fresh ciphertext. Under the public key it is one rounding, and under the secret key less.
     pub fn fresh(&self, ty: Type) -> f64 {
         self.rounding() / self.scale(ty)
     }
 
-    /// Of what a node of the program adds to its value.
+    /// The deviation that a node of the program adds to its value.
     pub fn added(&self, function: &Function, node: &Node) -> f64 {
         let switch = self.switches[node.ty.level.index()][usize::from(node.op == Op::Relinearise)];
         let deviation = match node.op {
@@ -151,7 +155,7 @@ impl Model {
 
     /// The deviations that no complex noise exceeds in any slot of `events` nodes, except with probability [`FAILURE`].
     pub fn tail(&self, events: usize) -> f64 {
-        (libm::log(events.max(1) as f64 * self.n / FAILURE) + 2.5) / SQRT_2
+        (libm::log(events.max(1) as f64 * self.n / FAILURE) + TAIL_PREFACTOR) / SQRT_2
     }
 }
 

@@ -92,7 +92,8 @@ pub fn run(module: &mut Module, calls: &[Call], call_of: &[usize]) {
             new_owners.resize(new.nodes.len(), if heights[owner] == height { calls[owner].caller } else { owner });
         }
         new.results = main.results.iter().map(|result| moved[result.index()]).collect();
-        (main, owners) = (new, new_owners);
+        main = new;
+        owners = new_owners;
     }
     module.functions.push(main);
 }
@@ -150,7 +151,7 @@ fn order(main: &Function, members: &BTreeMap<usize, Vec<Id>>) -> Vec<Id> {
     order
 }
 
-/// `nodes` ascend.
+/// The call that consists of `nodes`, which must ascend, as a function.
 fn extract(main: &Function, nodes: &[Id], users: &[Vec<Option<Id>>], name: &str) -> Instance {
     let inside = |id: &Id| nodes.binary_search(id).is_ok();
     let mut body = Function::new(name, 0);
@@ -173,6 +174,7 @@ fn extract(main: &Function, nodes: &[Id], users: &[Vec<Option<Id>>], name: &str)
     }
     let escapes = |id: &Id| users[id.index()].iter().any(|user| user.is_none_or(|user| !inside(&user)));
     let results: Vec<_> = nodes.iter().copied().filter(escapes).collect();
-    (body.parameters, body.results) = (arguments.len(), results.iter().map(|result| moved[result]).collect());
+    body.parameters = arguments.len();
+    body.results = results.iter().map(|result| moved[result]).collect();
     Instance { body, arguments, plaintexts, results }
 }

@@ -8,12 +8,16 @@ use std::collections::BTreeMap;
 use cer_bundle::clear::{Op, Tensor};
 
 use super::quotients::{least_into, whole_power};
-use super::{Demand, Fitter};
+use super::{Demand, Fitter, SLOPE_SAFETY};
 use crate::tensor::expand::Response;
 use crate::tensor::{Def, Diagnostic, Hint, Node, ValueId};
 
-/// Of a margin, approximations take their share of the budget, but never more than this: noise needs the rest.
+/// Approximations take the same share of a margin as of the budget, but at most this, since noise needs the rest.
 const MOST_OF_MARGIN: f64 = 0.75;
+/// Paths can multiply with each layer, so their count is capped to stay finite.
+const MOST_PATHS: f64 = 1e200;
+/// A safety factor on a polynomial's slope in its coefficients, since its argument's error enlarges each term.
+const COEFFICIENT_SAFETY: f64 = 1.5;
 
 /// What each node's own approximation may miss by; `None` where there is none, or no output needs the node.
 pub fn tolerances(fitter: &mut Fitter, share: f64) -> Result<Vec<Option<Tensor>>, Diagnostic> {
@@ -23,7 +27,7 @@ pub fn tolerances(fitter: &mut Fitter, share: f64) -> Result<Vec<Option<Tensor>>
     for (id, node) in program.values() {
         let below = fitter.arguments(id).iter().map(|argument| paths[argument.index()]);
         let below = if matches!(node.def, Def::Op(Op::Move(_), _)) { below.fold(0.0, f64::max) } else { below.sum() };
-        paths.push((below + f64::from(fitter.is_approximated(id))).min(1e200));
+        paths.push((below + f64::from(fitter.is_approximated(id))).min(MOST_PATHS));
     }
     let count = |value: ValueId| paths[value.index()].min(ancestors(fitter, value));
     let mut counts: Vec<_> = program.outputs.iter().map(|output| count(output.value)).collect();
@@ -85,7 +89,7 @@ fn ancestors(fitter: &Fitter, value: ValueId) -> f64 {
     count
 }
 
-/// From a node to one of its arguments.
+/// Carries a tolerance from a node back to its argument number `at`.
 struct Step<'a> {
     fitter: &'a Fitter<'a>,
     node: &'a Node,
@@ -118,7 +122,7 @@ impl Step<'_> {
         least_into(&each, &self.node.shape, shape)
     }
 
-    /// For a node that adds no error of its own.
+    /// What the argument may be off by, where the node adds no error of its own.
     fn exact(&self, argument: ValueId, of_margin: f64) -> Tensor {
         let program = self.fitter.program;
         let arguments = self.node.def.arguments();
@@ -149,7 +153,10 @@ impl Step<'_> {
             }
             Def::Op(op @ (Op::Poly | Op::Chebyshev), _) => {
                 let ones = Tensor::full(shape, 1.0);
-                Demand::slope(op.eval(&[&Tensor::scalar(range(0).magnitude().max(1.0)), &ones]).map(|sum| 1.5 * sum))
+                Demand::slope(
+                    op.eval(&[&Tensor::scalar(range(0).magnitude().max(1.0)), &ones])
+                        .map(|sum| COEFFICIENT_SAFETY * sum),
+                )
             }
             Def::Hint(Hint::Guard(..), _) => {
                 let margin = range(3).lo.zip(&range(1).lo, |margin, gain| margin / gain.abs());
@@ -178,8 +185,8 @@ impl Step<'_> {
         let other = sizes[1 - self.at].data();
         let mut slopes = vec![0.0; self.tolerance.len()];
         op.for_each_term(shapes[0], shapes[1], |out, i, j| slopes[out] += other[[j, i][self.at]]);
-        // A quarter more covers the product of two errors, while each is a small share of its value.
-        let spare = if self.inexact < 2 { 1.0 } else { 1.25 };
+        // The safety factor covers the product of two errors, while each is a small share of its value.
+        let spare = if self.inexact < 2 { 1.0 } else { SLOPE_SAFETY };
         let mut least = vec![f64::INFINITY; sizes[self.at].len()];
         op.for_each_term(shapes[0], shapes[1], |out, i, j| {
             let own = [i, j][self.at];

@@ -34,7 +34,7 @@ pub struct Stage {
     /// What that noise is multiplied by, as far as the circuit's result goes. It may be less than the polynomial's
     /// slope, where later stages take no notice of a change.
     pub slope: f64,
-    /// Of the polynomial, for any argument that the margin allows.
+    /// The range of the polynomial, for any argument that the margin allows.
     pub range: Interval,
     /// A second series of the same argument, with its range, which is joined to the result.
     pub companion: Option<(Series, Interval)>,
@@ -64,10 +64,10 @@ pub enum Join {
     Sum,
 }
 
-/// Within `error` of its function for every argument in -1 .. 1.
+/// A chain of polynomials that is within `error` of its function for every argument in -1 .. 1.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Circuit {
-    /// Each takes the result of the one before.
+    /// Each stage takes the result of the one before.
     pub stages: Vec<Stage>,
     pub join: Join,
     pub error: f64,
@@ -84,16 +84,18 @@ impl Circuit {
         Self { stages, join: Join::Product, error }
     }
 
-    /// In levels.
+    /// The circuit's cost in levels: its depth, plus one for every [`TERMS_PER_LEVEL`] terms.
     pub fn cost(&self) -> f64 {
         let mut depth = 0;
         let mut joined = None;
         let mut terms = 0;
         for stage in &self.stages {
             if let Some((levels, count)) = stage.companion.as_ref().map(|(series, _)| size(series)) {
-                (joined, terms) = (joined.max(Some(depth + levels)), terms + count);
+                joined = joined.max(Some(depth + levels));
+                terms += count;
             }
-            (depth, terms) = (depth + stage.size().0, terms + stage.size().1);
+            depth += stage.size().0;
+            terms += stage.size().1;
         }
         let depth = joined.map_or(depth, |joined| joined.max(depth) + u32::from(self.join == Join::Product));
         f64::from(depth) + terms as f64 / TERMS_PER_LEVEL

@@ -9,7 +9,7 @@ use super::elementwise::{Applied, inverse, tightest};
 use super::emit::{Claim, Emitter, constant};
 use super::extremes::halves;
 use super::library::Goal;
-use super::{Argument, Demand};
+use super::{Argument, Demand, HIGHER_ORDERS, SMALL_ERROR};
 use crate::tensor::builder::Operand;
 use crate::tensor::interval::Interval;
 use crate::tensor::watch::Watch;
@@ -19,11 +19,15 @@ use crate::tensor::{Def, Hint, Program, Range, Sharpness, ValueId};
 const MOST_PAIRS: usize = 1 << 17;
 /// The share of the gap that the argument's error may take.
 const MARGIN: f64 = 1.0 / 4.0;
-/// The same under a guard. An error that turns the sign then leaves it below a half, so the sign is off by at most twice
+/// [`MARGIN`] under a guard. An error that flips the sign then leaves it below a half, so it is off by at most twice
 /// `1 - sign^2`.
 const GUARDED_MARGIN: f64 = 1.0 / 32.0;
-/// A guard tells at least this much, however little the outputs ask.
+/// The loosest tolerance of a guarded comparison in 0 .. 1, however little the outputs ask.
 const LOOSEST: f64 = 1.0 / 4.0;
+/// A guard allows this many times the fit's error: a square doubles the error, and noise needs as much room again.
+const QUIET_OVER_ERROR: usize = 4;
+/// The gap over the error of `argmax`'s rough `max`: a chosen split, which leaves the `step` most of the gap.
+const GAP_OVER_MAX_ERROR: f64 = 8.0;
 
 /// How a comparison is guarded.
 pub struct Check {
@@ -85,13 +89,12 @@ fn quiet(alarm: f64) -> f64 {
 }
 
 impl Emitter<'_> {
-    /// -1 or 1 beyond the gap. `x` has the shape of the result.
+    /// The sign of `x`, which is -1 or 1 beyond the gap. `x` has the shape of the result.
     pub fn sign(&mut self, x: Argument, gap: &Tensor, tolerance: f64, check: Option<&Check>) -> Applied {
         let Some(Check { watch, pool }) = check else { return self.sign_chain(x, gap, tolerance, MARGIN) };
         let tolerance = tolerance.min(2.0 * LOOSEST);
         let quiet = quiet(tolerance / 2.0);
-        // The square doubles the sign's error, and noise needs as much room again.
-        let (sign, demand) = self.sign_chain(x, gap, quiet / 4.0, GUARDED_MARGIN)?;
+        let (sign, demand) = self.sign_chain(x, gap, quiet / QUIET_OVER_ERROR as f64, GUARDED_MARGIN)?;
         let square = self.mul(&sign, &sign);
         let mut undecided = self.sub(&Operand::scalar(1.0), &square);
         if let Some(Pool { axes, weights }) = pool {
@@ -99,10 +102,10 @@ impl Emitter<'_> {
             undecided = self.op(Op::Sum { axes: axes.clone() }, &[&weighted]);
         }
         watch.zero(self.builder, &undecided, quiet);
-        Some((self.doubt(&sign, Interval::around(1.0), tolerance - quiet / 4.0), demand))
+        Some((self.doubt(&sign, Interval::around(1.0), tolerance - quiet / QUIET_OVER_ERROR as f64), demand))
     }
 
-    /// 0 or 1 beyond the gap. `x` has the shape of the result.
+    /// The step of `x`, which is 0 or 1 beyond the gap. `x` has the shape of the result.
     pub fn step(&mut self, x: Argument, gap: &Tensor, tolerance: f64, check: Option<&Check>) -> Applied {
         let (sign, demand) = self.sign(x, gap, 2.0 * tolerance, check)?;
         Some((self.step_of(&sign), demand))
@@ -122,7 +125,7 @@ impl Emitter<'_> {
         let Some(Check { watch, .. }) = check else { return one_hot(tolerance, MARGIN) };
         let tolerance = tolerance.min(LOOSEST);
         let quiet = quiet(tolerance / 2.0);
-        let error = quiet / (4 * len) as f64;
+        let error = quiet / (QUIET_OVER_ERROR * len) as f64;
         let (marks, demand) = one_hot(error, GUARDED_MARGIN)?;
         // By pairs, close rivals share a sum of at most 1, so their squares fall short. By the `max`, each gets up to 1.
         let terms = if by_pairs { self.mul(&marks, &marks) } else { marks.clone() };
@@ -132,7 +135,7 @@ impl Emitter<'_> {
         Some((self.doubt(&marks, Interval { lo: 0.0, hi: 1.0 }, tolerance - error), demand))
     }
 
-    /// `share` is that of the gap which the argument's error may take.
+    /// The sign of `x`, with no guard. `share` is the part of the gap that the argument's error may take.
     fn sign_chain(&mut self, x: Argument, gap: &Tensor, tolerance: f64, share: f64) -> Applied {
         let known = Tensor::new(
             x.range.lo.shape().to_vec(),
@@ -166,34 +169,36 @@ impl Emitter<'_> {
 
     /// The leader lies within an eighth of the gap of a rough `max`, and all others at least seven eighths below.
     fn is_near_max(&mut self, x: Argument, axis: usize, gap: f64, tolerance: f64) -> Applied {
-        let (top, first) = self.extreme_over(1.0, x, &[axis], gap / 8.0, false)?;
+        let (top, first) = self.extreme_over(1.0, x, &[axis], gap / GAP_OVER_MAX_ERROR, false)?;
         let below = self.sub(x.value, &top);
         let lead = self.add(&below, &Operand::scalar(gap / 2.0));
         let range = Range::full(x.range.lo.shape(), Interval { lo: -2.0 * x.range.hull().radius(), hi: gap });
         let lead = Argument { value: &lead, range: &range };
-        let (result, second) = self.step(lead, &Tensor::scalar(0.375 * gap), tolerance, None)?;
+        let (result, second) =
+            self.step(lead, &Tensor::scalar((0.5 - 1.0 / GAP_OVER_MAX_ERROR) * gap), tolerance, None)?;
         let margin = first.margin.min().min(second.margin.min() / (1.0 + first.slope.max()));
         Some((result, Demand { slope: Tensor::scalar(0.0), margin: Tensor::scalar(margin) }))
     }
 
-    /// `share` is as for [`Emitter::sign_chain`].
+    /// `argmax` as the product of `step` against every rival. `share` is as for [`Emitter::sign_chain`].
     fn beats_all(&mut self, x: Argument, axis: usize, gap: f64, tolerance: f64, share: f64) -> Applied {
         let shape = x.range.lo.shape();
         let len = shape[axis];
-        // A new first axis holds each element's rivals. It beats itself by the gap.
+        // A new first axis holds each element's rivals. An element beats itself by the gap.
         let mut rivals = [&[len], shape].concat();
         let mut strides = shape::strides(shape);
         strides.insert(0, strides[axis]);
         strides[axis + 1] = 0;
         let others = self.op(Op::Move(Move::View { start: 0, shape: rivals.clone(), strides }), &[x.value]);
         let mut square = vec![1; rivals.len()];
-        (square[0], square[axis + 1]) = (len, len);
+        square[0] = len;
+        square[axis + 1] = len;
         let diagonal =
             Tensor::new(square, (0..len * len).map(|at| if at % (len + 1) == 0 { gap } else { 0.0 }).collect());
         let difference = self.sub(x.value, &others);
         let lead = self.add(&difference, &diagonal.into());
         let range = Range::full(&rivals, Interval::around((2.0 * x.range.hull().radius()).max(gap)));
-        let each = tolerance.min(1.0 / 16.0) / (1.1 * len.next_power_of_two() as f64);
+        let each = tolerance.min(SMALL_ERROR) / (HIGHER_ORDERS * len.next_power_of_two() as f64);
         let lead = Argument { value: &lead, range: &range };
         let (signs, asked) = self.sign_chain(lead, &Tensor::scalar(gap), 2.0 * each, share)?;
         // A pair that is closer than the gap gives some value in 0 .. 1, but both lose to the leader.

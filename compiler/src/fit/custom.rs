@@ -14,14 +14,14 @@ use crate::tensor::chebyshev::Series;
 use crate::tensor::interval::Interval;
 use crate::tensor::{Def, Hint, Program, ValueId};
 
-/// Sampling a longer function would take minutes.
+/// The most nodes in a function that is fitted whole. Sampling a longer one would take minutes.
 const MOST_NODES: usize = 10_000;
 
 /// The nodes that make one value from another.
 pub struct Function<'a> {
     program: &'a Program,
     argument: ValueId,
-    /// In order; the last is the result.
+    /// The nodes in program order; the last is the result.
     nodes: BTreeSet<ValueId>,
 }
 
@@ -90,6 +90,7 @@ impl Emitter<'_> {
         let circuit = self.library.find_named(name, |_| samples.fit(tolerance).map(Circuit::from))?;
         let Step::Series(series) = &circuit.stages[0].step else { unreachable!("it is one series") };
         let degree = series.degree().max(2);
+        // At this distance beyond 1, no Chebyshev polynomial of the series has grown by more than a third.
         let margin = 1.0 / (4 * degree * degree) as f64;
         let widened = Series::on(&Op::Chebyshev, &Tensor::vector(series.0.clone()), Interval::around(1.0 + margin));
         let claim = Claim { margin, range: samples.range(), slope: widened.slope(), error: circuit.error };

@@ -8,7 +8,8 @@ use super::circuit::{Circuit, Stage};
 use super::emit::{Claim, Emitter, constant};
 use super::library::Goal;
 use super::power::Law;
-use super::{Argument, Demand};
+use super::smooth::STRAIGHT_BEYOND;
+use super::{Argument, Demand, GELU_SLOPE, RELATIVE_SAFETY, SMALL_ERROR};
 use crate::tensor::builder::Operand;
 use crate::tensor::chebyshev::Series;
 use crate::tensor::interval::Interval;
@@ -16,10 +17,18 @@ use crate::tensor::{Kind, Range};
 
 /// The error that an argument may carry, as a share of its range, where the function allows any.
 const MARGIN: f64 = 1.0 / 64.0;
-/// A kink is fitted on at least this many times its tolerance.
+/// A kink is fitted on a domain of at least this many times its tolerance.
 const ROOMY: f64 = 8.0;
 /// A function that varies by less than this share of its tolerance is not worth a fit.
 const NEGLIGIBLE: f64 = 1e-3;
+/// A kink's domain is at most [`ROOMY`] to this power times its argument's size: a cap for huge tolerances.
+const MOST_ROOMY_POWER: i32 = 8;
+/// A tuned threshold: on a range of no larger magnitude, only one series is tried, and no squeezed circuit.
+const SQUEEZE_FROM: f64 = 16.0;
+/// A power's least argument over its margin, for each unit of the exponent, so that noise changes the slope little.
+const LEAST_OVER_MARGIN: f64 = 16.0;
+/// The largest slope of `silu`, 1.0998 near 2.4, rounded up.
+const SILU_SLOPE: f64 = 1.1;
 
 /// A result, with what it asks of its argument.
 pub type Applied = Option<(Operand, Demand)>;
@@ -27,14 +36,14 @@ pub type Applied = Option<(Operand, Demand)>;
 /// What a result may miss by.
 #[derive(Clone, Copy)]
 pub enum Accuracy<'a> {
-    /// For each element; it broadcasts to the argument.
+    /// A tolerance for each element, which broadcasts to the argument.
     Absolute(&'a Tensor),
     /// A share of the result. The result must then be multiplied by values such that no product exceeds `reach` times
     /// their largest size, since its error is declared for a result of size `reach`.
     Relative { share: f64, reach: f64 },
 }
 
-/// Of one scale for all elements and a scale for each, the one with the cheaper circuit. A scale for each costs a
+/// Picks the cheaper circuit: that with one scale for all elements, or with a scale for each. The latter costs a
 /// level to undo.
 fn cheaper<T>(shared: Option<(Arc<Circuit>, T)>, each: Option<(Arc<Circuit>, T)>) -> Option<(Arc<Circuit>, T)> {
     match (shared, each) {
@@ -53,7 +62,7 @@ pub fn inverse(size: f64) -> f64 {
 }
 
 impl Emitter<'_> {
-    /// `|x|`. The region declares its own error plus `earlier`, and without that none at all.
+    /// `|x|`. The region declares its own error plus `earlier`, or no error at all if `earlier` is `None`.
     pub fn abs(&mut self, x: Argument, tolerance: &Tensor, earlier: Option<f64>) -> Applied {
         if self.builder.kind(x.value) != Kind::Secret {
             return Some((self.op(Op::Unary(Unary::Abs), &[x.value]), Demand::slope(Tensor::scalar(1.0))));
@@ -61,7 +70,7 @@ impl Emitter<'_> {
         self.kink(Goal::Abs, -1.0, x, tolerance, earlier)
     }
 
-    /// Of a secret.
+    /// `max(x, 0)`, where `x` must be a secret.
     pub fn relu(&mut self, x: Argument, tolerance: &Tensor) -> Applied {
         self.kink(Goal::Relu, 0.0, x, tolerance, Some(0.0))
     }
@@ -77,7 +86,8 @@ impl Emitter<'_> {
         let mut candidate = |sizes: Tensor| Some((self.library.find(goal, tightest(tolerance, &sizes))?, sizes));
         // A tiny range would leave a tiny margin, and so ask far more of what comes before than the result needs.
         // A caller that declares the error itself counts on its being a share of the range.
-        let least = earlier.map_or(0.0, |_| (ROOMY * tolerance.min()).min(ROOMY.powi(8) * x.range.magnitude()));
+        let least =
+            earlier.map_or(0.0, |_| (ROOMY * tolerance.min()).min(ROOMY.powi(MOST_ROOMY_POWER) * x.range.magnitude()));
         let shared = candidate(Tensor::scalar((x.range.magnitude() * (1.0 + MARGIN)).max(least)));
         let (circuit, sizes) = cheaper(shared, candidate(own))?;
         let t = self.mul(x.value, &constant(&sizes.map(inverse)));
@@ -151,11 +161,12 @@ impl Emitter<'_> {
         }
         // A margin that reached back to zero would make a straight stretch of the function hard to fit.
         let clearance = hull.lo.max(-hull.hi);
-        let margin = (MARGIN * hull.radius().max(1.0)).min(if clearance > 128.0 { clearance / 2.0 } else { f64::MAX });
+        let widest = if clearance > 2.0 * STRAIGHT_BEYOND { clearance / 2.0 } else { f64::MAX };
+        let margin = (MARGIN * hull.radius().max(1.0)).min(widest);
         let near = hull.widened(margin);
         let wide = Interval::around(hull.magnitude() + margin);
         let mut candidates = vec![(Goal::Smooth(f, near), near)];
-        if wide.hi > 16.0 && !matches!(f, Unary::Sin | Unary::Cos) {
+        if wide.hi > SQUEEZE_FROM && !matches!(f, Unary::Sin | Unary::Cos) {
             candidates.push((Goal::Squeezed(f, wide.hi), wide));
         }
         let found =
@@ -217,14 +228,16 @@ impl Emitter<'_> {
         let mut shift = 0.0;
         let mut moved = 0.0;
         if let (Law::Power(p @ 0.0..), false) = (law, relative) {
-            let allowed = tolerance.min(1.0 / 16.0) / 2.0;
+            let allowed = tolerance.min(SMALL_ERROR) / 2.0;
             let distance = if p < 1.0 { libm::pow(allowed, 1.0 / p) } else { allowed / (2.0 * p) };
             if least < distance {
-                (shift, moved, tolerance) = (distance, allowed, allowed);
+                shift = distance;
+                moved = allowed;
+                tolerance = allowed;
             }
         }
         let steep = if let Law::Power(p) = law { p.abs().max(1.0) } else { 1.0 };
-        let margin = if shift > 0.0 { (least + shift) / 2.0 } else { least / (16.0 * steep) };
+        let margin = if shift > 0.0 { (least + shift) / 2.0 } else { least / (LEAST_OVER_MARGIN * steep) };
         let domain = Interval { lo: least + shift - margin, hi: 1.0 + shift + margin };
         // The circuit takes `u / domain.hi`, which ends at 1.
         let top = domain.hi;
@@ -238,7 +251,7 @@ impl Emitter<'_> {
             Accuracy::Absolute(_) => (law.slope(domain), circuit.error + moved / lift),
             Accuracy::Relative { reach, .. } => {
                 let smallest = gains.map(|gain| if gain == 0.0 { f64::INFINITY } else { gain.abs() }).min();
-                let size = (reach / smallest).min(law.eval(domain.lo).max(1.0)) * 1.1;
+                let size = (reach / smallest).min(law.eval(domain.lo).max(1.0)) * RELATIVE_SAFETY;
                 (size * law.elasticity(1.0) / domain.lo, size * circuit.error)
             }
         };
@@ -265,8 +278,8 @@ fn steepest(f: Unary, range: Interval) -> f64 {
         Unary::Sigmoid => f.eval(nearest) * f.eval(-nearest),
         Unary::Tanh => 1.0 / libm::pow(libm::cosh(nearest), 2.0),
         Unary::Erf => std::f64::consts::FRAC_2_SQRT_PI * libm::exp(-nearest * nearest),
-        Unary::Gelu => 1.13,
-        Unary::Silu => 1.1,
+        Unary::Gelu => GELU_SLOPE,
+        Unary::Silu => SILU_SLOPE,
         _ => 1.0,
     }
 }

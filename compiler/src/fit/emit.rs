@@ -11,7 +11,7 @@ use crate::tensor::interval::Interval;
 use crate::tensor::polynomial::{Family, evaluate};
 use crate::tensor::{Hint, Origin, Range};
 
-/// All that it writes has the origin of the node that is being replaced.
+/// Writes the replacement of one node. Every new node has that node's origin.
 pub struct Emitter<'a> {
     pub builder: &'a mut Builder,
     pub library: &'a mut Library,
@@ -23,7 +23,7 @@ pub struct Emitter<'a> {
 pub struct Claim {
     /// The true argument lies this far inside -1 .. 1.
     pub margin: f64,
-    /// Of the true result.
+    /// The range of the true result.
     pub range: Interval,
     pub slope: f64,
     pub error: f64,

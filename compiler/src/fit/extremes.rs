@@ -103,6 +103,7 @@ impl Emitter<'_> {
                 let (winners, demand) =
                     self.contest(direction, rivals, &Range::full(half, differences), &allowed, earlier)?;
                 let contested = differences.lo < 0.0 && differences.hi > 0.0;
+                // `|a - b|` is taken to miss by at most half its largest value, and the winner has half of that error.
                 let own = if contested { each.min(differences.magnitude() / 4.0) } else { 0.0 };
                 error += own;
                 let pick = |a: f64, b: f64| if direction > 0.0 { a.max(b) } else { a.min(b) };

@@ -16,7 +16,7 @@ pub type Group = Vec<Member>;
 /// One use of a function.
 pub struct Member {
     pub value: ValueId,
-    /// Its tolerance is a share of this.
+    /// The size that this use's tolerance is a share of.
     pub size: f64,
     pub range: Interval,
 }

@@ -8,21 +8,31 @@ use super::sign::Plateaus;
 use crate::tensor::chebyshev::Series;
 use crate::tensor::interval::Interval;
 
-/// Beyond this a truncated series costs more than a chain does.
+/// Beyond this many terms a truncated series costs more than a chain does.
 const MOST_TERMS: f64 = 1024.0;
+/// Bernstein's constant: the best polynomial of a high degree `d` misses `|t|` by about this over `d`.
+const BERNSTEIN: f64 = 0.28;
+/// The first gap that is tried for the sign, in tolerances. It is a tuned starting point.
+const WIDEST_GAP: f64 = 16.0;
+/// Each further gap is this share of the one before: a tuned step.
+const GAP_SHRINK: f64 = 0.8;
+/// So many gaps are tried, which takes the last below the tolerance itself.
+const GAP_ATTEMPTS: i32 = 16;
 
-/// Within `tolerance` of `|t|`. With `typical`, a single series errs least on average, and not least at worst.
+/// A circuit within `tolerance` of `|t|`. With `typical`, a single series keeps the mean error low, not the largest.
 pub fn abs(plateaus: &mut Plateaus, tolerance: f64, typical: bool) -> Option<Circuit> {
     if typical && tolerance * (MOST_TERMS - 1.0) >= FRAC_2_PI {
         return Some(truncation(((FRAC_2_PI / tolerance).ceil() as usize + 1).next_power_of_two().max(4)));
     }
-    // Only even terms count, and by Bernstein no polynomial of degree d is nearer than 0.28 / d.
+    // The odd terms are zero, so the series may have twice the usual degree.
     let degree = 2 * USUAL_DEGREE + 1;
-    if let Some(single) = (tolerance * degree as f64 > 0.28).then(|| fit_up_to(degree, f64::abs, tolerance)).flatten() {
+    if let Some(single) =
+        (tolerance * degree as f64 > BERNSTEIN).then(|| fit_up_to(degree, f64::abs, tolerance)).flatten()
+    {
         return Some(single.into());
     }
     // Inside the gap the sign is poor but `t` is small, so the gap can be many times the tolerance.
-    (0..16).map(|attempt| 16.0 * tolerance * libm::pow(0.8, attempt.into())).find_map(|gap| {
+    (0..GAP_ATTEMPTS).map(|attempt| WIDEST_GAP * tolerance * libm::pow(GAP_SHRINK, attempt.into())).find_map(|gap| {
         let mut circuit = plateaus.sign(gap, tolerance)?;
         circuit.error = circuit.error.max(error_in_gap(&circuit, gap));
         circuit.stages[0].companion = Some((Series(vec![0.0, 1.0]), Interval::around(1.0)));

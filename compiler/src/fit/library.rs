@@ -25,7 +25,7 @@ pub enum Goal {
     Smooth(Unary, Interval),
     /// A sigmoid or gated function on a wide range around zero.
     Squeezed(Unary, f64),
-    /// On `least .. 1`.
+    /// A power or the logarithm on `least .. 1`.
     Law {
         law: Law,
         least: f64,
@@ -35,19 +35,20 @@ pub enum Goal {
 
 /// Tolerances are rounded down to so many steps for each halving, so that like calls get the same code.
 const STEPS_PER_BIT: f64 = 8.0;
-/// No circuit is looser than this, and a looser sign would not even be right in sign.
+/// Tolerances are capped at this, so that an unlimited one stays finite.
 const LOOSEST: f64 = 1e100;
+/// The loosest tolerance of a sign, which keeps its result well clear of zero.
 const LOOSEST_SIGN: f64 = 0.25;
 
-/// By the function and its tolerance, in words that tell all numbers apart. `None` where no circuit is close enough.
+/// Circuits by a name that spells out the function and its tolerance exactly. `None` where none is close enough.
 type Circuits = BTreeMap<String, Option<Arc<Circuit>>>;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Library {
-    /// Those that the last replacement of a program's functions looked at.
+    /// The circuits that the last replacement of a program's functions looked at.
     used: Circuits,
-    /// Those of earlier replacements.
+    /// The circuits of earlier replacements.
     #[serde(skip)]
     earlier: Circuits,
     #[serde(skip)]
@@ -58,7 +59,7 @@ pub struct Library {
 }
 
 impl Library {
-    /// Starts a replacement. All those of one library are typical, or none.
+    /// Starts a replacement of a program's functions. `typical` must be the same each time for one library.
     pub(super) fn begin(&mut self, typical: bool) {
         self.typical = typical;
         self.earlier.append(&mut self.used);

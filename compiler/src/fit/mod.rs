@@ -38,6 +38,19 @@ pub(crate) use groups::{Group, Member};
 pub use library::Library;
 use power::Law;
 
+/// A looser tolerance is tightened to this share of the result, so that first-order error bounds nearly hold.
+const SMALL_ERROR: f64 = 1.0 / 16.0;
+/// Covers what a first-order bound omits, since `(1 + e)^n - 1 < 1.1 n e` while `n e` is at most [`SMALL_ERROR`].
+const HIGHER_ORDERS: f64 = 1.1;
+/// A safety factor on the slope of a product or a quotient, whose other operand carries an error too.
+const SLOPE_SAFETY: f64 = 1.25;
+/// A norm or a softmax is fitted to at least this relative accuracy, to stay well within [`RELATIVE_SAFETY`].
+const LOOSEST_RELATIVE: f64 = 1.0 / 32.0;
+/// A safety factor on the size of a power that is fitted to a relative error, since it may exceed the true power.
+const RELATIVE_SAFETY: f64 = 1.1;
+/// The largest slope of `gelu`, 1.129 at `sqrt(2)`, rounded up.
+pub(crate) const GELU_SLOPE: f64 = 1.13;
+
 /// Whether [`approximate`] has anything to replace.
 pub fn is_needed(program: &Program) -> bool {
     program.nodes.iter().any(|node| is_function(program, node) || matches!(node.def, Def::Hint(Hint::Approx, _)))
@@ -78,9 +91,9 @@ pub fn approximate(program: &Program, share: f64) -> Result<Program, Diagnostic>
 
 /// A program whose functions are about to be replaced, perhaps under several budgets.
 pub(crate) struct Functions {
-    /// Without what no output needs, which must not be refused, and with each function in its best form.
+    /// The program with each function in its best form. Dead nodes are dropped, so that none of them is refused.
     pub program: Program,
-    /// Empty where it has no functions.
+    /// The range of each node. It is empty where the program has no functions.
     ranges: Vec<Range>,
 }
 
@@ -100,7 +113,7 @@ impl Functions {
         groups::find(&Fitter::new(self, &mut Library::default(), Form::Whole))
     }
 
-    /// With polynomials alone on secrets. They come from the library, which fits those that it lacks.
+    /// The program with polynomials in place of its functions. They come from `library`, which fits any that it lacks.
     pub fn replace(&self, budget: &Budget, form: Form, library: &mut Library) -> Result<Program, Diagnostic> {
         let mut result = self.program.clone();
         library.begin(matches!(budget, Budget::Relative(_)));
@@ -164,7 +177,7 @@ struct Argument<'a> {
     range: &'a Range,
 }
 
-/// What a replacement asks of an argument. Both broadcast to the result, if the function works element by element.
+/// What a replacement asks of an argument. For an element-wise function, both tensors broadcast to the result.
 #[derive(Clone)]
 struct Demand {
     /// What the argument's error is multiplied by.
@@ -181,14 +194,14 @@ impl Demand {
 
 struct Lowered {
     value: Operand,
-    /// One for each argument that can be secret. Only [`Budget::Analysed`] reads them.
+    /// One demand for each argument that can be secret. Only [`Budget::Analysed`] reads them.
     demands: Vec<Demand>,
 }
 
 struct Fitter<'a> {
     program: &'a Program,
     ranges: &'a [Range],
-    /// For each `approx` that can be one polynomial.
+    /// For each node, the user's function if the node is an `approx` that can be one polynomial.
     functions: Vec<Option<Function<'a>>>,
     library: &'a mut Library,
     form: Form,
@@ -216,7 +229,7 @@ impl<'a> Fitter<'a> {
         }
     }
 
-    /// Found by writing the replacement into a program of its own.
+    /// What the node's replacement asks of each argument, found by writing the replacement into a scratch program.
     fn demands(&mut self, id: ValueId, tolerance: &Tensor) -> Result<Vec<Demand>, Diagnostic> {
         let mut scratch = Builder::default();
         let mut stand_in = |&argument: &ValueId| match &self.program[argument] {

@@ -6,16 +6,32 @@
 
 use super::circuit::{Circuit, Join, Stage, cheapest};
 use super::series::{Fit, fit};
+use super::{HIGHER_ORDERS, SMALL_ERROR};
 use crate::tensor::chebyshev::Series;
 use crate::tensor::interval::Interval;
 
+/// The degree of a stage `u H(u)`, which is the highest that three levels hold.
 const DEGREE: usize = 7;
 /// A stage ripples between `tanh(RIPPLE / 2)^2` and 1. Deeper ripples gain little, and make `H` harder to fit.
 const RIPPLE: f64 = 2.0;
 /// The noise that a stage may take, as a share of its least value.
 const MARGIN: f64 = 1.0 / 16.0;
-/// Enough for any least value that float64 can tell from zero.
+/// Enough stages for any least value that float64 can tell from zero.
 const MOST_STAGES: usize = 10;
+/// Below this least value, the last series would need a degree far above the usual.
+const LEAST_FOR_SERIES: f64 = 1e-5;
+/// A tuned threshold: above this least value the last series is short, so no further stage is tried.
+const NARROW_ENOUGH: f64 = 1.0 / 16.0;
+/// A power's absolute tolerance is at most its size over this, so that [`HIGHER_ORDERS`] covers the cross terms.
+const RESULT_OVER_ERROR: f64 = 1.0 / SMALL_ERROR;
+/// A tuned split: the parts before the last take at most the tolerance over this between them.
+const LEFT_OVER_EARLY: usize = 4;
+/// The effect of a stage's noise is sampled at so many intervals, evenly spaced in `log u`.
+const EFFECT_SAMPLES: i32 = 1024;
+/// A safety factor on that effect, which is sampled and only of first order.
+const EFFECT_SAFETY: f64 = 1.5;
+/// A part's range is sampled at so many intervals, far more than it has ripples.
+const RANGE_SAMPLES: i32 = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Law {
@@ -52,11 +68,10 @@ pub fn circuit(law: Law, least: f64, tolerance: f64, relative: bool) -> Option<C
     let mut circuits = Vec::new();
     loop {
         let least = iterations[iterations.len() - 1].domain.lo;
-        // The last series would need a degree far above the usual.
-        if least > 1e-5 || (iterations.len() == 1 && matches!(law, Law::Power(p) if p > 0.0) && !relative) {
+        if least > LEAST_FOR_SERIES || (iterations.len() == 1 && matches!(law, Law::Power(p) if p > 0.0) && !relative) {
             circuits.extend(iterate(law, &factor, &iterations, tolerance, relative));
         }
-        if least > 1.0 / 16.0 || iterations.len() > MOST_STAGES {
+        if least > NARROW_ENOUGH || iterations.len() > MOST_STAGES {
             return cheapest(circuits);
         }
         let next = (least * factor.eval(2.0 * least - 1.0)).min(floor);
@@ -99,25 +114,27 @@ fn iterate(law: Law, factor: &Series, iterations: &[Iteration], tolerance: f64, 
         Law::Power(_) if relative => 1.0 / ranges[index].lo,
         Law::Power(_) => whole / ranges[index].hi,
     };
-    let cross_terms = if count == 0 { 1.0 } else { 1.1 };
-    let mut left = if law == Law::Log || relative { tolerance } else { tolerance.min(whole / 16.0) } / cross_terms;
+    let cross_terms = if count == 0 { 1.0 } else { HIGHER_ORDERS };
+    let mut left =
+        if law == Law::Log || relative { tolerance } else { tolerance.min(whole / RESULT_OVER_ERROR) } / cross_terms;
     let mut fits = Vec::<Fit>::new();
     let mut error = 0.0;
     for index in 0..=count {
         // The last part alone lies on the longest path, so it gets most.
-        let allowed = if index < count { left / (4 * count) as f64 } else { left };
+        let allowed = if index < count { left / (LEFT_OVER_EARLY * count) as f64 } else { left };
         fits.push(fit(|t| part(index, t), allowed / weight(index))?);
         let spent = fits[index].error * weight(index);
-        (left, error) = (left - spent, error + cross_terms * spent);
+        left -= spent;
+        error += cross_terms * spent;
     }
 
     // Noise in an argument changes it by a share, and the result as if the first argument had changed by that share.
     let mut effects = vec![0.0f64; count + 1];
-    for sample in 0..=1024 {
-        let first = libm::pow(iterations[0].domain.lo, f64::from(sample) / 1024.0);
+    for sample in 0..=EFFECT_SAMPLES {
+        let first = libm::pow(iterations[0].domain.lo, f64::from(sample) / f64::from(EFFECT_SAMPLES));
         let mut u = first;
         for (index, effect) in effects.iter_mut().enumerate() {
-            *effect = effect.max(1.5 * law.elasticity(first) / u * iterations[index].domain.radius());
+            *effect = effect.max(EFFECT_SAFETY * law.elasticity(first) / u * iterations[index].domain.radius());
             u *= if index < count { ratio(index, u) } else { 1.0 };
         }
     }
@@ -149,5 +166,7 @@ fn iterate(law: Law, factor: &Series, iterations: &[Iteration], tolerance: f64, 
 
 /// The values of a function with a few gentle ripples on -1 .. 1.
 fn sampled(f: impl Fn(f64) -> f64) -> Interval {
-    (0..=512).fold(Interval::point(f(1.0)), |all, j| all.hull(Interval::point(f(f64::from(j) / 256.0 - 1.0))))
+    (0..=RANGE_SAMPLES).fold(Interval::point(f(1.0)), |all, j| {
+        all.hull(Interval::point(f(f64::from(j) / f64::from(RANGE_SAMPLES / 2) - 1.0)))
+    })
 }

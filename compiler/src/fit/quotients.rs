@@ -5,12 +5,14 @@ use cer_bundle::clear::{Op, Tensor};
 use super::elementwise::{Accuracy, Applied};
 use super::emit::{Emitter, constant};
 use super::power::Law;
-use super::{Argument, Demand, Lowered};
+use super::{Argument, Demand, LOOSEST_RELATIVE, Lowered, RELATIVE_SAFETY, SLOPE_SAFETY};
 use crate::tensor::builder::Operand;
 use crate::tensor::{Kind, Range};
 
 /// Each distinct exponent that is not a whole number needs a circuit of its own.
 const MOST_EXPONENTS: usize = 256;
+/// Within a margin of `|x| / 4p`, the slope of `x^p` grows by less than `exp(1/4)`, which this rounds up.
+const POWER_GROWTH: f64 = 1.3;
 
 /// The least of each set of elements that broadcasting makes from one element of `shape`.
 pub fn least_into(values: &Tensor, from: &[usize], shape: &[usize]) -> Tensor {
@@ -34,7 +36,7 @@ impl Emitter<'_> {
             Kind::Secret => self.law(Law::Power(-1.0), b, &Tensor::scalar(1.0), Accuracy::Absolute(&allowed))?,
             _ => (self.op(Op::Div, &[&one, b.value]), Demand::slope(Tensor::scalar(0.0))),
         };
-        let dividend = Demand::slope(b.range.measure(|b| 1.25 * b.reciprocal().magnitude()));
+        let dividend = Demand::slope(b.range.measure(|b| SLOPE_SAFETY * b.reciprocal().magnitude()));
         let divisor = Demand { slope: product(&demand.slope, &sizes), ..demand };
         Some(Lowered { value: self.mul(a.value, &inverse), demands: vec![dividend, divisor] })
     }
@@ -66,11 +68,11 @@ impl Emitter<'_> {
     pub fn normalize(&mut self, [x, v]: [Argument; 2], result: &Range, tolerance: &Tensor) -> Option<Lowered> {
         let sizes = x.range.magnitudes();
         let results = result.magnitudes();
-        let share = tolerance.zip(&results, |t, size| t / (1.1 * size)).min().min(1.0 / 32.0);
+        let share = tolerance.zip(&results, |t, size| t / (RELATIVE_SAFETY * size)).min().min(LOOSEST_RELATIVE);
         let reach = results.zip(&sizes, |result, size| if size == 0.0 { 0.0 } else { result / size }).max();
         let (root, demand) =
             self.law(Law::Power(-0.5), v, &Tensor::scalar(1.0), Accuracy::Relative { share, reach })?;
-        let scaled = Demand::slope(v.range.measure(|v| 1.1 / libm::sqrt(v.lo)));
+        let scaled = Demand::slope(v.range.measure(|v| RELATIVE_SAFETY / libm::sqrt(v.lo)));
         let under_root = Demand { slope: product(&demand.slope, &sizes), ..demand };
         Some(Lowered { value: self.mul(x.value, &root), demands: vec![scaled, under_root] })
     }
@@ -80,6 +82,7 @@ impl Emitter<'_> {
 pub fn whole_power(x: &Range, exponents: &Tensor) -> Demand {
     let sizes = x.magnitudes();
     let margin = sizes.zip(exponents, |size, p| if p > 1.0 && size > 0.0 { size / (4.0 * p) } else { f64::INFINITY });
-    let slope = sizes.zip(exponents, |size, p| if p == 0.0 { 0.0 } else { 1.3 * p * libm::pow(size, p - 1.0) });
+    let slope =
+        sizes.zip(exponents, |size, p| if p == 0.0 { 0.0 } else { POWER_GROWTH * p * libm::pow(size, p - 1.0) });
     Demand { slope, margin }
 }

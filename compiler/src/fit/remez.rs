@@ -2,7 +2,10 @@
 
 use crate::tensor::chebyshev::Series;
 
+/// A cap on the exchanges, for when rounding keeps them from converging.
 const MOST_EXCHANGES: usize = 12;
+/// The exchange stops once its worst error is within this factor of the levelled error, a lower bound on the best.
+const CONVERGED: f64 = 1.002;
 
 /// The series with terms of these ascending `degrees` that is nearest to `targets` at `points`, which are in order
 /// and spaced like Chebyshev's. Rounding may stop the exchange early, so the caller measures the error itself.
@@ -25,7 +28,7 @@ pub fn minimax(points: &[f64], targets: &[f64], degrees: &[usize]) -> Option<Ser
             best = Some((worst, series));
         }
         reference = extremes(&errors, count);
-        if worst <= 1.002 * solution[count - 1].abs() || reference.len() < count {
+        if worst <= CONVERGED * solution[count - 1].abs() || reference.len() < count {
             break;
         }
     }

@@ -1,18 +1,28 @@
 //! Fits one Chebyshev series to a function on -1 .. 1.
 
 use super::remez::minimax;
-use crate::tensor::chebyshev::{Grid, OVERSAMPLING, Series, envelope};
+use crate::tensor::chebyshev::{Grid, OVERSAMPLING, SERIES_ROUNDING, Series, envelope};
 use crate::tensor::interval::Interval;
 
 /// Above this many terms a chain of small polynomials is cheaper than one large one.
 pub const USUAL_DEGREE: usize = 255;
 /// A minimax polynomial seldom beats the truncated series by more than this.
 const MINIMAX_GAIN: f64 = 2.6;
+/// A safety factor on the steepest chord, since the slope between two grid points may be steeper.
+const CHORD_SAFETY: f64 = 1.02;
+/// A series misses by at most the radius of its function's range over this, so that it is never a constant.
+const RADIUS_OVER_ERROR: f64 = 4.0;
+/// A coefficient is dropped only below the tolerance over this: a tuned threshold, so that dropping costs little.
+const TOLERANCE_OVER_NEGLIGIBLE: f64 = 1024.0;
+/// A dropped coefficient is also below this share of the function's size, however loose the tolerance.
+const NEGLIGIBLE_SHARE: f64 = 1e-9;
+/// A coefficient below this share of the function's size is float64's rounding, and is always dropped.
+const ROUNDING_SHARE: f64 = 2e-16;
 
 pub struct Fit {
     pub series: Series,
     pub error: f64,
-    /// Of the function, not of the series.
+    /// The largest slope of the function, not of the series.
     pub slope: f64,
 }
 
@@ -52,7 +62,7 @@ impl Samples {
     fn slope(&self) -> f64 {
         let points: Vec<_> = self.grid.points().collect();
         let chord = |(t, f): (&[f64], &[f64])| ((f[1] - f[0]) / (t[1] - t[0])).abs();
-        1.02 * points.windows(2).zip(self.values.windows(2)).map(chord).fold(0.0, f64::max)
+        CHORD_SAFETY * points.windows(2).zip(self.values.windows(2)).map(chord).fold(0.0, f64::max)
     }
 
     pub fn fit(&self, tolerance: f64) -> Option<Fit> {
@@ -61,10 +71,12 @@ impl Samples {
             return None;
         }
         // A constant would leave no secret to carry the error, so the series must follow the function a little.
-        let tolerance = tolerance.min((range.radius() / 4.0).max(range.magnitude() * 1e-13));
+        let tolerance = tolerance.min((range.radius() / RADIUS_OVER_ERROR).max(range.magnitude() * SERIES_ROUNDING));
         let mut full = self.grid.interpolate(&self.values).truncated(self.most_degree);
         // This also drops the terms that symmetry makes zero.
-        let negligible = (tolerance / 1024.0).min(range.magnitude() * 1e-9).max(range.magnitude() * 2e-16);
+        let negligible = (tolerance / TOLERANCE_OVER_NEGLIGIBLE)
+            .min(range.magnitude() * NEGLIGIBLE_SHARE)
+            .max(range.magnitude() * ROUNDING_SHARE);
         full.0
             .iter_mut()
             .filter(|coefficient| coefficient.abs() < negligible)

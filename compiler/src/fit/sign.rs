@@ -14,8 +14,18 @@ pub const MARGIN: f64 = 1.0 / 32.0;
 /// Noise grows with the square of the degree, so only the last stage, whose high terms are small, may be deeper.
 const INNER_LEVELS: usize = 4;
 const LAST_LEVELS: usize = 6;
-/// Enough for any gap that float64 can tell from zero.
+/// Enough levels for any gap that float64 can tell from zero.
 const MOST_LEVELS: usize = 72;
+/// A plateau is made for a gap of at least this over its degree: see [`Plateaus::get`].
+const LEAST_GAP_TIMES_DEGREE: f64 = 0.5;
+/// A plateau is made for a gap of at most this, so that its interval does not shrink to a point.
+const WIDEST_GAP_FITTED: f64 = 0.99;
+/// Gaps are rounded down to so many steps for each unit of `log(gap / (1 - gap))`, so that like gaps share a plateau.
+const GAP_STEPS: f64 = 32.0;
+/// A plateau is fitted and measured on so many points for each degree, enough to resolve every ripple.
+const POINTS_PER_DEGREE: usize = 32;
+/// A plateau's rise from zero to its gap is checked at so many intervals.
+const RISE_SAMPLES: i32 = 64;
 
 /// An odd polynomial that rises from 0 to its gap, and stays in `values` from there to 1.
 #[derive(Debug)]
@@ -53,17 +63,17 @@ struct Prefix {
 }
 
 impl Plateaus {
-    /// Of degree `2^levels - 1`. It is made for a gap of at least half the inverse degree: a smaller one would gain
+    /// The plateau of degree `2^levels - 1`. Its gap is at least half the inverse degree: a smaller one would gain
     /// little slope, and would fold large arguments back to near zero, where noise harms them.
     pub fn get(&mut self, levels: usize, gap: f64) -> Option<Arc<Plateau>> {
         let degree = (1 << levels) - 1;
-        let gap = gap.clamp(0.5 / degree as f64, 0.99);
-        let grid_point = (32.0 * libm::log(gap / (1.0 - gap))).floor();
+        let gap = gap.clamp(LEAST_GAP_TIMES_DEGREE / degree as f64, WIDEST_GAP_FITTED);
+        let grid_point = (GAP_STEPS * libm::log(gap / (1.0 - gap))).floor();
         let entry = self.0.entry((levels, grid_point as i64));
-        entry.or_insert_with(|| plateau(degree, 1.0 / (1.0 + libm::exp(-grid_point / 32.0))).map(Arc::new)).clone()
+        entry.or_insert_with(|| plateau(degree, 1.0 / (1.0 + libm::exp(-grid_point / GAP_STEPS))).map(Arc::new)).clone()
     }
 
-    /// Within `tolerance` of the sign where `|t| >= gap`, and no larger than 1 plus its error anywhere.
+    /// A circuit within `tolerance` of the sign where `|t| >= gap`, and no larger than 1 plus its error anywhere.
     pub fn sign(&mut self, gap: f64, tolerance: f64) -> Option<Circuit> {
         // By depth, the chain that leaves the widest gap.
         let mut prefixes = vec![Some(Prefix { stages: Vec::new(), gap, margin: 0.0 })];
@@ -103,12 +113,12 @@ impl Plateaus {
 /// `None` where rounding spoils the polynomial, which happens only when a lower degree is already exact.
 fn plateau(degree: usize, gap: f64) -> Option<Plateau> {
     // An odd polynomial is `t` times one in `t^2`, so its ripples are spaced like Chebyshev's points in `t^2`.
-    let count = 32 * (degree + 1);
+    let count = POINTS_PER_DEGREE * (degree + 1);
     let squares = Interval { lo: gap * gap, hi: 1.0 };
     let point = |j: usize| libm::sqrt(squares.at(libm::cos(PI * j as f64 / count as f64))).min(1.0);
     let points: Vec<_> = (0..=count).map(point).collect();
     let series = minimax(&points, &vec![1.0; points.len()], &(1..=degree).step_by(2).collect::<Vec<_>>())?;
     let values = envelope(&points.iter().map(|&t| series.eval(t)).collect::<Vec<_>>());
-    let rise: Vec<_> = (0..=64).map(|j| series.eval(gap * f64::from(j) / 64.0)).collect();
+    let rise: Vec<_> = (0..=RISE_SAMPLES).map(|j| series.eval(gap * f64::from(j) / f64::from(RISE_SAMPLES))).collect();
     (values.lo > 0.0 && rise.is_sorted()).then_some(Plateau { series, values })
 }

@@ -7,7 +7,7 @@ use super::elementwise::{Accuracy, Applied};
 use super::emit::{Emitter, constant};
 use super::power::Law;
 use super::quotients::product;
-use super::{Argument, Demand, Lowered};
+use super::{Argument, Demand, LOOSEST_RELATIVE, Lowered, SLOPE_SAFETY};
 use crate::tensor::Range;
 use crate::tensor::builder::Operand;
 use crate::tensor::interval::Interval;
@@ -16,9 +16,14 @@ use crate::tensor::interval::Interval;
 const DIRECT_BITS: f64 = 26.0;
 /// How far the `max` may be off. Any shift gives the same result.
 const ROUGH: f64 = 0.5;
-/// The widest range of the softmax that is squared, and how far the sum before each square may be from 1.
+/// The widest range of the argument of the flat softmax, which is then squared.
 const FLAT_WIDTH: f64 = 8.0;
+/// How far the sum of a row may be from 1 before each square.
 const ROUGH_SUM: f64 = 0.25;
+/// A tuned threshold: on a narrower range, subtracting a rough `max` would save too few bits to be worth its depth.
+const NARROW_WIDTH: f64 = 4.0;
+/// The division gets half of the tolerance, less a safety margin that covers its [`super::RELATIVE_SAFETY`].
+const TOLERANCE_OVER_DIVISION: f64 = 2.4;
 
 fn rows_of(shape: &[usize], axis: usize) -> Vec<usize> {
     [&shape[..axis], &[1], &shape[axis + 1..]].concat()
@@ -27,7 +32,7 @@ fn rows_of(shape: &[usize], axis: usize) -> Vec<usize> {
 impl Emitter<'_> {
     pub fn softmax(&mut self, x: Argument, mask: Option<Argument>, axis: usize, tolerance: f64) -> Option<Lowered> {
         let shape = x.range.lo.shape();
-        let tolerance = tolerance.min(1.0 / 32.0);
+        let tolerance = tolerance.min(LOOSEST_RELATIVE);
         let rows = rows_of(shape, axis);
         let reduce = |op: Op, x: &Tensor| op.eval(&[&x.broadcast_to(shape)]).reshaped(&rows);
         let tops = reduce(Op::Max { axes: vec![axis] }, &x.range.hi);
@@ -48,7 +53,8 @@ impl Emitter<'_> {
         let mut growth = 1.0;
         let mut margin = f64::INFINITY;
         let mut through_mask = 0.0;
-        let (shifted, tops, width, least) = if libm::log2(len / (direct * tolerance)) <= DIRECT_BITS || width < 4.0 {
+        let is_direct = libm::log2(len / (direct * tolerance)) <= DIRECT_BITS || width < NARROW_WIDTH;
+        let (shifted, tops, width, least) = if is_direct {
             (x.value.clone(), tops, width, direct)
         } else if self.library.typical {
             let value = self.softmax_by_squares(x.value, mask, axis, (&tops, width), tolerance)?;
@@ -63,17 +69,20 @@ impl Emitter<'_> {
             let range = Range::full(shape, Interval { lo: 0.0, hi: width });
             let (top, asked) =
                 self.extreme_over(1.0, Argument { value: &raised, range: &range }, &[axis], ROUGH, false)?;
-            (growth, margin) = (1.0 + asked.slope.max(), asked.margin.min());
+            growth = 1.0 + asked.slope.max();
+            margin = asked.margin.min();
             (self.sub(&raised, &top), Tensor::scalar(ROUGH), width + 2.0 * ROUGH, libm::exp(-2.0 * ROUGH))
         };
 
         // An error e in each exponential moves a result by e / least, and through the sum by `len` times that.
-        let spread = 1.25 * (1.0 + len) / least;
-        let (mut terms, asked) = self.exp_below(&shifted, &tops, width, (tolerance / 2.0).min(1.0 / 64.0) / spread)?;
+        let spread = SLOPE_SAFETY * (1.0 + len) / least;
+        let (mut terms, asked) =
+            self.exp_below(&shifted, &tops, width, (tolerance / 2.0).min(LOOSEST_RELATIVE / 2.0) / spread)?;
         if let Some(mask) = mask {
             terms = self.mul(&terms, mask.value);
         }
-        let (value, total) = self.over_sum(&terms, axis, Interval { lo: least, hi: len }, tolerance / 2.4)?;
+        let (value, total) =
+            self.over_sum(&terms, axis, Interval { lo: least, hi: len }, tolerance / TOLERANCE_OVER_DIVISION)?;
 
         let slope = growth * asked.slope.max();
         let for_sum = total.margin.min() / (2.0 * len);
@@ -117,7 +126,7 @@ impl Emitter<'_> {
         Some(self.over_sum(&terms, axis, sums, tolerance)?.0)
     }
 
-    /// Terms that are not negative, over their sum, within `share` of each. The demand is on the sum.
+    /// Divides non-negative terms by their sum, to a relative error of `share`. The demand is on the sum.
     fn over_sum(&mut self, terms: &Operand, axis: usize, sums: Interval, share: f64) -> Applied {
         let rows = rows_of(self.builder.shape(terms), axis);
         let sum = self.op(Op::Sum { axes: vec![axis] }, &[terms]);

@@ -15,7 +15,7 @@ use crate::tensor::Guard;
 /// The golden ratio's fraction. Its multiples give the bootstraps unlike weights, so that two wraps do not cancel.
 const SPREAD: f64 = 0.618_033_988_749_895;
 
-/// One bit for each output. Those past the last bit share it.
+/// A set of outputs, with one bit for each. Outputs past the last bit share that bit.
 type Outputs = u64;
 
 fn bit(output: usize) -> Outputs {
@@ -35,7 +35,7 @@ pub fn add(packing: &mut Packing, ratio: f64, site: Site) {
         moved.push(new.push(node.op.clone(), &args, node.ty, node.site));
         let Op::Bootstrap(refresh) = node.op else { continue };
         let (sum, weights) = sums.entry(reached[id.index()]).or_default();
-        // A value comes back small once it is half the modulus, and that then makes at least 1.
+        // A value comes back small once it is half the modulus. The weight makes a loss of that size at least 1.
         let modulus = libm::ldexp(ratio, refresh.exponent);
         let weight = 2.0 * (1.0 + (SPREAD * weights.len() as f64).fract()) / modulus;
         let weight = packing.module.add_plaintext(Recipe::constant(weight));

@@ -10,7 +10,7 @@ use crate::tensor::{Def, Node, Output, Program, Range, ValueId};
 /// The share of an output's `within` that unguarded comparisons may take between them.
 const UNDECIDED_SHARE: f64 = 0.75;
 /// No function that is followed here has a slope above that of `gelu`.
-const STEEPEST: f64 = 1.13;
+const STEEPEST: f64 = crate::fit::GELU_SLOPE;
 /// Samples must show an argument's error to be below this share of the gap. For `argmax`, two errors add.
 const ARGUMENT_ERROR: f64 = 1.0 / 16.0;
 

@@ -72,9 +72,9 @@ type Outputs = BTreeSet<usize>;
 
 /// For each value, the outputs that rest on it.
 struct Reach {
-    /// Those that only show its elements.
+    /// The outputs that only show the value's elements.
     shown: Vec<Outputs>,
-    /// Those that compute with them.
+    /// The outputs that compute with the value's elements.
     computed: Vec<Outputs>,
 }
 
@@ -140,7 +140,7 @@ fn share_ciphertexts(
     (guards, guard_of)
 }
 
-/// As [`Guard::places`] has it.
+/// The source position of `origin`, in the form of [`Guard::places`].
 fn place(program: &Program, origin: Origin) -> String {
     let file = Path::new(program.sources.name(origin.span.file)).file_name().unwrap_or_default();
     let (line, column) = program.sources.line_and_column(origin.span);

@@ -17,14 +17,15 @@ use crate::tensor::rewrite::{copy, rewrite};
 use crate::tensor::watch::Zone;
 use crate::tensor::{self, Def, Diagnostic, Hint, Kind, Node, Program, Range, Sharpness, ValueId};
 
-/// It widens a range by a fifth, which costs a function about a quarter of a level.
+/// The usual guard widens a range by a fifth, which costs a function about a quarter of a level.
 const USUAL: Sharpness = Sharpness(5);
-/// It widens a range by a hundredth.
+/// The guard of [`Leeway::Least`] widens a range by a hundredth.
 const KEEN: Sharpness = Sharpness(7);
-/// With at most so many products after it, the levels of a guard would cost more than the bits that its range saves.
+/// An assumption with at most so many products after it is left out: its guard would cost more than its range saves.
 const FEW_PRODUCTS: usize = 2;
-/// How many times larger a value may get, and the result of a function that grows fast.
+/// How many times larger the widened ranges may make a value, before a guard is sharpened.
 const GROWTH: f64 = 4096.0;
+/// [`GROWTH`] for the result of a function that grows fast: `exp`, `poly` or `chebyshev`.
 const STEEP_GROWTH: f64 = 16.0;
 /// The error of a kink grows with its argument, and its polynomial is deep enough to hide a sharper guard.
 const KINK_GROWTH: f64 = 1.1;
@@ -124,7 +125,7 @@ fn is_inside(inner: &Range, outer: &Range) -> bool {
         && inner.hi.zip(&outer.hi, |own, end| end - own).min() >= 0.0
 }
 
-/// `size` is the largest that the value might be.
+/// The zone that watches `lo ..= hi`. `size` is the largest that the value might be.
 fn zone(lo: &Tensor, hi: &Tensor, size: f64, sharpness: Sharpness) -> Zone {
     let measure = |f: fn(Interval) -> f64| lo.zip(hi, |lo, hi| f(Interval { lo, hi }.with_slack()));
     let least = (NEARLY_ZERO * size).max(f64::MIN_POSITIVE.sqrt());
@@ -134,9 +135,9 @@ fn zone(lo: &Tensor, hi: &Tensor, size: f64, sharpness: Sharpness) -> Zone {
 
 struct Search<'a> {
     program: &'a Program,
-    /// Where every assumption holds exactly.
+    /// The range of each node where every assumption holds exactly.
     trusting: Vec<Range>,
-    /// For each assumption; `None` where it is left out.
+    /// The sharpness of each assumption's guard, or `None` where the assumption is left out.
     sharpness: HashMap<ValueId, Option<Sharpness>>,
 }
 

@@ -3,10 +3,10 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// Placing the largest first takes quadratic time.
+/// The most spans that are placed largest first, since that takes quadratic time.
 const MOST_SORTED: usize = 1 << 15;
 
-/// It lives from the start of step `first` to the end of step `last`.
+/// Some limbs that live from the start of step `first` to the end of step `last`.
 #[derive(Clone, Copy)]
 pub(super) struct Span {
     pub limbs: usize,
@@ -17,6 +17,7 @@ pub(super) struct Span {
 /// The first limb of each span, and the limbs that they take in all.
 pub(super) fn pack(spans: &[Span]) -> (Vec<usize>, usize) {
     let (sweep, peak) = in_order(spans);
+    // The slower placement is tried only where the sweep wastes over a 32nd of the peak, a tuned threshold.
     let is_loose = 32 * sweep.1 > 33 * peak && spans.iter().filter(|span| span.limbs > 0).count() <= MOST_SORTED;
     is_loose.then(|| largest_first(spans)).filter(|tight| tight.1 < sweep.1).unwrap_or(sweep)
 }
@@ -25,7 +26,7 @@ pub(super) fn pack(spans: &[Span]) -> (Vec<usize>, usize) {
 fn largest_first(spans: &[Span]) -> (Vec<usize>, usize) {
     let mut order: Vec<_> = (0..spans.len()).filter(|&at| spans[at].limbs > 0).collect();
     order.sort_by_key(|&at| Reverse(spans[at].limbs));
-    // `placed` is in the order of their addresses.
+    // `placed` is in the order of the spans' addresses.
     let mut starts = vec![0; spans.len()];
     let mut placed = Vec::<usize>::new();
     let mut size = 0;
@@ -38,7 +39,8 @@ fn largest_first(spans: &[Span]) -> (Vec<usize>, usize) {
             }
             start = start.max(starts[other] + spans[other].limbs);
         }
-        (starts[at], size) = (start, size.max(start + limbs));
+        starts[at] = start;
+        size = size.max(start + limbs);
         placed.insert(placed.partition_point(|&other| starts[other] <= start), at);
     }
     (starts, size)
@@ -75,7 +77,7 @@ struct Arena {
 }
 
 impl Arena {
-    /// The smallest hole that fits; or else the end, from the hole there if there is one.
+    /// Takes the smallest hole that fits, or else grows the arena, starting in the hole at its end if there is one.
     fn take(&mut self, limbs: usize) -> usize {
         let fitting = self.by_length.range((limbs, 0)..).next().map(|&(_, start)| start);
         let start = fitting.or_else(|| self.hole_before(self.size)).unwrap_or(self.size);

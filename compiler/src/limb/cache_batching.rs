@@ -11,17 +11,18 @@ use super::cut::Cutter;
 use super::{Address, Function, Module, Source, Stage, Step, Work};
 use crate::cost::Machine;
 
-/// In limbs, on one device.
+/// The limits of one device. Sizes are in limbs.
 struct Limits {
     cache: usize,
-    /// What L2 could move while a launch starts.
+    /// The limbs that L2 could move while a launch starts.
     latency: f64,
     parts_at_once: usize,
 }
 
 /// With `overlapped`, there is room for two parts at once. Only a GPU's functions have stages.
 pub fn run(module: &mut Module, machine: &Machine, overlapped: bool) {
-    let (Some(gpu), limb_bytes) = (&machine.gpu, 4 * module.parameters.n() as u64) else { return };
+    let Some(gpu) = &machine.gpu else { return };
+    let limb_bytes = 4 * module.parameters.n() as u64;
     let limits = Limits {
         cache: (gpu.l2_bytes / limb_bytes) as usize,
         latency: machine.seconds_per_launch * gpu.l2_bytes_per_second / limb_bytes as f64,
@@ -42,7 +43,7 @@ pub fn run(module: &mut Module, machine: &Machine, overlapped: bool) {
     }
 }
 
-/// Equal shares of the limbs that the steps touch, from the last prime down: the next conversion waits for those.
+/// The primes of each part, in equal shares of the limbs touched. The last go first: the next conversion needs them.
 fn primes_of_parts(function: &Function, steps: &[Step], limits: &Limits) -> Vec<Basis> {
     let mut touched = HashSet::default();
     let mut sources = 0;

@@ -83,7 +83,7 @@ fn urgent(cutter: &Cutter, steps: &[Step], rounds: &[usize], least: f64) -> Vec<
     urgent
 }
 
-/// As in horizontal fusion, a round that has written a batch is closed, and so are all before it.
+/// The round of each step. As in horizontal fusion, a round that has written a batch closes, with all before it.
 fn rounds(function: &Function, batch_limbs: usize) -> Vec<usize> {
     let mut ready = vec![0; function.buffers.len()];
     let mut written = Vec::new();
@@ -104,7 +104,7 @@ fn rounds(function: &Function, batch_limbs: usize) -> Vec<usize> {
     function.steps.iter().map(round).collect()
 }
 
-/// Into the first of `merged` that has the same communicator and shares a device with it.
+/// Merges `step` into the first of `merged` with the same communicator and a device in common, or appends it.
 fn merge(function: &Function, merged: &mut Vec<Step>, step: Step, team: usize) {
     let Work::Collective(own) = step.work else { unreachable!("it communicates") };
     let devices = function.devices_of(&own);

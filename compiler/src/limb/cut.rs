@@ -10,7 +10,7 @@ pub(super) struct Cutter<'a> {
     pub function: &'a mut Function,
     /// What each buffer has been cut into so far. The first piece keeps its number.
     pieces: Vec<Vec<BufferId>>,
-    /// A call, or a sum in NCCL, takes these with their limbs side by side.
+    /// The buffers that cannot be cut, since a call or a sum in NCCL takes them with their limbs side by side.
     passed: HashSet<BufferId>,
 }
 

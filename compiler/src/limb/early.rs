@@ -11,12 +11,12 @@ use cer_bundle::plan::{Op, Space};
 
 use super::{Address, Function, Module, Source, Work};
 
-/// To store a value costs a write and a read.
+/// A sum with more loads than this is stored rather than put off, since to store it costs only a write and a read.
 const MOST_LATE_LOADS: usize = 2;
-/// The keys and plaintexts that end a piece. Two such pieces fit one kernel.
+/// A piece of a sum ends once it reads this many keys and plaintexts. Two such pieces fit one kernel.
 const PIECE: usize = 16;
 
-/// Runs `fusion`, which stores each such sum because it is shown them as results.
+/// Runs `fusion` with the chosen sums marked as results, so that it stores them.
 pub fn keeping_sums(module: &mut Module, fusion: fn(&mut Module)) {
     for function in &mut module.functions {
         for buffer in kept_sums(function) {
@@ -80,7 +80,10 @@ fn kept_sums(function: &Function) -> Vec<usize> {
             };
         }
         let own = if tasks[0].body.transform().is_some() { STORED } else { own };
-        step.writes().iter().for_each(|buffer| (stages[buffer.index()], reads[buffer.index()]) = (stage, own));
+        step.writes().iter().for_each(|buffer| {
+            stages[buffer.index()] = stage;
+            reads[buffer.index()] = own;
+        });
     }
     kept
 }

@@ -13,11 +13,11 @@ use crate::split::Spread;
 pub(super) struct Calls {
     pub communicator: Range<usize>,
     pub members: Vec<usize>,
-    /// Each with all its primes, what this device gives and what it gets.
+    /// Each call's pattern, all its primes, and the limbs that this device gives and gets.
     pub exchanges: Vec<(Pattern, Basis, [View; 2])>,
 }
 
-/// `None` where the device has no part in it.
+/// The device's calls of NCCL for these transfers, or `None` where it has no part in them.
 pub(super) fn calls(projector: &Projector, function: &Function, transfers: &[Transfer]) -> Option<Calls> {
     let module = projector.module;
     let device = projector.device;

@@ -172,6 +172,6 @@ pub(super) fn registers(body: &Body) -> usize {
     live.into_iter().max().unwrap_or(0)
 }
 
-/// What a kernel may hold without spilling on a GPU or leaving L1 on a CPU.
+/// The values that a kernel may hold without spilling on a GPU or leaving L1 on a CPU.
 pub(super) const MAX_REGISTERS: usize = 24;
 pub(super) const MAX_OPERANDS: usize = 64;

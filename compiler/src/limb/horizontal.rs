@@ -24,7 +24,7 @@ const LOOK_BACK: usize = 8;
 /// Whether a read is a reason for two tasks to join.
 type Counted<'a> = &'a dyn Fn(&Operand) -> bool;
 
-/// `plaintexts` has the primes and the shift of each. Without `share_reads`, bodies stay as they are.
+/// `plaintexts` has the primes and the shift of each plaintext. Without `share_reads`, bodies stay as they are.
 pub fn run(module: &mut Module, machine: &Machine, plaintexts: &[(Basis, u32)], share_reads: bool) {
     let batch_limbs = module.batch_limbs(machine);
     let staged = machine.gpu.is_some();
@@ -63,9 +63,11 @@ fn stages(function: &mut Function, batch_limbs: usize, staged: bool) -> Vec<BTre
         let (mut stage, mut front) = step.reads().iter().map(|buffer| ready[buffer.index()]).fold((first, 0), Ord::max);
         let communicates = matches!(step.work, Work::Collective(_));
         if communicates {
-            (stage, front) = (stages.len(), 0);
+            stage = stages.len();
+            front = 0;
         } else if staged && !matches!(step.work, Work::Tasks(_)) {
-            (stage, front) = (stage + 1, 0);
+            stage += 1;
+            front = 0;
         }
         stages.resize_with(stages.len().max(stage + 1), BTreeMap::new);
         written.resize(stages.len(), 0);
@@ -98,7 +100,8 @@ fn merge(front: Vec<Step>, rounds: &[Counted]) -> Vec<Step> {
     }
     let tasks = rounds.iter().copied().fold(tasks, join);
 
-    let (mut steps, mut launches): (Vec<Step>, HashMap<Kind, usize>) = Default::default();
+    let mut steps: Vec<Step> = Vec::new();
+    let mut launches: HashMap<Kind, usize> = HashMap::default();
     for step in tasks.into_iter().map(|(task, site)| Step { work: Work::Tasks(vec![task]), site }).chain(others) {
         let launch = match &step.work {
             Work::Tasks(tasks) => *launches.entry(Kind::Body(tasks[0].body.clone())).or_insert(steps.len()),

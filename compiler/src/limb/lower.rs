@@ -37,7 +37,7 @@ struct Builder<'a> {
     parameters: &'a Parameters,
     function: Function,
     site: Site,
-    /// Of the buffers that it makes.
+    /// The devices that hold the buffers that are made next.
     spread: Spread,
 }
 
@@ -71,7 +71,8 @@ impl Builder<'_> {
         let (bases, unprepared) = conversion_bases(source);
         let mut values: Vec<Lowered> = Vec::new();
         for (id, node) in source.iter() {
-            (self.site, self.spread) = (node.site, node.ty.spread);
+            self.site = node.site;
+            self.spread = node.ty.spread;
             let basis = node.ty.basis;
             let args = node.args.iter().map(|arg| &values[arg.index()]).collect::<Vec<_>>();
             let fixed = |space, first| {
@@ -162,7 +163,8 @@ impl Builder<'_> {
             values.push(value);
         }
         for &result in &source.results {
-            (self.site, self.spread) = (source[result].site, source[result].ty.spread);
+            self.site = source[result].site;
+            self.spread = source[result].ty.spread;
             self.result(source[result].ty.basis, &values[result.index()]);
         }
         self.function

@@ -45,7 +45,7 @@ impl BufferId {
     }
 }
 
-/// Where limbs are: that of a prime is limb `first + layout.position(prime)` of the space.
+/// Where some limbs are stored: a prime's limb is number `first + layout.position(prime)` of the space.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Address {
     pub space: Space,
@@ -57,7 +57,7 @@ pub struct Address {
 pub struct Buffer {
     pub limbs: Basis,
     pub spread: Spread,
-    /// Set where it is part of a result. The pool places the others.
+    /// The buffer's address, if it is part of a result. The pool places the other buffers.
     pub home: Option<Address>,
 }
 
@@ -89,7 +89,7 @@ impl View {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Operand {
     pub view: View,
-    /// 1 but for a gather.
+    /// The Galois element that the operand is gathered by, or 1 for a plain access.
     pub galois: u32,
 }
 
@@ -97,7 +97,7 @@ pub struct Operand {
 #[derive(Clone, Debug)]
 pub struct Task {
     pub limbs: Basis,
-    /// That of all its buffers too.
+    /// The devices that run the task, and that hold all its buffers.
     pub spread: Spread,
     pub body: Body,
     pub operands: Vec<Operand>,
@@ -135,7 +135,7 @@ pub enum Work {
     Convert { exact: bool, conversions: Vec<(View, BufferId)> },
     /// Independent transfers, as one of NCCL's groups.
     Collective(Vec<Transfer>),
-    /// Each argument is one piece, whose limbs lie side by side.
+    /// A call of an earlier function. Each argument is one piece, whose limbs lie side by side.
     Call { function: usize, arguments: Vec<View>, results: Vec<BufferId>, plaintexts: Vec<PlainRef> },
 }
 
@@ -146,7 +146,7 @@ pub struct Step {
 }
 
 impl Step {
-    /// Whether it is a kernel, and so may be in a [`Stage`].
+    /// Whether the step is a kernel, and so may be in a [`Stage`].
     pub fn computes(&self) -> bool {
         matches!(self.work, Work::Tasks(_) | Work::Convert { .. })
     }
@@ -169,7 +169,7 @@ impl Step {
         }
     }
 
-    /// A buffer appears once for each piece that is read from it.
+    /// The buffers that the step reads. A buffer appears once for each piece that is read from it.
     pub fn reads(&self) -> Vec<BufferId> {
         self.views().into_iter().flat_map(View::buffers).collect()
     }
@@ -200,7 +200,7 @@ pub struct Function {
     pub results: Vec<(Basis, Spread)>,
     pub buffers: Vec<Buffer>,
     pub steps: Vec<Step>,
-    /// In order, where horizontal fusion has made any. A call or a collective is in none.
+    /// The stages in order, where horizontal fusion has made any. A call or a collective is in no stage.
     pub stages: Vec<Stage>,
 }
 
@@ -214,7 +214,7 @@ impl Function {
         view.buffers().next().filter(|&buffer| self.view(buffer) == *view)
     }
 
-    /// One bit for each device at either end.
+    /// A mask with one bit for each device that sends or receives in these transfers.
     fn devices_of(&self, transfers: &[Transfer]) -> u32 {
         let sources = transfers.iter().flat_map(|transfer| &transfer.from).map(|(_, spread)| *spread);
         let targets = transfers.iter().map(|transfer| self.buffers[transfer.to.index()].spread);
@@ -230,23 +230,23 @@ impl Function {
 
 #[derive(Clone, Debug)]
 pub struct Module {
-    /// Callees first. The last is the program.
+    /// The functions, callees first. The last is the program.
     pub functions: Vec<Function>,
     pub parameters: Parameters,
     pub sites: Vec<String>,
     pub devices: usize,
-    /// The devices in a team.
+    /// The number of devices in a team.
     pub team: usize,
 }
 
 impl Module {
-    /// [`Machine::batch_bytes`], on all its devices.
+    /// The limbs that fit [`Machine::batch_bytes`], summed over all the module's devices.
     fn batch_limbs(&self, machine: &Machine) -> usize {
         (machine.batch_bytes / (4 * self.parameters.n() as u64)) as usize * self.devices
     }
 }
 
-/// The first device of the team that has all of these, if one has.
+/// The first device of the team that has every device in the mask `devices`, if one team has them all.
 fn team_of(devices: u32, team: usize) -> Option<usize> {
     let [first, last] = [devices.trailing_zeros(), devices.ilog2()].map(|device| device as usize / team * team);
     (first == last).then_some(first)

@@ -12,7 +12,7 @@
 use super::arena::{Span, pack};
 use super::{BufferId, Function, Operand, Stage, Step, Task, Work};
 
-/// Enough launches to outlast a collective.
+/// What a collective sends is kept through at most this many launches, which are enough to outlast it.
 const MOST_BESIDE: usize = 16;
 
 pub(super) struct Placement {
@@ -26,7 +26,7 @@ pub(super) struct Placement {
 /// `frames` has the frame size of each earlier function. Without `reuse`, nothing ever takes another's place.
 pub(super) fn place(function: &Function, frames: &[usize], reuse: bool) -> Placement {
     let Lives { mut spans, buffers, calls } = Lives::new(function, frames, reuse);
-    // Where each span lies in another: its own, or a lane.
+    // For each span, the span that it lies in, which is itself or a lane, and its offset there.
     let mut hosts: Vec<_> = (0..spans.len()).map(|span| (span, 0)).collect();
     if reuse {
         function.stages.iter().for_each(|stage| make_lanes(function, stage, &mut spans, &mut hosts));
@@ -54,7 +54,7 @@ pub(super) fn place(function: &Function, frames: &[usize], reuse: bool) -> Place
 }
 
 struct Lives {
-    /// In the order in which they begin.
+    /// The spans, in the order in which they begin.
     spans: Vec<Span>,
     /// The span of each buffer, and of each step's frame.
     buffers: Vec<Option<usize>>,
@@ -135,7 +135,8 @@ fn make_lanes(function: &Function, stage: &Stage, spans: &mut Vec<Span>, hosts: 
             for (span, start) in members.into_iter().zip(starts) {
                 spans[lane].first = spans[lane].first.min(spans[span].first);
                 spans[lane].last = spans[lane].last.max(spans[span].last);
-                (hosts[span], spans[span].limbs) = ((lane, start), 0);
+                hosts[span] = (lane, start);
+                spans[span].limbs = 0;
             }
         }
     }

@@ -20,10 +20,10 @@ pub(super) fn order(module: &Module) -> Vec<usize> {
     order
 }
 
-/// A step in which the device has no part stays, with no task, so that the stages still fit.
+/// One device's part of a function. A step in which it has no part stays, with no task, so that the stages still fit.
 pub(super) struct Local {
     pub function: Function,
-    /// By step.
+    /// The calls of NCCL for each collective, by the number of its step.
     pub collectives: HashMap<usize, Calls>,
 }
 
@@ -52,7 +52,7 @@ impl<'a> Projector<'a> {
         Self { module, device, order, numbers, keys }
     }
 
-    /// `None` for a function in which the device has no part. The program is always there.
+    /// The device's part of each function, or `None` where it has none. The program is always there.
     pub fn functions(&self) -> Vec<Option<Local>> {
         let mut locals: Vec<Option<Local>> = Vec::new();
         for function in &self.module.functions {
@@ -63,7 +63,7 @@ impl<'a> Projector<'a> {
         locals
     }
 
-    /// What it holds, but for `main`, which the plan numbers. `plaintexts` has the primes of each.
+    /// The limbs that the device holds. The plan fills in `main` later. `plaintexts` has each plaintext's primes.
     pub fn rank(&self, locals: &[Option<Local>], keys: usize, plaintexts: &[Basis]) -> Rank {
         let limbs = |first: usize, layout: Basis, held: Basis| {
             self.renumbered(held).iter().map(move |prime| first + layout.position(self.order[prime]))
@@ -191,7 +191,7 @@ fn fixed_reads(function: &Function) -> impl Iterator<Item = (&Task, Basis, Addre
     })
 }
 
-/// Those that the last function reads, itself or through its calls.
+/// The plaintexts that the last function reads, itself or through its calls.
 fn plaintexts_read(locals: &[Option<Local>]) -> BTreeSet<PlainRef> {
     let mut read: Vec<BTreeSet<PlainRef>> = Vec::new();
     for local in locals {

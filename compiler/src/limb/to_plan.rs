@@ -13,7 +13,7 @@ use super::project::{Local, Projector, order};
 use super::{Address, Function, Module, Source, Task, View, Work};
 use crate::split::Spread;
 
-/// `keys` has the limbs of each, and `plaintexts` the primes and the shift of each.
+/// `keys` has the number of limbs in each key, and `plaintexts` the primes and the shift of each plaintext.
 pub fn to_plan(module: &Module, keys: &[u32], plaintexts: &[(Basis, u32)], reuse: bool) -> Plan {
     let plan = Plan {
         log_n: module.parameters.log_n,
@@ -185,7 +185,7 @@ impl Placed<'_> {
         plan::Operand { space, limb: (first + layout.position(prime)) as u32, galois }
     }
 
-    /// In the order of their primes.
+    /// The view's runs of limbs, in the order of their primes.
     fn runs(&self, view: &View) -> Vec<(Range<u32>, plan::Operand)> {
         let mut ranges: Vec<_> = view.0.iter().flat_map(|piece| piece.0.ranges()).collect();
         ranges.sort_by_key(|range| range.start);

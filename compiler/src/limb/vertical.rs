@@ -8,12 +8,13 @@ use cer_bundle::plan::{Body, Op};
 use super::fuse::{MAX_OPERANDS, MAX_REGISTERS, fuse, registers};
 use super::{BufferId, Function, Module, Task, Work};
 
-/// A transform's kernel has its registers full already.
+/// The most operands of a kernel with a transform, whose registers are full already.
 const MAX_TRANSFORM_OPERANDS: usize = 24;
 /// Sums of more plaintext products stay apart from transforms, so that both polynomials can share one read of each.
 const MAX_TRANSFORM_PLAINTEXTS: usize = 2;
 /// A sum of so many values that were just made is worth a store, to be done before a conversion clears the caches.
 const FRESH_TERMS: usize = 6;
+/// A cap on the operations in one fused kernel.
 const MAX_OPS: usize = 384;
 
 pub fn run(module: &mut Module) {
@@ -113,7 +114,8 @@ fn element_wise(function: &mut Function) {
             let grown =
                 [operands + sizes[step][0] - 1 - own.len(), ops + sizes[step][1], shared + usize::from(own.len() > 1)];
             if grown[0] <= MAX_OPERANDS && grown[1] <= MAX_OPS && grown[2] <= MAX_REGISTERS / 2 {
-                (root[step], sizes[group]) = (group, grown);
+                root[step] = group;
+                sizes[group] = grown;
                 members[group].push(step);
                 members[step].clear();
             }

@@ -6,7 +6,7 @@ use super::lower::Builder;
 use super::{Constant, Domain, Op};
 use crate::graph::Id;
 
-/// A raised one has limbs modulo `P` too, and stands for its quotient by `P`.
+/// One polynomial of a ciphertext. A raised one has limbs modulo `P` too, and stands for its quotient by `P`.
 ///
 /// KLSS leaves `q` and `p` in coefficients where only a division awaits them. What is added to such a `q` from the NTT
 /// domain stays `beside` it.
@@ -38,7 +38,7 @@ impl Builder<'_> {
         Component { q: op(self, q), p: p.map(|p| op(self, p)), beside: beside.map(|beside| op(self, beside)) }
     }
 
-    /// The terms modulo `Q`: that in coefficients, and that in the NTT domain.
+    /// The terms modulo `Q`: the one in coefficients, and the one in the NTT domain.
     pub(super) fn terms(&self, x: Component) -> [Option<Id>; 2] {
         if self.domain(x.q) == Domain::Ntt { [None, Some(x.q)] } else { [Some(x.q), x.beside] }
     }

@@ -94,7 +94,7 @@ impl Builder<'_> {
         })
     }
 
-    /// Of some numbered digits, each under `automorphism`, with both halves of a key.
+    /// The inner products of some numbered digits, each under `automorphism`, with both halves of a key.
     fn inner_products(
         &mut self,
         key: usize,

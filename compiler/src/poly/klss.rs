@@ -10,7 +10,7 @@ use crate::graph::Id;
 use crate::switching::Klss;
 
 impl Builder<'_> {
-    /// Of `x`, with its digits under `automorphism`.
+    /// The KLSS key switch of `x`, with its digits under `automorphism`.
     pub(super) fn switch_by_klss(&mut self, x: Id, klss: Klss, automorphism: Option<u32>) -> [Component; 2] {
         let key = &self.methods.keys[klss.key];
         let window = self.basis(x);

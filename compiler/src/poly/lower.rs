@@ -44,7 +44,7 @@ pub fn lower(module: &ckks::Module, arrangement: &Arrangement, methods: &Methods
     Module { functions, parameters, keys: keys.into(), klss, sites, devices, team }
 }
 
-/// Those that the program reaches, callees first.
+/// The instances that the program reaches, callees first.
 fn instances(module: &ckks::Module, arrangement: &Arrangement) -> Vec<Instance> {
     let mut waiting = BTreeSet::from([(module.functions.len() - 1, 0)]);
     let mut all = Vec::new();
@@ -63,7 +63,7 @@ pub(super) struct Builder<'a> {
     pub parameters: &'a Parameters,
     pub keys: &'a [KeySpec],
     pub methods: &'a Methods,
-    /// Set while a key switch takes that method.
+    /// The KLSS switch that is being written, if any.
     pub klss: Option<Klss>,
     /// The devices that are at work.
     pub spread: Spread,
@@ -94,7 +94,9 @@ impl Builder<'_> {
         let hoisted = ckks::hoisted(source, hoisting);
         for (id, node) in source.iter() {
             let team = arrangement.team_of(index, id, caller);
-            (self.site, self.spread, self.sum) = (node.site, arrangement.spread(team), arrangement.sum_of(index, id));
+            self.site = node.site;
+            self.spread = arrangement.spread(team);
+            self.sum = arrangement.sum_of(index, id);
             self.klss = self.methods.klss(index, id);
             let stays = matches!(node.op, ckks::Op::Call(..) | ckks::Op::Result(_));
             let mut fetch = |&component| {
@@ -199,7 +201,7 @@ impl Builder<'_> {
         self.function[id].ty.basis
     }
 
-    /// On the devices that are at work; or for what works on each limb alone, on those of its arguments.
+    /// Writes a node on the devices that are at work. An operation on each limb alone stays on its arguments' devices.
     pub fn emit(&mut self, op: Op, args: &[Id], basis: Basis) -> Id {
         let domain = match op {
             Op::InverseNtt | Op::Convert { .. } => Domain::Coefficients,

@@ -51,15 +51,15 @@ pub enum Op {
     Convert {
         exact: bool,
     },
-    /// Some of the limbs.
+    /// Some of the argument's limbs.
     Restrict,
-    /// The limbs of both.
+    /// The limbs of both arguments.
     Join,
     /// The same value, on other devices: an all-gather, if each is to have a copy.
     Send,
-    /// Of terms that each lie on one device of a team: a reduce-scatter, or an all-reduce if each is to have a copy.
+    /// The sum of terms on one device each of a team: a reduce-scatter, or an all-reduce if each is to have a copy.
     Sum,
-    /// Of an earlier function, with the plaintexts that it takes. Only [`Op::Result`] may use it.
+    /// A call of an earlier function, with the plaintexts that it takes. Only [`Op::Result`] may use it.
     Call(usize, Vec<PlainRef>),
     Result(usize),
 }
@@ -78,7 +78,7 @@ impl Constant {
         Self { whole: whole.to_bits(), times, over }
     }
 
-    /// Not in Montgomery form.
+    /// The constant modulo one prime, not in Montgomery form.
     pub fn residue(self, parameters: &Parameters, prime: usize) -> u32 {
         let q = parameters.modulus(prime);
         let whole = f64::from_bits(self.whole);
@@ -104,15 +104,15 @@ pub struct Type {
 
 #[derive(Clone, Debug)]
 pub struct Module {
-    /// Callees first. The last is the program, which takes and returns both polynomials of each ciphertext.
+    /// The functions, callees first. The last is the program, which takes and returns each ciphertext's polynomials.
     pub functions: Vec<Function>,
-    /// With the auxiliary primes.
+    /// The parameters, with KLSS's auxiliary primes at the end of the list.
     pub parameters: Parameters,
     pub keys: Vec<KeySpec>,
     pub klss: Vec<KlssKey>,
     pub sites: Vec<String>,
     pub devices: usize,
-    /// The devices in a team.
+    /// The number of devices in a team.
     pub team: usize,
 }
 

@@ -8,6 +8,9 @@ use cer_bundle::KlssKey;
 use super::{Domain, Function, Module, Node, Op, Type, sums_in_nccl};
 use crate::split::Spread;
 
+/// A safety margin for float64's rounding in a sum of logarithms.
+const BITS_ROUNDING: f64 = 1e-9;
+
 pub fn verify(module: &Module) -> Result<(), String> {
     module.functions.iter().enumerate().try_for_each(|(index, function)| {
         function.verify(|id, node, args| {
@@ -28,7 +31,7 @@ fn fits_auxiliary_primes(module: &Module, function: &Function) -> Result<(), Str
         let from = || function[node.args[0]].ty.basis;
         sizes.push(match node.op {
             Op::Convert { exact } if from().meets(auxiliary) => {
-                if !exact || size(0) + 2.0 > parameters.bits(from()) + 1e-9 {
+                if !exact || size(0) + 2.0 > parameters.bits(from()) + BITS_ROUNDING {
                     return Err(format!("in `{}`, {id} has too few auxiliary primes", function.name));
                 }
                 f64::INFINITY

@@ -10,11 +10,11 @@ use crate::graph::Id;
 /// One switch, or the hoisted rotations of one ciphertext, and every place that has the like.
 pub(super) struct Class {
     pub level: Level,
-    /// Each one's key, and [`super::Klss::divided`].
+    /// For each switch, its key and its [`super::Klss::divided`].
     pub switches: Vec<(usize, bool)>,
-    /// A function, and a node for each of the switches.
+    /// Each place where the class occurs: a function, and a node for each of the switches.
     pub places: Vec<(usize, Vec<Id>)>,
-    /// How often one run meets it.
+    /// How often one run of the program meets the class.
     pub runs: usize,
 }
 

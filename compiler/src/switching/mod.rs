@@ -33,13 +33,13 @@ pub struct Klss {
 
 #[derive(Clone, Debug)]
 pub struct Methods {
-    /// The module's, with the auxiliary primes at the end of the list.
+    /// The module's parameters, with the auxiliary primes at the end of the list.
     pub parameters: Parameters,
     pub keys: Vec<KlssKey>,
     /// The limbs that each hybrid key takes in memory, which are none if only KLSS uses it, and then each KLSS key.
     pub key_limbs: Vec<u32>,
     pub levels: Vec<LevelCosts>,
-    /// By function and node.
+    /// The switches that take KLSS, by function and node.
     switches: HashMap<(usize, Id), Klss>,
 }
 
@@ -115,7 +115,7 @@ struct Chooser<'a> {
     quoter: Quoter<'a>,
     keys: &'a [KeySpec],
     classes: Vec<Class>,
-    /// The keys that some switch with no choice uses.
+    /// For each key, whether a switch that is always hybrid uses it.
     fixed: Vec<bool>,
     margin: f64,
 }

@@ -6,17 +6,18 @@ use cer_kernels::MAX_SOURCES;
 use super::census::Class;
 use crate::cost::{CostTable, KlssPrices, Prices};
 
+/// The most groups that a key is tried in, which bounds the search.
 const MOST_GROUPS: usize = 24;
 
 pub(super) struct Quoter<'a> {
-    /// With every prime that could be auxiliary, from `first` on.
+    /// The parameters with every prime that could be auxiliary. Those primes are numbered from `first` on.
     parameters: Parameters,
     first: usize,
-    /// The bits in the first one of those, the first two, and so on.
+    /// The bits in the first auxiliary prime, in the first two, and so on.
     bits: Vec<f64>,
     keys: &'a [KeySpec],
     cost_table: CostTable<'a>,
-    /// For each key, the primes in a group.
+    /// For each key, the number of primes in a group.
     sizes: Vec<usize>,
 }
 
@@ -104,7 +105,7 @@ impl<'a> Quoter<'a> {
         Some(self.cost_table.klss(&lengths(&self.digits(key, level)), &groups, auxiliary.len()))
     }
 
-    /// The seconds of one meeting with a class, hybrid and KLSS. A switch that is divided at once pays for that too.
+    /// The seconds that a class takes once, hybrid and KLSS. A switch that is divided at once pays for that too.
     pub fn costs(&self, class: &Class) -> (f64, Option<f64>) {
         let mut raises = [0.0f64; 2];
         let mut rest = (0.0, Some(0.0));

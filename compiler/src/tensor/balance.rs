@@ -13,6 +13,11 @@ use super::builder::{Builder, Operand};
 use super::rewrite::{copy, rewrite};
 use super::{Def, Kind, Node, Origin, Program, ValueId};
 
+/// The least size of a clear factor that is regrouped, so that a product of two does not vanish in float64.
+const LEAST_FACTOR: f64 = 1e-150;
+/// The largest size of a clear factor that is regrouped, so that a product of two does not overflow.
+const MOST_FACTOR: f64 = 1e150;
+
 pub fn run(program: &mut Program) {
     let chains = chains(program);
     let mut depths = Depths::default();
@@ -81,7 +86,7 @@ struct Tree<'a> {
     builder: &'a mut Builder,
     depths: &'a mut Depths,
     origin: Origin,
-    /// Those so far that involve a secret.
+    /// The number of products so far that involve a secret.
     products: usize,
 }
 
@@ -106,15 +111,14 @@ impl Tree<'_> {
                 continue;
             }
             let product = clear.map_or_else(|| factor.clone(), |clear| self.multiply(&clear, factor));
-            // Two factors within this range neither overflow nor vanish.
-            let moderate = |&c: &f64| c == 0.0 || (1e-150..1e150).contains(&c.abs());
+            let moderate = |&c: &f64| c == 0.0 || (LEAST_FACTOR..MOST_FACTOR).contains(&c.abs());
             if [factor, &product].iter().filter_map(|part| part.constant()).any(|c| !c.data().iter().all(moderate)) {
                 return None;
             }
             clear = Some(product);
         }
 
-        // By depth, and then by age.
+        // The parts are ordered by depth, and then by age.
         let mut parts = BTreeMap::new();
         for (secret, count) in counts {
             let mut power = Operand::Value(secret);

@@ -12,7 +12,7 @@ use super::{Def, Hint, Kind, Node, Origin, Program, ScopeId, ValueId};
 #[derive(Clone, Debug)]
 pub enum Operand {
     Const(Arc<Tensor>),
-    /// Public or secret.
+    /// A node whose value is public or secret.
     Value(ValueId),
 }
 
@@ -56,11 +56,11 @@ enum Operator {
 #[derive(Default)]
 pub struct Builder {
     pub program: Program,
-    /// The elements in all constant nodes.
+    /// The number of elements in all constant nodes.
     pub stored: usize,
     operations: HashMap<(ScopeId, Operator, Vec<ValueId>), ValueId>,
     constants_by_hash: HashMap<u64, ValueId>,
-    /// Only tensors that a node keeps alive, so no address is reused.
+    /// Constant nodes by their tensor's address. A node keeps each of these tensors alive, so no address is reused.
     constants_by_address: HashMap<*const Tensor, ValueId>,
 }
 

@@ -10,6 +10,10 @@ use super::interval::Interval;
 
 /// Grid points for each degree: a polynomial passes its extremes on such a grid by under 0.5% of its spread.
 pub const OVERSAMPLING: usize = 16;
+/// A generous allowance for float64's rounding in the values of a series, as a share of their size.
+pub const SERIES_ROUNDING: f64 = 1e-13;
+/// A short series is cheap to sample, so its range comes from at least so many intervals, which makes it tighter.
+const FEWEST_INTERVALS: usize = 512;
 
 /// The largest `|T_k(x)|` for `|x| <= reach`.
 pub fn growth(k: usize, reach: f64) -> f64 {
@@ -23,7 +27,7 @@ pub struct Grid {
 }
 
 impl Grid {
-    /// With at least `intervals` between its points.
+    /// A grid with at least `intervals` intervals between its points.
     pub fn new(intervals: usize) -> Self {
         let n = intervals.max(2).next_power_of_two();
         let cos = |j: usize| libm::sin(PI * (0.5 - j as f64 / n as f64));
@@ -82,7 +86,7 @@ pub fn envelope(values: &[f64]) -> Interval {
 pub struct Series(pub Vec<f64>);
 
 impl Series {
-    /// `f` must be a polynomial of at most this degree.
+    /// The series of `f`, which must be a polynomial of at most this degree.
     pub fn of_polynomial(degree: usize, f: impl Fn(f64) -> f64) -> Self {
         // The roots of T_n keep clear of the ends, where `f` may be a quotient of two zeros.
         let angles = (0..=degree).map(|j| PI * (j as f64 + 0.5) / (degree + 1) as f64);
@@ -121,7 +125,7 @@ impl Series {
         b0 - t * b1
     }
 
-    /// `E` and `O` for which it is `E(T2(t)) + t O(T2(t))`.
+    /// The series `E` and `O` for which this series is `E(T2(t)) + t O(T2(t))`.
     pub fn halves(&self) -> [Self; 2] {
         let mut odd: Vec<_> = self.0.iter().copied().skip(1).step_by(2).chain([0.0]).collect();
         // T_(2k+1) = 2t T_2k - T_(2k-1)
@@ -141,10 +145,10 @@ impl Series {
         Self(terms).truncated(self.0.len().saturating_sub(2))
     }
 
-    /// Holds every value on -1 .. 1.
+    /// An interval that holds every value of the series on -1 .. 1.
     pub fn range(&self) -> Interval {
-        let range = envelope(&Grid::new((OVERSAMPLING * self.0.len()).max(512)).values(self));
-        range.widened(range.magnitude() * 1e-13)
+        let range = envelope(&Grid::new((OVERSAMPLING * self.0.len()).max(FEWEST_INTERVALS)).values(self));
+        range.widened(range.magnitude() * SERIES_ROUNDING)
     }
 
     /// The largest slope on -1 .. 1.

@@ -14,6 +14,12 @@ use super::{Def, Hint, Kind, Node, Program, ValueId};
 
 /// A gain travels past at most this many operations, so that a long chain costs linear time.
 const REACH: usize = 32;
+/// The least size of a gain that is folded, so that a product of two does not vanish in float64.
+const LEAST_GAIN: f64 = 1e-100;
+/// The largest size of a gain that is folded, so that a product of two does not overflow.
+const MOST_GAIN: f64 = 1e100;
+/// A tuned limit on a shift over its gain: a larger one could dwarf the secret, and the weights' rounding grows too.
+const MOST_SHIFT: f64 = 1e4;
 
 pub fn run(program: &mut Program) {
     into_earlier_weights(program);
@@ -28,9 +34,9 @@ fn with_constant<'a>(program: &'a Program, arguments: &[ValueId]) -> Option<(Val
     [(a, b), (b, a)].into_iter().find_map(pair)
 }
 
-/// Two such factors neither overflow nor vanish.
+/// Whether each element is zero, or of a size that is safe to fold.
 fn is_moderate(gain: &Tensor) -> bool {
-    gain.data().iter().all(|&c| c == 0.0 || (1e-100..1e100).contains(&c.abs()))
+    gain.data().iter().all(|&c| c == 0.0 || (LEAST_GAIN..MOST_GAIN).contains(&c.abs()))
 }
 
 /// The gain of a tensor of this rank as a vector, if it differs only along `axis`.
@@ -189,7 +195,8 @@ fn into_earlier_weights(program: &mut Program) {
             (Def::Hint(..), Some(gain)) => {
                 let [a, b] =
                     [1, 2].map(|at| old[ids[at]].constant().expect("a bound").zip(gain, |end, gain| end * gain));
-                (arguments[1], arguments[2]) = (a.zip(&b, f64::min).into(), a.zip(&b, f64::max).into());
+                arguments[1] = a.zip(&b, f64::min).into();
+                arguments[2] = a.zip(&b, f64::max).into();
             }
             (_, Some(gain)) => {
                 for (argument, _) in arguments.iter_mut().zip(ids).filter(|(_, id)| !taken(id)) {
@@ -215,8 +222,7 @@ fn into_later_weights(program: &mut Program) {
         let (product, shift) = with_constant(&old, both).filter(|&(x, _)| *op == Op::Add || x == both[0])?;
         let (x, gain) = scaled(product).filter(|(_, gain)| !gain.data().contains(&0.0))?;
         let shift = shift.zip(gain, |shift, gain| if *op == Op::Add { shift / gain } else { -shift / gain });
-        // A shift far above 1 could dwarf the secret, and the weights' rounding grows with it.
-        (uses[value.index()] == 1 && shift.min() > -1e4 && shift.max() < 1e4).then_some((x, gain, shift))
+        (uses[value.index()] == 1 && shift.min() > -MOST_SHIFT && shift.max() < MOST_SHIFT).then_some((x, gain, shift))
     };
     rewrite(program, |builder, _, node, replacements| {
         let folded = weights_of(&old, node).and_then(|at| {
@@ -235,7 +241,7 @@ fn into_later_weights(program: &mut Program) {
     });
 }
 
-/// `node` on other arguments.
+/// A copy of `node` on other arguments.
 fn rebuilt(builder: &mut Builder, node: &Node, arguments: &[Operand]) -> Operand {
     let arguments: Vec<_> = arguments.iter().collect();
     match &node.def {

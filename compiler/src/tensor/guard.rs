@@ -10,7 +10,7 @@ use cer_bundle::Premise;
 
 use super::Origin;
 
-/// A value in range makes at most 2 to the minus this power. The guard's last rounding then drowns it.
+/// A value in range gives a guard of at most `2^-QUIET_BITS`, which the guard's last rounding drowns.
 const QUIET_BITS: f64 = 24.0;
 /// The share of the distance to a sure alarm that the watched value's own error may take.
 const ERROR_SHARE: f64 = 1.0 / 8.0;
@@ -23,7 +23,7 @@ pub struct Guard {
     pub places: Vec<String>,
     /// Indices into [`super::Program::outputs`].
     pub outputs: Vec<usize>,
-    /// Those that it watches. They get their hints when they are fitted, since only then is their tolerance known.
+    /// The comparisons that the guard watches. Each gets its hint when it is fitted, once its tolerance is known.
     pub comparisons: Vec<Origin>,
 }
 
@@ -34,9 +34,9 @@ pub struct Sharpness(pub u8);
 impl Sharpness {
     /// For a public value. The server tests it in the clear, so the guard's argument is already 0 or at least 1.
     pub const EXACT: Self = Self(0);
-    /// It tells values about 4.4 times the size that is allowed.
+    /// The bluntest guard, which a value of about 4.4 times the allowed size surely raises.
     pub const BLUNT: Self = Self(3);
-    /// float64 cannot place the ends of a sharper one.
+    /// The sharpest guard: float64 cannot place the ends of a sharper one.
     pub const SHARPEST: Self = Self(22);
 
     /// The `a` for which `cosh(d a)` is 2 to the [`QUIET_BITS`].

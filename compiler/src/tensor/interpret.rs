@@ -12,16 +12,16 @@ use super::{Def, Diagnostic, Hint, Node, Origin, Output, Program, RANGE_SLACK, V
 
 #[derive(Clone, Debug, Default)]
 pub struct Evaluation {
-    /// In the order of [`Program::outputs`].
+    /// The value of each output, in the order of [`Program::outputs`].
     pub outputs: Vec<Tensor>,
     /// Errors that void the promise: a broken `assume`, `like` range or mask, weights that cannot be read, or the first
     /// value that is not finite.
     pub broken_assumes: Vec<Diagnostic>,
     /// For each output, the first such error that it rests on.
     pub voided: Vec<Option<Breach>>,
-    /// Whether the one such error is of weights. It is then no fault of the inputs.
+    /// Whether the only such error is that weights cannot be read, which is no fault of the inputs.
     pub lacks_weights: bool,
-    /// Warnings: they harm only what is made from that element.
+    /// Warnings of comparisons inside their gaps. Each harms only what is made from that element.
     pub broken_gaps: Vec<Diagnostic>,
     /// For each output that just shows a `sign` or a `step`, 1 where that is inside its gap, if anywhere.
     pub undecided: Vec<Option<Tensor>>,
@@ -30,14 +30,16 @@ pub struct Evaluation {
 #[derive(Clone, Debug)]
 pub struct Breach {
     pub origin: Origin,
-    /// `None` for a value that is not finite.
+    /// The premise that is broken, or `None` for a value that is not finite.
     pub premise: Option<Premise>,
-    /// In words for the user.
+    /// What went wrong, in words for the user.
     pub fault: String,
 }
 
 /// A loop can break one condition on every pass, and the first few say all there is to say.
 const MAX_REPORTS: usize = 10;
+/// float64's rounding can carry a result just past an end that is zero, so it may pass by this share of the width.
+const WIDTH_SLACK: f64 = 1e-14;
 
 /// `inputs` follow [`Program::inputs`], and must have the declared shapes. Their ranges are the caller's to check.
 pub fn interpret(program: &Program, inputs: &[Tensor]) -> Evaluation {
@@ -168,8 +170,7 @@ pub(crate) fn first_outside(x: &Tensor, lo: &Tensor, hi: &Tensor) -> Option<Stri
     }
     let bounds = lo.stretched(x.shape()).zip(hi.stretched(x.shape()));
     bounds.enumerate().find_map(|(at, (lo, hi))| {
-        // float64's own rounding can carry a result just past an end that is zero.
-        let slack = |end: f64| RANGE_SLACK * end.abs() + 1e-14 * (hi - lo);
+        let slack = |end: f64| RANGE_SLACK * end.abs() + WIDTH_SLACK * (hi - lo);
         let inside = (lo - slack(lo)..=hi + slack(hi)).contains(&x.data()[at]);
         (!inside).then(|| format!("{}, outside {lo:?} .. {hi:?}", element(x, at)))
     })

@@ -9,6 +9,13 @@ use serde::{Deserialize, Serialize};
 
 use super::RANGE_SLACK;
 
+/// A cautious limit: beyond this angle rounding could misplace a crest, so `sin` and `cos` get all of -1 .. 1.
+const LARGEST_ANGLE: f64 = 1e6;
+/// The argument at which `gelu` is least.
+const GELU_TROUGH: f64 = -0.751_791_524_693_564;
+/// The argument at which `silu` is least.
+const SILU_TROUGH: f64 = -1.278_464_542_761_074;
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Interval {
     pub lo: f64,
@@ -83,27 +90,27 @@ impl Interval {
         self.image(|x| x * x, &[0.0])
     }
 
-    /// The interval must not hold zero.
+    /// The range of `1 / x`. The interval must not hold zero.
     pub fn reciprocal(self) -> Self {
         self.image(f64::recip, &[])
     }
 
-    /// The interval must lie in the power's domain.
+    /// The range of `x^exponent`. The interval must lie in the power's domain.
     pub fn pow(self, exponent: f64) -> Self {
         self.image(|x| libm::pow(x, exponent), &[0.0])
     }
 
-    /// The interval must lie in the function's domain.
+    /// The range of `f(x)`. The interval must lie in the function's domain.
     pub fn apply(self, f: Unary) -> Self {
         // The first crest and the first trough from `lo` on.
         let wave = |crest: f64| [crest, crest + PI].map(|phase| phase + TAU * ((self.lo - phase) / TAU).ceil());
         let turns: &[f64] = match f {
-            Unary::Sin | Unary::Cos if self.magnitude() > 1e6 => return Self { lo: -1.0, hi: 1.0 },
+            Unary::Sin | Unary::Cos if self.magnitude() > LARGEST_ANGLE => return Self { lo: -1.0, hi: 1.0 },
             Unary::Sin => &wave(FRAC_PI_2),
             Unary::Cos => &wave(0.0),
             Unary::Abs => &[0.0],
-            Unary::Gelu => &[-0.751_791_524_693_564],
-            Unary::Silu => &[-1.278_464_542_761_074],
+            Unary::Gelu => &[GELU_TROUGH],
+            Unary::Silu => &[SILU_TROUGH],
             Unary::Relu | Unary::Sigmoid | Unary::Tanh | Unary::Erf => &[],
             Unary::Exp | Unary::Log | Unary::Sqrt | Unary::Rsqrt => &[],
         };

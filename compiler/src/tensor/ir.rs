@@ -154,7 +154,7 @@ pub struct Input {
     pub name: String,
     pub secret: bool,
     pub shape: Vec<usize>,
-    /// As written: `lo` and `hi` broadcast to `shape`.
+    /// The bounds as written: `lo` and `hi` broadcast to `shape`.
     pub lo: Tensor,
     pub hi: Tensor,
     /// A name for each place on the last axis, or none.
@@ -168,9 +168,9 @@ pub struct Output {
     pub value: ValueId,
     /// The absolute error allowed in each element.
     pub within: f64,
-    /// The part of that which comparisons may take unguarded, where they are closer than their gaps.
+    /// The part of `within` that comparisons may take unguarded, where they are closer than their gaps.
     pub undecided: f64,
-    /// An index into [`Program::inputs`].
+    /// The input that this output may be fed back as, by its index in [`Program::inputs`].
     pub like: Option<usize>,
     pub origin: Origin,
 }
@@ -192,7 +192,7 @@ pub struct Program {
     pub nodes: Vec<Node>,
     pub outputs: Vec<Output>,
     pub guards: Vec<Guard>,
-    /// After their first pass the nodes run this often again, on their one output. [`super::roll`] sets it.
+    /// How many more times the nodes run after their first pass, each time on their one output. See [`super::roll`].
     pub repeats: u16,
 }
 

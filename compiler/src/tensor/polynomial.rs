@@ -16,7 +16,7 @@ pub type Terms = BTreeMap<u64, Operand>;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Family {
     Powers,
-    /// Of an argument that is at most `reach` in size.
+    /// Chebyshev polynomials of an argument that is at most `reach` in size.
     Chebyshev {
         reach: f64,
     },

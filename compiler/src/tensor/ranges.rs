@@ -13,6 +13,9 @@ use super::interval::Interval;
 use super::relations::{self, Relations};
 use super::{Def, Diagnostic, Hint, Node, Program, RANGE_SLACK, ValueId, thin};
 
+/// A root's argument may dip below zero by so many [`RANGE_SLACK`]s: a safety margin, since products compound slack.
+const NEGATIVE_SLACKS: f64 = 16.0;
+
 /// Bounds on each element. Both are finite, and have the node's shape unless it is [`thin`].
 #[derive(Clone, Debug)]
 pub struct Range {
@@ -123,12 +126,12 @@ fn range_of(program: &Program, id: ValueId, ranges: &[Range], is_thin: &[bool]) 
 struct Regions {
     /// For each node so far, its interval if it lies in a region.
     hulls: Vec<Option<Interval>>,
-    /// By shape and power of two.
+    /// The ranges that nodes share, by shape and power of two.
     shared: HashMap<(Vec<usize>, i32), Range>,
 }
 
 impl Regions {
-    /// Takes every node in order.
+    /// The node's range, if it lies in a region. It must be called for every node, in order.
     fn range(&mut self, node: &Node, ranges: &[Range]) -> Option<Range> {
         let arguments = node.def.arguments();
         let inside = arguments.iter().any(|argument| self.hulls[argument.index()].is_some());
@@ -192,7 +195,7 @@ impl Domain {
     fn violation(self, x: Interval) -> Option<&'static str> {
         match self {
             // The inputs' slack alone must not refuse `sqrt(1 - x * x)`.
-            Self::NotNegative if x.lo < -16.0 * RANGE_SLACK * x.hi => Some("values that are not negative"),
+            Self::NotNegative if x.lo < -NEGATIVE_SLACKS * RANGE_SLACK * x.hi => Some("values that are not negative"),
             Self::NotZero if x.contains(0.0) => Some("values that are not zero"),
             Self::Positive if x.lo <= 0.0 => Some("positive values"),
             _ => None,

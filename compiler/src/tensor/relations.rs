@@ -5,6 +5,11 @@ use cer_bundle::clear::{Move, Op, Tensor};
 use super::interval::Interval;
 use super::{Def, Hint, Node, Program, Range, ValueId};
 
+/// A safety margin for float64's rounding in the sum of a softmax, which would otherwise be exactly 1.
+const SUM_ROUNDING: f64 = 1e-12;
+/// A safety margin, as a share of a row's sum, for the cancellation when one term is taken out of that sum.
+const CANCELLATION: f64 = 1e-9;
+
 /// What is known of the nodes so far.
 pub struct Relations<'a> {
     pub program: &'a Program,
@@ -93,7 +98,7 @@ impl Relations<'_> {
         };
         let is_two = |value: ValueId| self.program[value].constant().is_some_and(|p| p.uniform() == Some(2.0));
         match self.operation(terms)? {
-            (Op::Softmax { .. }, _) => means(terms, &Range::full(&[], Interval::point(1.0).widened(1e-12))),
+            (Op::Softmax { .. }, _) => means(terms, &Range::full(&[], Interval::point(1.0).widened(SUM_ROUNDING))),
             (Op::Mul, &[a, b]) if a != b => means(a, self.of(b)).or_else(|| means(b, self.of(a))),
             (op @ (Op::Mul | Op::Pow), &[a, b]) if *op == Op::Mul || is_two(b) => {
                 // Popoviciu: a variance is at most the square of half the range.
@@ -120,7 +125,7 @@ impl Relations<'_> {
     }
 }
 
-/// Each element is largest when it is at its top and all others of its row are at their bottoms.
+/// The range of a softmax. An element is largest when it is at its top and the rest of its row at their bottoms.
 pub fn softmax(x: &Range, mask: Option<&Range>, axis: usize) -> Range {
     let shape = x.lo.shape();
     let rows = kept(shape, &[axis]);
@@ -136,7 +141,7 @@ pub fn softmax(x: &Range, mask: Option<&Range>, axis: usize) -> Range {
         let sums = Op::Sum { axes: vec![axis] }.eval(&[rest]).reshaped(&rows);
         own.zip(&sums.zip(rest, |sum, rest| (sum * factor - rest).max(0.0)), |own, others| own / (own + others))
     };
-    let least = share(&lo, &hi, 1.0 + 1e-9).map(|share| share.max(0.0));
-    let most = share(&hi, &lo, 1.0 - 1e-9).map(|share| share.min(1.0));
+    let least = share(&lo, &hi, 1.0 + CANCELLATION).map(|share| share.max(0.0));
+    let most = share(&hi, &lo, 1.0 - CANCELLATION).map(|share| share.min(1.0));
     Range { lo: least.into(), hi: most.into() }
 }

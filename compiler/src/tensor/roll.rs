@@ -29,7 +29,8 @@ pub fn roll(program: &mut Program) {
         rolled.hi = each().map(|mapped| mapped.hi).fold(f64::NEG_INFINITY, f64::max);
         rolled.sources = each().map(|mapped| mapped.sources[0].clone()).collect();
     }
-    (program.outputs[0].value, program.repeats) = (end, (passes.len() - 1) as u16);
+    program.outputs[0].value = end;
+    program.repeats = (passes.len() - 1) as u16;
     rewrite(program, |builder, _, node, replacements| copy(builder, node, replacements));
 }
 

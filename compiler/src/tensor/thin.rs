@@ -26,14 +26,14 @@ pub(crate) fn find(program: &Program) -> Vec<bool> {
     thin
 }
 
-/// Whether it is a secret times a clear matrix.
+/// Whether the node is a secret times a clear matrix.
 fn is_layer(program: &Program, node: &Node) -> bool {
     let Def::Op(Op::MatMul, both) = &node.def else { return false };
     let [x, weights] = [&program[both[0]], &program[both[1]]];
     x.kind == Kind::Secret && weights.kind != Kind::Secret && weights.shape.len() == 2
 }
 
-/// The products in the node, if it is such a layer, and else none.
+/// The number of scalar products in the node if it is a secret times a clear matrix, and else 0.
 pub(crate) fn layer_terms(program: &Program, node: &Node) -> usize {
     let inner = || program[node.def.arguments()[1]].shape[0];
     if is_layer(program, node) { node.shape.iter().product::<usize>().saturating_mul(inner()) } else { 0 }

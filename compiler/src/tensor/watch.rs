@@ -8,6 +8,8 @@ use super::{Hint, Kind, Origin, Range, Sharpness};
 
 /// `m - m^2` is taken for zero up to this size, so a mask that is off by about 2% raises its guard.
 const MASK_ERROR: f64 = 1.0 / 256.0;
+/// An empty row of a mask lies 1 outside its zone, and its guard must be raised by this distance: a safety margin.
+const EMPTY_ROW_REACH: f64 = 0.75;
 
 /// The range that a guard watches. Both tensors broadcast to the value, and no radius is zero.
 #[derive(Clone)]
@@ -22,7 +24,7 @@ impl Zone {
         Self { middle: Tensor::scalar(middle), radius: Tensor::scalar(radius), sharpness }
     }
 
-    /// Of the range that holds wherever the guard is not raised.
+    /// The ends of the range that holds wherever the guard is not raised.
     pub fn ends(&self) -> [Tensor; 2] {
         let reach = self.sharpness.reach();
         [-reach, reach].map(|radii| self.middle.zip(&self.radius, |middle, radius| middle + radii * radius))
@@ -64,7 +66,7 @@ impl Watch {
         self.hint(builder, Sharpness::EXACT, &is_outside, [1.0, 0.0].map(Tensor::scalar), 1.0);
     }
 
-    /// For a value that should be zero, and may be off by `error` in a sound run. At [`Sharpness::alarm`] times that, it
+    /// Guards a value that should be zero, and may be off by `error` in a sound run. [`Sharpness::alarm`] times that
     /// surely raises the guard.
     pub fn zero(self, builder: &mut Builder, x: &Operand, error: f64) {
         if builder.kind(x) == Kind::Secret {
@@ -74,7 +76,7 @@ impl Watch {
         }
     }
 
-    /// The softmax runs along the mask's axis number `from_last`, counted from 1, if the mask has that.
+    /// Guards that a mask is 0 or 1 with no empty row. Rows lie along axis `from_last` from the end, counted from 1.
     pub fn mask(self, builder: &mut Builder, mask: &Operand, range: &Range, from_last: usize) {
         let square = builder.op(Op::Mul, &[mask, mask], self.origin);
         let fraction = builder.op(Op::Sub, &[mask, &square], self.origin);
@@ -89,7 +91,7 @@ impl Watch {
         }
         // A row keeps from 1 to `2 * radius` elements, so an empty one lies 1 outside this zone.
         let kept = builder.op(sum, &[mask], self.origin);
-        let tells = |sharpness: &Sharpness| (sharpness.reach() - 1.0) * radius < 0.75;
+        let tells = |sharpness: &Sharpness| (sharpness.reach() - 1.0) * radius < EMPTY_ROW_REACH;
         let sharpness = (Sharpness::BLUNT.0..).map(Sharpness).find(tells).expect("the reach tends to 1");
         match builder.kind(mask) {
             Kind::Secret => _ = self.secret(builder, &kept, &Zone::around(1.0 + radius, radius, sharpness)),
