@@ -69,10 +69,10 @@ fn fetch(b: &[f64], offsets: &[usize], starts: &[usize], panel: &mut [Lanes]) {
 fn sums<const N: usize>(a: &[f64], panel: &[Lanes]) -> [[f64; LANES]; N] {
     let rows: [_; N] = std::array::from_fn(|row| &a[row * panel.len()..][..panel.len()]);
     let mut sums = [[0.0; LANES]; N];
-    for k in 0..panel.len() {
+    for (k, lanes) in panel.iter().enumerate() {
         for row in 0..N {
             for lane in 0..LANES {
-                sums[row][lane] += rows[row][k] * panel[k].0[lane];
+                sums[row][lane] += rows[row][k] * lanes.0[lane];
             }
         }
     }

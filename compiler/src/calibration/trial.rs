@@ -72,6 +72,9 @@ enum Pattern {
     ByElement,
 }
 
+/// The number of a disturbed run, and the bits of each group's share.
+type Disturbance = (usize, Vec<u64>);
+
 pub struct Trial<'a> {
     functions: &'a Functions,
     samples: &'a Samples,
@@ -80,8 +83,8 @@ pub struct Trial<'a> {
     is_mixed: Vec<bool>,
     /// The probes, and some of the given samples.
     searched: Vec<usize>,
-    /// The errors of each disturbed run so far, by its number and the bits of its shares.
-    disturbed: Mutex<HashMap<(usize, Vec<u64>), Vec<f64>>>,
+    /// The errors of each disturbed run so far.
+    disturbed: Mutex<HashMap<Disturbance, Vec<f64>>>,
     /// The run that last took too much, which is the likeliest to do so again.
     last_failed: AtomicUsize,
 }

@@ -46,6 +46,7 @@ static DRAWS: LazyLock<Vec<Complex64>> = LazyLock::new(|| {
 
 static REAL_DRAWS: LazyLock<Vec<f64>> = LazyLock::new(|| DRAWS.iter().map(|draw| draw.re).collect());
 
+type Kept = OnceLock<Arc<Vec<f64>>>;
 type Clear = [Option<Arc<Tensor>>];
 
 /// What all noisy runs of one packed program share.
@@ -53,7 +54,7 @@ pub struct Simulator {
     model: Model,
     /// By node and term, for the short plaintexts that are the same in each run. Rounding one takes two transforms.
     /// A long one is made again, which is quicker than to fetch it from memory.
-    kept: Vec<Vec<Option<OnceLock<Arc<Vec<f64>>>>>>,
+    kept: Vec<Vec<Option<Kept>>>,
 }
 
 /// The inputs of one run, each kind in the program's order.

@@ -83,9 +83,9 @@ impl Packer<'_> {
         best.map_or(Choice::Move(direct.route), |(_, low_bits)| Choice::MoveInTwo { low_bits })
     }
 
-    /// For `[rows, length] @ [length, columns]`. `vectors` are its rows and columns, if they all lie alike.
-    pub(super) fn choose_product(&self, shape: [usize; 3], vectors: Option<&[Packed]>) -> Choice {
-        let pays = vectors.is_some() && inner_products_pay(shape, self.slots);
+    /// For `[rows, length] @ [length, columns]`. Inner products need the rows of the one and the columns of the other to lie alike.
+    pub(super) fn choose_product(&self, shape: [usize; 3], lie_alike: bool) -> Choice {
+        let pays = lie_alike && inner_products_pay(shape, self.slots);
         Choice::Product(if pays { Method::InnerProducts } else { Method::Shifts })
     }
 

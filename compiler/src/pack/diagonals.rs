@@ -50,6 +50,7 @@ impl Routed {
             let to = table.cells[term.out as usize];
             let number = numbers.number(from, to);
             if number == all.len() {
+                (number < most || matches!(map.weights, Weights::Sparse(_))).then_some(())?;
                 all.push((route.cut.steps(numbers.diagonals[number].steps), IndexMap::default()));
             }
             let ((baby, giant), weights) = &mut all[number];

@@ -27,8 +27,7 @@ impl Packer<'_> {
         let column = |column: usize| y.view((column..).step_by(columns).take(length));
         let vectors: Vec<_> = (0..rows).map(row).chain((0..columns).map(column)).collect();
         let lie_alike = vectors[0].table.is_injective() && vectors.iter().all(|own| own.table == vectors[0].table);
-        let alike = lie_alike.then_some(&vectors[..]);
-        match self.choice(|packer| Ok(packer.choose_product([rows, length, columns], alike)))? {
+        match self.choice(|packer| Ok(packer.choose_product([rows, length, columns], lie_alike)))? {
             Choice::Product(Method::Shifts) => self.shifted_product(x, y, left, right),
             Choice::Product(Method::InnerProducts) if lie_alike => self.inner_products(vectors, rows),
             _ => Err(self.misfit()),
