@@ -9,11 +9,11 @@ use std::ops::{Add, Mul, Neg, Sub};
 use std::sync::Arc;
 
 use cer_bundle::clear::Tensor;
-use cer_bundle::hashed::HashMap;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use rayon::prelude::*;
 
+use super::sources::{self, Source};
 use crate::ckks::evaluate::{Semantics, evaluate};
 use crate::ckks::noise::Model;
 use crate::ckks::notes::NoteKind;
@@ -36,20 +36,12 @@ pub fn deviations(module: &Module, model: &Model, periods: &[usize]) -> Option<V
     let is_linear = main.nodes.iter().all(|node| match &node.op {
         Op::Mul | Op::Conjugate | Op::Bootstrap(_) => false,
         Op::Note(note) => matches!(module.notes[*note].kind, NoteKind::Range),
-        Op::MulPlain(plaintexts) => plaintexts.iter().all(is_known),
+        Op::MulPlain(_) | Op::MulInteger(_) => node.op.plaintexts().iter().all(is_known),
         _ => true,
     });
     is_linear.then_some(())?;
 
-    // Equal operations on equal ciphertexts, as two calls may have, make the very same noise.
-    let mut known = HashMap::default();
-    let mut sources = Vec::new();
-    for node in &main.nodes {
-        let args: Vec<u64> = node.args.iter().map(|arg| sources[arg.index()]).collect();
-        let fresh = known.len() as u64;
-        let is_note = matches!(node.op, Op::Note(_));
-        sources.push(if is_note { args[0] } else { *known.entry((&node.op, args, node.ty)).or_insert(fresh) });
-    }
+    let sources = sources::find(module, &clear);
     let round = |round| {
         let results =
             evaluate(&module.functions, &mut Round { module, model, clear: &clear, sources: &sources, round });
@@ -129,8 +121,7 @@ struct Round<'a> {
     module: &'a Module,
     model: &'a Model,
     clear: &'a [Option<Arc<Tensor>>],
-    /// Nodes that have the same number make the same noise.
-    sources: &'a [u64],
+    sources: &'a [Source],
     round: u64,
 }
 
@@ -150,12 +141,13 @@ impl Semantics for Round<'_> {
 
     fn finish(&mut self, id: Id, node: &Node, value: Periodic<Probes>) -> Periodic<Probes> {
         let deviation = self.model.added(self.module.main(), node) / self.model.fresh(Type::default());
+        let source = self.sources[id.index()];
         // A uniform `i16` times this has that deviation.
-        let step = (deviation * 3f64.sqrt() / -f64::from(i16::MIN)) as f32;
+        let step = source.sign * (deviation * 3f64.sqrt() / -f64::from(i16::MIN)) as f32;
         if step == 0.0 {
             return value;
         }
-        let mut rng = SmallRng::seed_from_u64(self.sources[id.index()] * ROUNDS + self.round);
+        let mut rng = SmallRng::seed_from_u64(source.number * ROUNDS + self.round);
         let draws: Vec<_> = (0..self.model.slots()).map(|_| [rng.next_u64(), rng.next_u64()]).collect();
         let probes = |bits: [u64; 2]| Probes(from_fn(|lane| f32::from((bits[lane / 4] >> (lane % 4 * 16)) as i16)));
         value.zip_from(&draws, 0, |slot, bits| slot + probes(bits) * step)

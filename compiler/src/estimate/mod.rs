@@ -7,6 +7,7 @@ pub mod readings;
 pub mod simulation;
 mod sizes;
 mod slot;
+mod sources;
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 

@@ -8,8 +8,9 @@ use super::circuit::{Circuit, Stage};
 use super::emit::{Claim, Emitter, constant};
 use super::library::Goal;
 use super::power::Law;
+use super::shapes::{Tails, steepest};
 use super::smooth::STRAIGHT_BEYOND;
-use super::{Argument, Demand, GELU_SLOPE, RELATIVE_SAFETY, SMALL_ERROR};
+use super::{Argument, Demand, RELATIVE_SAFETY, SMALL_ERROR};
 use crate::tensor::builder::Operand;
 use crate::tensor::chebyshev::Series;
 use crate::tensor::interval::Interval;
@@ -27,8 +28,6 @@ const MOST_ROOMY_POWER: i32 = 8;
 const SQUEEZE_FROM: f64 = 16.0;
 /// A power's least argument over its margin, for each unit of the exponent, so that noise changes the slope little.
 const LEAST_OVER_MARGIN: f64 = 16.0;
-/// The largest slope of `silu`, 1.0998 near 2.4, rounded up.
-const SILU_SLOPE: f64 = 1.1;
 
 /// A result, with what it asks of its argument.
 pub type Applied = Option<(Operand, Demand)>;
@@ -166,7 +165,7 @@ impl Emitter<'_> {
         let near = hull.widened(margin);
         let wide = Interval::around(hull.magnitude() + margin);
         let mut candidates = vec![(Goal::Smooth(f, near), near)];
-        if wide.hi > SQUEEZE_FROM && !matches!(f, Unary::Sin | Unary::Cos) {
+        if wide.hi > SQUEEZE_FROM && Tails::of(f).are_straight() {
             candidates.push((Goal::Squeezed(f, wide.hi), wide));
         }
         let found =
@@ -269,17 +268,4 @@ struct Scaled {
     shift: f64,
     domain: Interval,
     claim: Claim,
-}
-
-/// The largest slope of `f` on `range`.
-fn steepest(f: Unary, range: Interval) -> f64 {
-    let nearest = 0f64.clamp(range.lo, range.hi);
-    match f {
-        Unary::Sigmoid => f.eval(nearest) * f.eval(-nearest),
-        Unary::Tanh => 1.0 / libm::pow(libm::cosh(nearest), 2.0),
-        Unary::Erf => std::f64::consts::FRAC_2_SQRT_PI * libm::exp(-nearest * nearest),
-        Unary::Gelu => GELU_SLOPE,
-        Unary::Silu => SILU_SLOPE,
-        _ => 1.0,
-    }
 }

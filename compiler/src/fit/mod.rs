@@ -17,6 +17,7 @@ mod power;
 mod quotients;
 mod remez;
 mod series;
+mod shapes;
 mod sign;
 mod smooth;
 mod softmax;
@@ -37,6 +38,7 @@ use emit::Emitter;
 pub(crate) use groups::{Group, Member};
 pub use library::Library;
 use power::Law;
+pub(crate) use shapes::GELU_SLOPE;
 
 /// A looser tolerance is tightened to this share of the result, so that first-order error bounds nearly hold.
 const SMALL_ERROR: f64 = 1.0 / 16.0;
@@ -48,8 +50,6 @@ const SLOPE_SAFETY: f64 = 1.25;
 const LOOSEST_RELATIVE: f64 = 1.0 / 32.0;
 /// A safety factor on the size of a power that is fitted to a relative error, since it may exceed the true power.
 const RELATIVE_SAFETY: f64 = 1.1;
-/// The largest slope of `gelu`, 1.129 at `sqrt(2)`, rounded up.
-pub(crate) const GELU_SLOPE: f64 = 1.13;
 
 /// Whether [`approximate`] has anything to replace.
 pub fn is_needed(program: &Program) -> bool {

@@ -4,6 +4,7 @@ use cer_bundle::clear::Unary;
 
 use super::circuit::{Circuit, Stage, Step, cheapest};
 use super::series::{USUAL_DEGREE, fit, fit_up_to};
+use super::shapes::Tails;
 use super::sign::{MARGIN, Plateaus};
 use super::{HIGHER_ORDERS, SMALL_ERROR};
 use crate::tensor::chebyshev::Series;
@@ -69,11 +70,11 @@ pub fn cosine(domain: Interval, phase: f64, tolerance: f64) -> Option<Circuit> {
     })
 }
 
-/// `f` is `sigmoid`, `tanh`, `erf`, `gelu` or `silu`, and is fitted as one series on any `domain`.
+/// Fits `f` as one series on any `domain`.
 pub fn direct(f: Unary, domain: Interval, tolerance: f64) -> Option<Circuit> {
-    // Far from zero these are straight lines, and the grid has nothing to miss.
-    let straight = domain.lo > STRAIGHT_BEYOND || domain.hi < -STRAIGHT_BEYOND;
-    if straight {
+    // On a straight tail, the grid has nothing to miss.
+    let is_far = domain.lo > STRAIGHT_BEYOND || domain.hi < -STRAIGHT_BEYOND;
+    if is_far && Tails::of(f).are_straight() {
         fit(|t| f.eval(domain.at(t)), tolerance).map(Circuit::from)
     } else {
         // A range too wide for the usual degree may still be too narrow to squeeze.
@@ -82,16 +83,12 @@ pub fn direct(f: Unary, domain: Interval, tolerance: f64) -> Option<Circuit> {
     }
 }
 
-/// The same functions on `-radius .. radius`, however wide. Odd stages stretch the part near zero, where the function
-/// changes, and keep all else beyond it; a last series then undoes the stretch and applies the function.
+/// A function with straight tails on `-radius .. radius`, however wide. Odd stages stretch the part near zero, where the
+/// function changes, and keep all else beyond it; a last series then undoes the stretch and applies the function.
 pub fn squeezed(plateaus: &mut Plateaus, f: Unary, radius: f64, tolerance: f64) -> Option<Circuit> {
-    // `gelu` and `silu` are `x` times a gate.
-    let gated = matches!(f, Unary::Gelu | Unary::Silu);
-    let gate = |x: f64| match f {
-        Unary::Gelu => 0.5 + 0.5 * libm::erf(x * std::f64::consts::FRAC_1_SQRT_2),
-        Unary::Silu => Unary::Sigmoid.eval(x),
-        _ => f.eval(x),
-    };
+    let tails = Tails::of(f);
+    let gated = matches!(tails, Tails::Gated(_));
+    let gate = |x: f64| if let Tails::Gated(gate) = tails { gate(x) } else { f.eval(x) };
     let weight = if gated { radius } else { 1.0 };
     let tolerance = (tolerance / weight).min(SMALL_ERROR);
     let mut stretches = Vec::new();

@@ -158,7 +158,9 @@ impl Router<'_> {
     fn best_below(&self, table: &Table, mut limit: f64) -> Option<Priced> {
         let period = self.map.x.table.period;
         let free = (period - 1) & !table.used_bits();
+        // The free bits above all that the result uses. A fold over them leaves whole copies.
         let top = period - (((period - 1) & !free) + 1).next_power_of_two();
+        // The free bits in which the terms that are read differ. A fold over them brings those terms together.
         let moved = self.read_bits & free;
         // Other folds leave partial sums between the results.
         let is_clean = |bits: usize| bits == 0 || bits == top && table.period <= period;

@@ -1,4 +1,5 @@
-//! The choices that packing follows. [`super::choose`] makes them, and nothing else in the packer weighs a cost.
+//! The choices that packing follows. [`super::choose`] makes them. The rest of the packer weighs no alternatives, but for
+//! the baby steps of [`super::strips`], which follow from the shape alone.
 
 use serde::{Deserialize, Serialize};
 

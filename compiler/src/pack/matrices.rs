@@ -38,9 +38,8 @@ impl Packer<'_> {
     fn inner_products(&mut self, vectors: Vec<Packed>, rows: usize) -> Result<Packed> {
         // A sum takes in all the slots, so one factor of each product must have zeros between its elements.
         let is_clean = [&vectors[..rows], &vectors[rows..]].map(|side| side.iter().all(Packed::is_clean));
-        let needs_mask =
-            |at: usize| !is_clean[usize::from(at >= rows)] && (is_clean == [false; 2] || self.layouts.mask_operands);
-        let masks: Vec<_> = (0..vectors.len()).map(needs_mask).collect();
+        let must_mask = is_clean == [false; 2] || self.layouts.mask_operands;
+        let masks = (0..vectors.len()).map(|at| must_mask && !is_clean[usize::from(at >= rows)]);
         let prepare = |(own, mask): (Packed, bool)| if mask { self.mask(own) } else { self.settle(own) };
         let vectors: Vec<_> = vectors.into_iter().zip(masks).map(prepare).collect();
         let (left, right) = vectors.split_at(rows);

@@ -157,7 +157,7 @@ pub fn run(program: &Program, ranges: &[Range], sites: &[String], layouts: &mut 
 pub fn orders(program: &Program, slots: usize) -> Vec<Order> {
     let secrets = || program.nodes.iter().filter(|node| node.kind == Kind::Secret);
     // In any other order, each such layer would first have to move its argument.
-    if secrets().any(|node| strips::needs_strips(program, node)) {
+    if secrets().any(|node| strips::needs_strips(program, node, slots)) {
         return vec![Order::Strips];
     }
     let inputs = || secrets().filter(|node| matches!(node.def, Def::Input(_))).map(|node| &node.shape);

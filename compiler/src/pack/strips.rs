@@ -14,6 +14,7 @@ use super::value::{Block, Packed};
 use super::{MAX_OPERATIONS, Order, Packer, Result, padded_size, strip_width};
 use crate::ckks::Diagonal;
 use crate::cost::relative::{BABY_STEP, GIANT_STEP};
+use crate::front::limits::MAX_TERMS;
 use crate::tensor::thin::layer_terms;
 use crate::tensor::{Kind, Node, Program, ValueId};
 
@@ -22,9 +23,12 @@ const MOST_LISTED: usize = 1 << 24;
 /// Each baby step needs a key.
 const MOST_BABY_STEPS: usize = 64;
 
-/// Whether the node is a layer that is packed in strips, whatever the program's [`Order`].
-pub fn needs_strips(program: &Program, node: &Node) -> bool {
-    layer_terms(program, node) > MOST_LISTED
+/// Whether the node is a layer that is packed in strips, whatever the program's [`Order`]. One whose rows leave no room
+/// for two columns in a ciphertext is listed for as long as it can be.
+pub fn needs_strips(program: &Program, node: &Node, slots: usize) -> bool {
+    let terms = layer_terms(program, node);
+    let has_room = || 2 * padded_size(&node.shape[..node.shape.len() - 1]) <= slots;
+    terms > MAX_TERMS || terms > MOST_LISTED && has_room()
 }
 
 /// `rows` has the lengths of all axes but the last.
@@ -95,7 +99,7 @@ impl Packer<'_> {
         let node = &self.program[self.at];
         let in_strips = self.layouts.order == Order::Strips && strip_width(self.shape(a), self.slots).is_some();
         let is_public_layer = layer_terms(self.program, node) > 0 && self.program[b].kind == Kind::Public;
-        needs_strips(self.program, node) || is_public_layer && in_strips
+        needs_strips(self.program, node, self.slots) || is_public_layer && in_strips
     }
 
     pub(super) fn strips_product(&mut self, a: ValueId, b: ValueId) -> Result<Packed> {

@@ -79,7 +79,7 @@ impl Table {
         Self::keyed(positions.into_iter().map(|position| (position >> room.ilog2(), position & (room - 1)))).0
     }
 
-    /// Each axis has a power of two as its stride, and so has bits of the position to itself.
+    /// An element's position is the sum of its indices times their axes' strides, and each block has `room` positions.
     pub fn strided(dims: &[usize], strides: &[usize], room: usize) -> Self {
         let extend = |positions: Vec<usize>, (&dim, &stride): (&usize, &usize)| {
             positions.iter().flat_map(|position| (0..dim).map(move |at| position + at * stride)).collect()

@@ -8,7 +8,8 @@
 //! | The ring, and whether to bootstrap | [`parameters`] | The cost model |
 //! | The scale and the primes | [`levelled`] | The least scale that keeps the promise, and its cheapest primes |
 //! | The bootstrap's circuit, precision and placement | [`bootstrapped`] | The least precision, and its cheapest circuit |
-//! | The split, key-switch methods and kernel variants | [`execution`] | The cost model |
+//! | The split and the key-switch methods | [`execution`] | The cost model |
+//! | Kernel variants | [`execution`] | The machine's description, or `--variant` |
 
 mod bootstrapped;
 mod compatible;

@@ -44,6 +44,13 @@ fn a_long_inner_axis_lies_along_the_slots() {
 }
 
 #[test]
+fn a_tall_layer_keeps_each_column_in_ciphertexts_of_its_own() {
+    let source = "input x: secret[66000, 16] in -1 .. 1\noutput y = x @ (reshape(arange(272), [16, 17]) / 272 + 1)";
+    let compiled = build(&parse(source), &Options { log_n: Some(13), ..test_ring() });
+    assert_eq!(compiled.bundle.report.key_switches, 0);
+}
+
+#[test]
 fn a_large_constant_matrix_is_packed_in_strips_without_its_zero_diagonals() {
     let side = 520;
     let plaintexts = |band: usize| {

@@ -136,3 +136,17 @@ fn noise_that_grows_in_the_padding_counts_against_the_promise() {
     );
     assert!(waste(&program, &test_ring(), &uniform_samples(&program, 2, 1)) >= 1.0);
 }
+
+/// Ciphertexts that differ only by a clear term are rounded alike, so their noise does not add in quadrature.
+#[test]
+fn noise_that_many_terms_share_counts_in_full() {
+    let program = parse(
+        "input x: secret[512] in -1 .. 1
+        let w = 1 + arange(512) / 512
+        let rows = (x + arange(4096)[:, none] / 4096) * (w / 1000)
+        output y = sum(rotate(rows, 1) * w, axis=0) within 2e-4",
+    );
+    let options = Options { log_n: Some(10), ..test_ring() };
+    let waste = waste(&program, &options, &uniform_samples(&program, 1, 1));
+    assert!(waste >= 4.0, "{waste}");
+}
