@@ -13,17 +13,14 @@ mod parameters;
 pub mod plan;
 
 pub use encoding::{
-    ClearId, ClearNode, ClearProgram, Diagonal, IndexMap, Layout, Mapped, MappedSource, Phases, Plaintext, Recipe, Run,
-    encoder,
+    ClearId, ClearNode, ClearProgram, Diagonal, Domain, IndexMap, Layout, Mapped, MappedSource, Phases, Plaintext,
+    Recipe, Run, encoder,
 };
 pub use host::{hashed, interrupt, vectors};
-pub use interface::{
-    ClientSpec, Domain, Encoding, Guard, InputSpec, KeyKind, KeySpec, OutputSpec, Premise, Promise, PublicSpec,
-    TensorSpec,
-};
+pub use interface::{ClientSpec, Encoding, Guard, InputSpec, OutputSpec, Premise, Promise, PublicSpec, TensorSpec};
 pub use parameters::{
-    Basis, Draw, KlssKey, Level, LevelParameters, Parameters, Ring, Scale, Seed, Uniform, auxiliary_bits, bootstrap,
-    secure_bits,
+    Basis, Draw, KeyKind, KeySpec, KlssKey, Level, LevelParameters, Parameters, Ring, Scale, Seed, Uniform,
+    auxiliary_bits, bootstrap, secure_bits,
 };
 pub use plan::Accelerator;
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::clear::{Op, Tensor, shape};
 use crate::plan::PlainSize;
-use crate::{Basis, IndexMap, Mapped, Parameters, Phases, PublicSpec, Ring, Run, Scale, encoder, require};
+use crate::{Basis, IndexMap, Mapped, Parameters, Phases, Ring, Run, Scale, encoder, require};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ClearId(pub u32);
@@ -82,10 +82,10 @@ impl ClearProgram {
         values
     }
 
-    /// Checks every node, and gives its number of elements.
-    pub(crate) fn sizes(&self, public: &[PublicSpec]) -> Result<Vec<usize>, String> {
+    /// Checks every node, and gives its number of elements. `public` has the shapes of the public inputs.
+    pub(crate) fn sizes<'a>(&'a self, public: impl Iterator<Item = &'a Vec<usize>>) -> Result<Vec<usize>, String> {
         self.mapped.iter().try_for_each(|mapped| mapped.check(self.passes()))?;
-        let inputs = public.iter().map(|input| &input.shape).chain(self.mapped.iter().map(|mapped| &mapped.shape));
+        let inputs = public.chain(self.mapped.iter().map(|mapped| &mapped.shape));
         let inputs: Vec<_> = inputs.collect();
         let mut shapes: Vec<Vec<usize>> = Vec::new();
         for node in &self.nodes {

@@ -249,7 +249,7 @@ impl Bundle {
 
     /// What a loaded model computes in the clear, beside the stored weights. A few operations can ask for gigabytes.
     pub fn clear_bytes(&self) -> u64 {
-        let sizes = self.clear.sizes(&self.spec.public_inputs).unwrap_or_default();
+        let sizes = self.clear.sizes(self.spec.public_inputs.iter().map(|input| &input.shape)).unwrap_or_default();
         let made = self.clear.nodes.iter().zip(sizes).filter(|(node, _)| !matches!(node, ClearNode::Stored(_)));
         made.map(|(_, elements)| 8 * elements as u64).sum()
     }
@@ -298,7 +298,7 @@ impl Bundle {
         };
         let feeds_itself = matches!(&spec.outputs[..], [only] if spec.inputs.iter().any(|input| is_like(only, input)));
         require(self.clear.repeats == 0 || feeds_itself, "the plan cannot run on its own result")?;
-        let sizes = self.clear.sizes(&spec.public_inputs)?;
+        let sizes = self.clear.sizes(spec.public_inputs.iter().map(|input| &input.shape))?;
         self.plaintexts
             .iter()
             .zip(&plan.plaintexts)

@@ -11,7 +11,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 use crate::bootstrap::sparse_secure_bits;
 use crate::clear::{Tensor, shape};
 use crate::data::{Columns, check_columns};
-use crate::{Basis, Error, Layout, Level, Parameters, Scale, require, secure_bits};
+use crate::{Basis, Domain, KeyKind, KeySpec, Layout, Level, Parameters, Scale, require, secure_bits};
 pub use guard::{Guard, Premise};
 pub use promise::Promise;
 
@@ -34,81 +34,6 @@ pub struct ClientSpec {
     pub outputs: Vec<OutputSpec>,
     #[serde(default)]
     pub promise: Promise,
-}
-
-/// What a key switches from. All but one switch to the secret `s`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum KeyKind {
-    /// `s^2`.
-    Relinearise,
-    /// `s(X^g)`.
-    Galois(u32),
-    /// `s`, to the sparse secret. It is the only thing encrypted under that, and its modulus must be tiny.
-    ToSparse,
-    /// The sparse secret at `X^g`.
-    FromSparse(u32),
-}
-
-/// A hybrid key: for each digit, `(-a s + e + g, a)` over [`KeySpec::basis`], where `g` is `P` times the old secret on
-/// the digit's limbs and zero elsewhere. It serves every window that its digits cover.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct KeySpec {
-    pub kind: KeyKind,
-    pub digits: Vec<Basis>,
-    pub special: Basis,
-}
-
-impl KeySpec {
-    pub fn basis(&self) -> Basis {
-        self.digits.iter().copied().chain([self.special]).collect()
-    }
-
-    pub fn serves(&self, kind: KeyKind, window: Basis, special: Basis) -> bool {
-        (self.kind, self.special) == (kind, special) && self.basis().covers(window)
-    }
-
-    /// The primes of each digit that are in `window`, with its number, if it has any.
-    pub fn live_digits(&self, window: Basis) -> Vec<(usize, Basis)> {
-        self.digits.iter().map(|&digit| digit & window).enumerate().filter(|(_, digit)| !digit.is_empty()).collect()
-    }
-
-    /// Its limbs as the kernels read them: both halves of the first digit, then of the next.
-    pub fn limbs(&self) -> usize {
-        2 * self.digits.len() * self.basis().len()
-    }
-}
-
-/// The range of each element. `lo` and `hi` broadcast to the tensor's shape.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Domain {
-    pub lo: Tensor,
-    pub hi: Tensor,
-}
-
-impl Domain {
-    /// A value may pass an end by this share of that end's size, since float32 files round.
-    pub const SLACK: f64 = 1e-6;
-
-    /// Refuses the first element that is out of range. `sample` is the value's number, where there are several.
-    pub fn admit(&self, name: &str, value: &Tensor, sample: Option<usize>) -> Result<(), Error> {
-        let ranges = self.lo.stretched(value.shape()).zip(self.hi.stretched(value.shape()));
-        for (at, (&element, (lo, hi))) in value.data().iter().zip(ranges).enumerate() {
-            if !(lo - Self::SLACK * lo.abs()..=hi + Self::SLACK * hi.abs()).contains(&element) {
-                let index = shape::unravel(at, value.shape());
-                let index = if index.is_empty() { String::new() } else { format!("{index:?}") };
-                let sample = sample.map_or(String::new(), |sample| format!(" of sample {sample}"));
-                return Err(Error(format!(
-                    "input `{name}{index}`{sample} is {element:?}, outside its declared range {lo:?} .. {hi:?}"
-                )));
-            }
-        }
-        Ok(())
-    }
-
-    fn fits(&self, dims: &[usize]) -> bool {
-        [&self.lo, &self.hi].iter().all(|end| shape::broadcasts_to(end.shape(), dims))
-    }
 }
 
 /// How a tensor lies in its ciphertexts.

@@ -2,6 +2,7 @@
 
 mod basis;
 pub mod bootstrap;
+mod keys;
 mod klss;
 mod level;
 mod ring;
@@ -13,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::bootstrap::Bootstrap;
 use crate::require;
 pub use basis::Basis;
+pub use keys::{KeyKind, KeySpec};
 pub use klss::{KlssKey, auxiliary_bits};
 pub use level::{Level, Scale};
 pub use ring::Ring;

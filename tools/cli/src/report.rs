@@ -210,7 +210,7 @@ impl Report {
             self.fact("checks", counted(report.guards.len(), "guard"));
         }
         self.client(&bundle.spec);
-        self.plan(bundle, &split);
+        self.plan(bundle, split);
         Ok(())
     }
 
