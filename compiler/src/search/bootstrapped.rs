@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use cer_bundle::bootstrap::Bootstrap;
 use cer_bundle::{Level, Premise};
 
-use super::parameters::{Candidate, Failure, HEADROOM, Search};
+use super::candidate::{Candidate, Failure, HEADROOM, Search};
 use super::ring::Ring;
 use crate::bootstrap::costs::{Costs, PricedDesign};
 use crate::bootstrap::design::{Goal, designs};

@@ -3,7 +3,7 @@
 use cer_bundle::{Basis, ClientSpec, KeyKind, LevelParameters};
 
 use super::bootstrapped::Bootstrapper;
-use super::parameters::{Candidate, Search};
+use super::candidate::{Candidate, Search};
 use super::ring::Ring;
 use crate::bootstrap::precision::noise_model;
 use crate::ckks::chain::{Chain, Digits};

@@ -1,6 +1,6 @@
 //! Chooses a chain that holds a whole program: the smallest scale that keeps every promise, and the cheapest primes.
 
-use super::parameters::{Failure, HEADROOM, Search, holds};
+use super::candidate::{Failure, HEADROOM, Search, holds};
 use super::ring::Ring;
 use crate::bootstrap::precision::noise_model;
 use crate::ckks::Module;

@@ -12,6 +12,7 @@
 //! | Kernel variants | [`execution`] | The machine's description, or `--variant` |
 
 mod bootstrapped;
+mod candidate;
 mod compatible;
 pub mod execution;
 mod levelled;
@@ -33,7 +34,7 @@ use crate::pipeline::{self, Arithmetic};
 use crate::stage::unseen;
 use crate::tensor::{Def, Diagnostic, Hint, Output, Program};
 use crate::{Options, Samples};
-use parameters::{Candidate, Failure, Search};
+use candidate::{Candidate, Failure, Search};
 
 /// The approximations' share of each `within`: half, and less where the estimator then finds too much error. The last is
 /// for a root at zero, whose margin shrinks with the square of its share, down to float64's rounding.

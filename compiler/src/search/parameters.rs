@@ -6,25 +6,21 @@
 
 use std::ops::RangeInclusive;
 use std::rc::Rc;
-use std::sync::atomic::AtomicUsize;
 
 use cer_bundle::Basis;
 use cer_kernels::{MAX_LOG_N, MIN_LOG_N};
 
 use super::bootstrapped::Bootstrapper;
+use super::candidate::{Candidate, Failure, Search};
 use super::ring::Ring;
 use crate::Options;
-use crate::ckks::chain::{Chain, Limits, MAIN_BITS, MIN_SCALE_BITS, SCALE_STEP};
+use crate::ckks::chain::{Chain, MAIN_BITS, MIN_SCALE_BITS, SCALE_STEP};
 use crate::cost::Prices;
 use crate::decisions::Placement;
-use crate::estimate::{ErrorEstimate, ErrorEstimator};
-use crate::pack::{self, Layouts, Packing};
-use crate::pipeline::Arithmetic;
+use crate::pack;
 use crate::tensor::Diagnostic;
 
 const SMALLEST_SECURE_LOG_N: u32 = 12;
-/// Spare bits at the outputs' level, for a scale that is not quite its nominal size, and for new weights under old keys.
-pub const HEADROOM: f64 = 2.5;
 /// The least bits of a chain that are not its levels'.
 const OVERHEAD: f64 = 50.0;
 /// A chain of no more bits than this is no longer than a bootstrap's own levels, so it is always the cheaper.
@@ -33,33 +29,6 @@ const SHALLOW: f64 = 868.0;
 const CLUTTER: f64 = 1e9;
 /// A larger ring may save the levels of some moves, but it leaves at least this share of the depth.
 const KEPT_DEPTH: f64 = 2.0 / 3.0;
-
-/// The search for the parameters of one program of sums and products.
-pub struct Search<'a> {
-    pub arithmetic: &'a Arithmetic,
-    pub estimator: ErrorEstimator<'a>,
-    pub options: &'a Options,
-    pub packings: &'a AtomicUsize,
-}
-
-/// Some decisions, the levelled program that they give, and how it was judged.
-pub struct Candidate {
-    pub layouts: Layouts,
-    pub chain: Chain,
-    pub placement: Placement,
-    pub packing: Packing,
-    pub estimate: ErrorEstimate,
-    /// From the cost model. The least wins.
-    pub score: f64,
-}
-
-pub enum Failure {
-    /// A larger ring may do.
-    Ring(Diagnostic),
-    /// No scale will do, but closer approximations may.
-    Precision(Diagnostic),
-    Final(Diagnostic),
-}
 
 /// What the rings so far have shown.
 struct Progress {
@@ -150,10 +119,6 @@ impl Search<'_> {
                 Err(Failure::Final(Diagnostic::plain(format!("a ring of 2^{fixed} cannot be used here")).help(help)))
             }
         }
-    }
-
-    pub fn limits(&self, log_n: u32) -> Limits {
-        Limits::new(log_n, self.options.insecure_test_ring)
     }
 
     /// The products of secrets in a row, which no layout can shorten.
@@ -280,24 +245,4 @@ impl Progress {
     fn consider(&mut self, candidate: Candidate) {
         self.best = self.best.take().filter(|best| best.score <= candidate.score).or(Some(candidate));
     }
-}
-
-impl Candidate {
-    /// Its bootstraps, and the words of a polynomial.
-    fn size(&self) -> (usize, usize) {
-        (self.placement.bootstraps.len(), self.chain.parameters.primes.len() << self.chain.parameters.log_n)
-    }
-
-    pub fn keeps_promise(&self) -> bool {
-        self.estimate.excess <= 1.0 && holds(&self.chain, &self.packing, &self.estimate)
-    }
-}
-
-/// Whether each output's level has room for what its ciphertexts hold.
-pub fn holds(chain: &Chain, packing: &Packing, estimate: &ErrorEstimate) -> bool {
-    let main = packing.module.main();
-    let parameters = &chain.parameters;
-    let level =
-        packing.split_results(&main.results).0.iter().map(|&result| main[result].ty.level).min().unwrap_or_default();
-    parameters.bits(parameters.window(level)) >= estimate.base_bits(parameters.scale(level).bits())
 }

@@ -1,6 +1,6 @@
 //! Why no parameters will do, in words for the user.
 
-use super::parameters::Search;
+use super::candidate::Search;
 use crate::ckks::{Module, Op};
 use crate::estimate::ErrorEstimate;
 use crate::graph::Site;

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use rayon::prelude::*;
 
-use super::parameters::{Failure, Search};
+use super::candidate::{Failure, Search};
 use crate::bootstrap::layers::Layers;
 use crate::ckks::Op;
 use crate::ckks::levels::Ties;
