@@ -66,13 +66,14 @@ fn fetch(b: &[f64], offsets: &[usize], starts: &[usize], panel: &mut [Lanes]) {
 }
 
 #[inline(always)]
+#[expect(clippy::needless_range_loop, reason = "with iterators, a convolution takes five times as long")]
 fn sums<const N: usize>(a: &[f64], panel: &[Lanes]) -> [[f64; LANES]; N] {
     let rows: [_; N] = std::array::from_fn(|row| &a[row * panel.len()..][..panel.len()]);
     let mut sums = [[0.0; LANES]; N];
     for (k, lanes) in panel.iter().enumerate() {
-        for (sums, row) in sums.iter_mut().zip(rows) {
-            for (sum, weight) in sums.iter_mut().zip(lanes.0) {
-                *sum += row[k] * weight;
+        for row in 0..N {
+            for lane in 0..LANES {
+                sums[row][lane] += rows[row][k] * lanes.0[lane];
             }
         }
     }
