@@ -13,8 +13,8 @@ mod parameters;
 pub mod plan;
 
 pub use encoding::{
-    ClearId, ClearNode, ClearProgram, Diagonal, Domain, IndexMap, Layout, Mapped, MappedSource, Phases, Plaintext,
-    Recipe, Run, encoder,
+    ClearId, ClearNode, ClearProgram, Diagonal, Diagonals, Domain, Form, Imaginary, IndexMap, Layout, Mapped,
+    MappedSource, Phases, Plaintext, Recipe, Run, encoder,
 };
 pub use host::{hashed, interrupt, vectors};
 pub use interface::{ClientSpec, Encoding, Guard, InputSpec, OutputSpec, Premise, Promise, PublicSpec, TensorSpec};

@@ -23,29 +23,48 @@ impl SecretKey {
     /// Refuses a result that is beyond the output's bound, or that is not zero where it is known to be: in its imaginary
     /// part, and in its padding.
     pub fn decrypt(&self, output: &OutputSpec, ciphertexts: &[u32]) -> Result<Tensor, Garbled> {
+        let (mut samples, cause) = self.decrypt_group(output, ciphertexts, 1);
+        let value = samples.swap_remove(0);
+        match cause {
+            Some(cause) => Err(Garbled { cause, value }),
+            None => Ok(value),
+        }
+    }
+
+    /// The first so many samples of a group, and why they cannot be right, if that shows in any. What spoils one
+    /// slot of a ciphertext mostly spoils them all.
+    pub fn decrypt_group(
+        &self,
+        output: &OutputSpec,
+        ciphertexts: &[u32],
+        count: usize,
+    ) -> (Vec<Tensor>, Option<String>) {
         let OutputSpec { tensor, within, .. } = output;
         let layout = &tensor.encoding.layout;
         let slots = self.slots(&tensor.encoding, ciphertexts);
-        let elements = layout.gather(&slots);
-        let value = Tensor::new(tensor.shape.clone(), elements.iter().map(|element| element.re).collect());
-        let is_zero = |at: usize| slots[at].re.abs().max(slots[at].im.abs()) <= *within;
-        let cause = if let Some(cause) = output.excess(&value) {
-            cause
-        } else if !elements.iter().all(|element| element.im.abs() <= *within) {
-            format!("it carries more noise than its promise of {within:e} allows")
-        } else if output.zero_padded && !layout.gaps().all(is_zero) {
-            "its padding is not zero".into()
-        } else {
-            return Ok(value);
-        };
-        Err(Garbled { cause, value })
+        let gaps: Vec<_> = layout.gaps().filter(|_| output.zero_padded).collect();
+        let mut samples = Vec::new();
+        let mut cause = None;
+        for sample in 0..layout.group_size() {
+            let slots = layout.sample(sample, &slots);
+            let elements = layout.gather(&slots);
+            let value = Tensor::new(tensor.shape.clone(), elements.iter().map(|element| element.re).collect());
+            let is_zero = |&at: &usize| slots[at].re.abs().max(slots[at].im.abs()) <= *within;
+            let is_real = elements.iter().all(|element| element.im.abs() <= *within);
+            cause = cause
+                .or_else(|| output.excess(&value))
+                .or_else(|| (!is_real).then(|| format!("it carries more noise than its promise of {within:e} allows")))
+                .or_else(|| (!gaps.iter().all(is_zero)).then(|| "its padding is not zero".into()));
+            samples.extend((sample < count).then_some(value));
+        }
+        (samples, cause)
     }
 
     pub fn is_raised(&self, guard: &Guard, ciphertext: &[u32]) -> bool {
         Guard::is_raised(&self.slots(&guard.encoding(self.ring().parameters()), ciphertext))
     }
 
-    /// One period of each ciphertext, unchecked.
+    /// One full period of each ciphertext, unchecked.
     pub fn slots(&self, encoding: &Encoding, ciphertexts: &[u32]) -> Vec<Complex64> {
         let parameters = self.ring().parameters();
         let each = ciphertexts.par_chunks(2 * parameters.window(encoding.level).len() * parameters.n());
@@ -58,7 +77,7 @@ impl SecretKey {
         let ring = self.ring();
         let parameters = self.ring().parameters();
         let n = parameters.n();
-        let count = 2 * encoding.layout.period;
+        let count = 2 * encoding.layout.full_period();
         let primes: Vec<_> = parameters.window(encoding.level).iter().collect();
         let (first, second) = ciphertext.split_at(primes.len() * n);
         let residues = |((&prime, first), second): ((&usize, &[u32]), &[u32])| {

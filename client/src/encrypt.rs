@@ -7,7 +7,7 @@ use cer_bundle::files::{Owner, PublicKey};
 use cer_bundle::{Basis, Encoding, Parameters, Ring, TensorSpec, encoder};
 use num_complex::Complex64;
 use rayon::prelude::*;
-use zeroize::Zeroizing;
+use zeroize::{Zeroize, Zeroizing};
 
 use crate::{Generator, SecretKey, sample};
 
@@ -40,23 +40,45 @@ impl Encryptor {
     /// Both polynomials of each of a tensor's ciphertexts. `value` has the spec's shape, and
     /// [`cer_bundle::Domain::admit`] took it.
     pub fn encrypt(&self, spec: &TensorSpec, value: &Tensor, generator: &mut Generator) -> Vec<u32> {
-        self.encrypt_slots(&spec.encoding, &Zeroizing::new(spec.encoding.layout.scatter(value.data())), generator)
+        self.encrypt_group(spec, &[value], generator)
     }
 
-    /// The same, from one period of each ciphertext.
+    /// The same for a group of samples: at least one, and at most its size.
+    pub fn encrypt_group(&self, spec: &TensorSpec, samples: &[&Tensor], generator: &mut Generator) -> Vec<u32> {
+        let layout = &spec.encoding.layout;
+        assert!((1..=layout.group_size()).contains(&samples.len()));
+        let blocks: Vec<_> = samples.iter().map(|sample| Zeroizing::new(layout.scatter(sample.data()))).collect();
+        let blocks: Vec<_> = blocks.iter().map(|own| &own[..]).collect();
+        self.encrypt_each(&spec.encoding, |ciphertext| layout.interleave(ciphertext, &blocks), generator)
+    }
+
+    /// The same, from one full period of each ciphertext.
     pub fn encrypt_slots(
         &self,
         encoding: &Encoding,
         slots: &[impl Copy + Sync + Into<Complex64>],
         generator: &mut Generator,
     ) -> Vec<u32> {
+        let period = encoding.layout.full_period();
+        let own = |ciphertext: usize| slots[ciphertext * period..][..period].iter().map(|&slot| slot.into()).collect();
+        self.encrypt_each(encoding, own, generator)
+    }
+
+    fn encrypt_each(
+        &self,
+        encoding: &Encoding,
+        slots: impl Fn(usize) -> Vec<Complex64> + Sync,
+        generator: &mut Generator,
+    ) -> Vec<u32> {
         let parameters = self.ring().parameters();
         let words = 2 * parameters.window(encoding.level).len() * parameters.n();
-        let generators: Vec<_> = (0..encoding.layout.ciphertexts).map(|_| generator.fork()).collect();
+        let generators: Vec<_> = (0..encoding.layout.ciphertexts()).map(|_| generator.fork()).collect();
         let mut ciphertexts = vec![0; generators.len() * words];
-        let each = ciphertexts.par_chunks_mut(words).zip(slots.par_chunks(encoding.layout.period)).zip(generators);
-        each.for_each(|((ciphertext, slots), mut generator)| {
-            self.encrypt_one(encoding, slots, &mut generator, ciphertext)
+        let each = ciphertexts.par_chunks_mut(words).zip(generators).enumerate();
+        each.for_each(|(number, (ciphertext, mut generator))| {
+            let mut slots = slots(number);
+            self.encrypt_one(encoding, &slots, &mut generator, ciphertext);
+            slots.iter_mut().for_each(|slot| [&mut slot.re, &mut slot.im].into_iter().for_each(Zeroize::zeroize));
         });
         ciphertexts
     }
@@ -68,13 +90,7 @@ impl Encryptor {
         }
     }
 
-    fn encrypt_one(
-        &self,
-        encoding: &Encoding,
-        slots: &[impl Copy + Into<Complex64>],
-        generator: &mut Generator,
-        ciphertext: &mut [u32],
-    ) {
+    fn encrypt_one(&self, encoding: &Encoding, slots: &[Complex64], generator: &mut Generator, ciphertext: &mut [u32]) {
         let ring = self.ring();
         let n = ring.parameters().n();
         let window = ring.parameters().window(encoding.level);

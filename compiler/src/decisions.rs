@@ -60,6 +60,8 @@ pub struct OutputBound {
 pub struct Execution {
     /// Plaintexts are stored in fewer primes until they fit these bytes.
     pub plaintext_bytes: u64,
+    /// [`crate::cost::Machine::batch_bytes`].
+    pub batch_bytes: u64,
     pub split: Arrangement,
     /// The classes of key switches that take KLSS, numbered from the lowest level up. The others are hybrid.
     pub klss: BTreeSet<usize>,

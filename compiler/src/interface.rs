@@ -44,7 +44,7 @@ pub fn client_spec(
         })
     };
     let input = |((name, shape, range), port): (_, &Port)| {
-        let level = levels.by_ref().take(port.layout.ciphertexts).last().unwrap_or_default();
+        let level = levels.by_ref().take(port.layout.blocks).last().unwrap_or_default();
         TensorSpec { name, shape, range, encoding: encoding(port, level) }
     };
     let inputs: Vec<_> = declared(true).zip(&packing.inputs).map(input).collect();
@@ -58,7 +58,7 @@ pub fn client_spec(
         let bound = libm::exp2(libm::log2(headroom * bounds[index].magnitude.max(output.within)).ceil());
         let range = Domain { lo: Tensor::scalar(-bound), hi: Tensor::scalar(bound) };
         let port = &packing.outputs[index];
-        let level = levels.by_ref().take(port.layout.ciphertexts).last().unwrap_or_default();
+        let level = levels.by_ref().take(port.layout.blocks).last().unwrap_or_default();
         let shape = program[output.value].shape.clone();
         let encoding = encoding(port, level);
         OutputSpec {

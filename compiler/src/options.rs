@@ -17,10 +17,11 @@ pub enum Pass {
     CacheBatching,
     CoScheduling,
     Collectives,
+    Matrices,
 }
 
 impl Pass {
-    pub const NAMES: [(&str, Pass); 8] = [
+    pub const NAMES: [(&str, Pass); 9] = [
         ("vertical-fusion", Pass::VerticalFusion),
         ("horizontal-fusion", Pass::HorizontalFusion),
         ("hoisting", Pass::Hoisting),
@@ -29,6 +30,7 @@ impl Pass {
         ("cache-batching", Pass::CacheBatching),
         ("co-scheduling", Pass::CoScheduling),
         ("collectives", Pass::Collectives),
+        ("matrices", Pass::Matrices),
     ];
 }
 
@@ -74,6 +76,8 @@ pub struct Options {
     pub key_switch: KeySwitch,
     /// The devices to split the plan over, at most [`cer_bundle::plan::MAX_DEVICES`]. Zero is one.
     pub gpus: usize,
+    /// The samples to plan for. With none, a group has as many as cost nothing.
+    pub batch: Option<usize>,
     /// The only ring to try.
     pub log_n: Option<u32>,
     pub disabled: Vec<Pass>,

@@ -20,7 +20,7 @@ use crate::pack::{Layouts, Packing, Refusal};
 use crate::positions::{Positions, positions};
 use crate::stage::{Ir, Observer, show};
 use crate::tensor::{Diagnostic, Program, Range};
-use crate::{Options, Pass, bootstrap, ckks, cuda, guard, limb, pack, poly, switching, tensor};
+use crate::{Options, Pass, bootstrap, ckks, cost, cuda, guard, limb, pack, poly, switching, tensor};
 
 /// The tensor IR after its last pass: sums, products and moves alone.
 pub(crate) struct Arithmetic {
@@ -61,6 +61,7 @@ pub fn lower(
     // Calibration adds outputs of its own, whose errors it must know.
     packing.keep_outputs(program.outputs.len());
     let mut bound = bind(program, &packing, chain, outputs, options, observer)?;
+    bound.report.batch_gain = cost::batch::gain(&arithmetic.program, &packing.module, chain.parameters.slots());
     shrink(&mut bound.module, &arithmetic.positions, execution.plaintext_bytes, observer);
     let (bundle, split) = bundle(bound, execution, options, observer)?;
     Ok(Lowered { bundle, split, arithmetic, packing })
@@ -156,11 +157,18 @@ pub(crate) fn bind(
     let mut module = packing.module.clone();
     let model = noise_model(chain, &module);
     let guards = flatten_guards(program, packing, &model, &mut module);
+    let [given, made] =
+        [&packing.inputs, &packing.outputs].map(|ports| Vec::from_iter(ports.iter().map(|port| &port.layout)));
+    ckks::sharing::spell_out(&mut module, &given, &made);
     let expand = |circuit| bootstrap::expand::run(&mut module, circuit, &model, options.runs(Pass::Hoisting));
     let bootstraps = chain.parameters.bootstrap.as_ref().map_or(Vec::new(), expand);
     let spec = client_spec(program, packing, chain, outputs, ckks::bind::keys(&module, chain), options)?;
     ckks::bind::run(&mut module, spec.parameters.clone(), spec.keys.clone());
     show(observer, "bind", Ir::Ckks(&module));
+    if options.runs(Pass::Matrices) {
+        ckks::matrices::run(&mut module);
+    }
+    show(observer, "matrices", Ir::Ckks(&module));
     let report = Report {
         calibrated: !options.calibration.is_empty() && options.nominal.is_none(),
         predicted_errors: outputs.iter().map(|bound| bound.error).collect(),
@@ -185,7 +193,7 @@ pub(crate) fn bundle(
     options: &Options,
     observer: Observer,
 ) -> Result<(Bundle, Split), Diagnostic> {
-    let machine = options.device();
+    let machine = Machine { batch_bytes: execution.batch_bytes, ..options.device() };
     let plaintexts = module.plaintext_limbs(options.runs(Pass::PeriodicPlaintexts));
     let methods = switching::assign(&module, &machine, options, &execution.klss);
     let polynomials = poly_passes(&module, execution, &methods, options, observer);
@@ -252,10 +260,8 @@ fn limb_passes(
     let mut limbs = limb::lower(&polynomials);
     drop(polynomials);
     show(observer, "lower", Ir::Limb(&limbs));
-    match (options.runs(Pass::VerticalFusion), &machine.gpu) {
-        (true, Some(_)) => limb::early::keeping_sums(&mut limbs, limb::vertical::run),
-        (true, None) => limb::vertical::run(&mut limbs),
-        (false, _) => {}
+    if options.runs(Pass::VerticalFusion) {
+        limb::early::keeping_sums(&mut limbs, limb::vertical::run);
     }
     show(observer, "vertical-fusion", Ir::Limb(&limbs));
     if options.runs(Pass::Collectives) {

@@ -95,7 +95,7 @@ fn memory(bundle: &Bundle) -> Memory {
         arguments: spec
             .inputs
             .iter()
-            .flat_map(|input| vec![input.encoding.level; 2 * input.encoding.layout.ciphertexts])
+            .flat_map(|input| vec![input.encoding.level; 2 * input.encoding.layout.ciphertexts()])
             .map(|level| random(spec.parameters.window(level), 1))
             .collect(),
         keys: spec.keys.iter().map(|key| random(key.basis(), 2 * key.digits.len())).collect(),

@@ -33,7 +33,8 @@ struct alignas(16) PlaintextRecord {
     double factor;
     double scale_over_period;
     u32 log_period;
-    // Both are powers of two, and their numbers repeat over the period.
+    // Both are powers of two, and their numbers repeat over the period. Twice as many sizes as slots are the real parts
+    // and then the imaginary ones.
     u32 sizes;
     u32 phase_count;
     // Each word of the short transform fills 2^log_repeat of the limb.
@@ -99,7 +100,8 @@ extern "C" __global__ void encode_coefficients(const PlaintextRecord *plaintexts
     for (u32 slot = threadIdx.x; slot < period; slot += THREADS) {
         const double size = sizes[slot & (plain.sizes - 1)];
         const Complex phase = plain.phases[slot & (plain.phase_count - 1)];
-        values[place_of(slot, plain.log_period)] = {__dmul_rn(phase.re, size), -__dmul_rn(phase.im, size)};
+        const double imaginary = plain.sizes > period ? sizes[slot + period] : __dmul_rn(phase.im, size);
+        values[place_of(slot, plain.log_period)] = {__dmul_rn(phase.re, size), -imaginary};
     }
     for (u32 stage = 0; stage < plain.log_period; stage++) {
         __syncthreads();

@@ -7,12 +7,14 @@ pub const MAX_TARGETS: usize = 32;
 
 /// The most limbs that a block makes from their seeds at once. Three limbs' draws about fill its threads.
 pub const MAX_SEEDED: usize = 3;
+/// The targets of a matrix product that one block makes. Their sums take four registers each.
+pub const MATRIX_TARGETS: usize = 24;
 pub const LOG_ENCODE_THREADS: u32 = 8;
 /// What a thread of an arithmetic probe does in one round.
 pub const PROBE_STEPS: u32 = 256;
 
 /// Each may use those before it. The first two serve every source.
-const HEADERS: [&str; 9] = [
+const HEADERS: [&str; 10] = [
     include_str!("../cuda/arithmetic.cuh"),
     include_str!("../cuda/memory.cuh"),
     include_str!("../cuda/butterflies.cuh"),
@@ -22,6 +24,7 @@ const HEADERS: [&str; 9] = [
     include_str!("../cuda/cluster.cuh"),
     include_str!("../cuda/convert_columns.cuh"),
     include_str!("../cuda/seeds.cuh"),
+    include_str!("../cuda/matrix.cuh"),
 ];
 
 /// The logarithm of the threads in a block: 128, unless the ring is too small for a tile of 16 words a thread, or
@@ -54,6 +57,7 @@ pub fn library(log_n: u32) -> String {
         ("MAX_SOURCES", MAX_SOURCES),
         ("MAX_TARGETS", MAX_TARGETS),
         ("MAX_SEEDED", MAX_SEEDED),
+        ("MATRIX_TARGETS", MATRIX_TARGETS),
         ("FRACTION_BITS", FRACTION_BITS as usize),
     ];
     source(log_n, &constants, &HEADERS)

@@ -27,6 +27,7 @@ pub struct Program {
     set: Vec<(String, String)>,
     calibration: Inputs,
     compatible: Option<Client>,
+    batch: Option<usize>,
     machine: String,
     gpus: usize,
     log_n: Option<u32>,
@@ -49,6 +50,7 @@ impl Program {
             set,
             calibration,
             compatible,
+            batch: None,
             machine: "cpu".into(),
             gpus: 1,
             log_n,
@@ -82,6 +84,11 @@ impl Program {
     pub fn calibrate(mut self, name: &str, samples: impl Into<Tensor>) -> Self {
         self.calibration.named.extend(named([(name, samples)]).named);
         self
+    }
+
+    /// Plans for so many samples at once, which then share ciphertexts and runs, as `--batch` does.
+    pub fn batch(self, samples: usize) -> Self {
+        Self { batch: Some(samples), ..self }
     }
 
     /// Keeps this client, so that its keys and ciphertexts serve new weights, or refuses to compile.
@@ -137,13 +144,22 @@ impl Program {
     }
 
     fn load(&self) -> anyhow::Result<(tensor::Program, Options)> {
-        let Self { gpus, log_n, keep_unused_slots, insecure_test_ring, .. } = *self;
+        let Self { batch, gpus, log_n, keep_unused_slots, insecure_test_ring, .. } = *self;
         anyhow::ensure!((1..=MAX_DEVICES).contains(&gpus), "a plan has 1 to {MAX_DEVICES} GPUs, not {gpus}");
+        anyhow::ensure!(batch != Some(0), "a batch has at least one sample");
         self.compatible.iter().filter(|_| !insecure_test_ring).try_for_each(Client::require_secure)?;
         let compatible = self.compatible.as_ref().map(|client| (*client.spec).clone());
         let machine = Machine::find(&self.machine).map_err(anyhow::Error::msg)?;
-        let options =
-            Options { machine, gpus, log_n, compatible, keep_unused_slots, insecure_test_ring, ..Options::default() };
+        let options = Options {
+            batch,
+            machine,
+            gpus,
+            log_n,
+            compatible,
+            keep_unused_slots,
+            insecure_test_ring,
+            ..Options::default()
+        };
         let program = match &self.origin {
             Origin::Text(text) => front::elaborate_text("<source>", text, &self.set)?,
             Origin::File(path) => front::elaborate(path, &self.set)?,

@@ -33,7 +33,7 @@ pub fn figures(bundle: &Bundle) -> Value {
         json!({"kind": kind, "steps": steps, "digits": key.digits.len(), "primes": primes, "file": bytes(key.limbs() / 2), "hybrid": loaded, "klss": klss})
     };
     let encrypted = |role: &str, TensorSpec { name, shape, encoding, .. }: &TensorSpec| {
-        let count = encoding.layout.ciphertexts;
+        let count = encoding.layout.ciphertexts();
         let level = encoding.level;
         let bytes = bytes(2 * count * parameters.window(level).len());
         json!({"role": role, "name": name, "shape": shape, "ciphertexts": count, "level": level.0, "bytes": bytes})

@@ -12,5 +12,5 @@ pub mod self_test;
 
 pub use cpu::CpuDevice;
 pub use device::{Device, DeviceError, Polynomials, StowedKeys};
-pub use model::{Backend, Encoded, Held, LoadedKeys, LoadedModel, PinnedKeys, Request, Samples};
+pub use model::{Backend, Encoded, Groups, Held, LoadedKeys, LoadedModel, PinnedKeys, Request};
 pub use profile::Profile;

@@ -77,6 +77,7 @@ impl Hardware<'_> {
         match opcode {
             Opcode::Load(home) | Opcode::Store(home) => Some(match program.homes[home as usize] {
                 Home::Limb { place, .. } => (place.region as usize, limb >> place.shift),
+                Home::Weight { place, .. } => (place.region as usize, limb >> self.log_n),
                 Home::Twiddles { .. } => (Region::ALL.len(), limb),
                 Home::Routes(_) => (Region::ALL.len(), Routes::bytes(self.log_n, self.accelerator.lanes(self.log_n))),
             }),

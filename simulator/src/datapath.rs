@@ -82,6 +82,11 @@ impl Datapath {
                     Home::Twiddles { core, inverse, half } => {
                         self.twiddles[&(core, inverse)][usize::from(half)].clone()
                     }
+                    Home::Weight { place, word, core } => {
+                        let words = memory.get(&(place.region, place.offset, 0)).unwrap_or(zeros);
+                        let word = words.get(word >> place.shift).copied().unwrap_or(0);
+                        Arc::new(vec![modulus(core).map_or(word, |q| q.to_plain(word)); n])
+                    }
                     Home::Routes(_) => zeros.clone(),
                 }],
                 (Opcode::Store(home), limb) => {

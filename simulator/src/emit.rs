@@ -78,6 +78,11 @@ impl Emitter {
         [0, last].map(|half| self.fixed(Home::Limb { place, core, half }))
     }
 
+    /// One word of a plaintext, for a narrow core.
+    pub fn weight(&mut self, place: Place, word: usize, core: u16) -> Operand {
+        self.fixed(Home::Weight { place, word, core })
+    }
+
     pub fn store(&mut self, value: Operand, place: Place, core: u16) {
         let home = self.home(Home::Limb { place, core, half: 0 });
         self.program.push_move(Opcode::Store(home), value, Operand::ZERO);

@@ -71,7 +71,11 @@ fn assemble(schedule: &Schedule, accelerator: &Accelerator) -> Result<(Program, 
         return Err(DeviceError(format!("the scratchpad has {has}, but a ring of 2^{log_n} needs {needs}")));
     }
     let (program, slots) = scratchpad::allocate(order::translate(schedule, accelerator)?, on_chip, log_n);
-    let bytes = |home: &Home| if let Home::Limb { place, .. } = home { limb >> place.shift } else { limb };
+    let bytes = |home: &Home| match home {
+        Home::Limb { place, .. } => limb >> place.shift,
+        Home::Weight { .. } => size_of::<u32>() as u64,
+        Home::Twiddles { .. } | Home::Routes(_) => limb,
+    };
     let hbm_bytes = program.homes.iter().map(bytes).sum::<u64>() + (slots - on_chip) as u64 * limb;
     let timing = Timing { hbm_bytes, ..clock::run(&program, slots, accelerator, log_n) };
     Ok((program, slots, timing))

@@ -8,7 +8,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use cer_bundle::Accelerator;
-use cer_bundle::plan::{Direction, Kernel, Op, Region, Row, Schedule, Work};
+use cer_bundle::plan::{Direction, Kernel, Matrix, Op, Region, Row, Schedule, Work};
 
 use super::cores::Core;
 use super::emit::{Emitter, Lanes, Prepared, Word};
@@ -181,6 +181,15 @@ impl<'a> Walk<'a> {
                     let own = accesses(operand);
                     let input = self.read(&accesses(operand))?;
                     self.out.automorphism(lanes, ends.map(|at| own[at].1.place.galois), input)
+                }
+                Op::Weighted(_) if wide => return Err(misuse()),
+                Op::Weighted(operand) => {
+                    let own = accesses(operand);
+                    let sources = body.matrix().expect("the body was checked").sources;
+                    let stride = Matrix::stride(sources, 1 << schedule.log_n());
+                    let mut weight = |k: usize| ends.map(|at| self.out.weight(own[at].1.place, k * stride, own[at].0));
+                    let terms: Vec<_> = (0..sources).map(|k| [values[k], weight(k)]).collect();
+                    self.out.dot(Primitive::ElementWise, lanes, &terms)
                 }
                 // A wide prime's conversion has a factor of its own.
                 Op::Scalar(_) if wide => Operand::scalars(1),

@@ -75,6 +75,12 @@ pub(super) enum Home {
         core: u16,
         half: u8,
     },
+    /// One word of a plaintext, as the kernels count them, which fills a limb.
+    Weight {
+        place: Place,
+        word: usize,
+        core: u16,
+    },
     Twiddles {
         core: u16,
         inverse: bool,

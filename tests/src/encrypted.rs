@@ -8,7 +8,7 @@ use cer_compiler::tensor::Program;
 use cer_compiler::{Compiled, Options, compile};
 use cer_kernels::simd::Simd;
 use cer_runtime::{Backend, DeviceError, LoadedKeys, LoadedModel, Request};
-use cer_steps::decrypt;
+
 use cer_steps::flags::{Flag, Received};
 
 pub fn one_thread() -> Backend {
@@ -101,10 +101,12 @@ impl Client {
     pub fn receive(&self, bundle: &Bundle, results: &[Vec<u32>]) -> (Vec<Tensor>, Vec<Flag>) {
         let outputs = bundle.spec.outputs.iter().zip(results);
         let (values, faults): (Vec<_>, Vec<_>) =
-            outputs.map(|(own, words)| decrypt::one(&self.secret, own, words)).unzip();
+            outputs.map(|(own, words)| self.secret.decrypt_group(own, words, 1)).unzip();
+        let values = values.concat();
         let guards = bundle.report.guards.iter().zip(&results[values.len()..]);
         let received = Received {
             sample: None,
+            has_neighbours: false,
             outputs: bundle.spec.outputs.iter().map(|output| &*output.tensor.name).zip(faults).collect(),
             raised: guards.filter(|(guard, words)| self.secret.is_raised(guard, words)).map(|both| both.0).collect(),
         };

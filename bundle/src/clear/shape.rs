@@ -1,7 +1,7 @@
 //! Shapes, strides and NumPy's broadcasting.
 
 /// The most elements in one tensor: 1 GiB of float64.
-pub const MAX_ELEMENTS: usize = 1 << 27;
+pub const MAX_ELEMENTS: usize = 1 << 29;
 /// The most axes of one tensor.
 pub const MAX_RANK: usize = 32;
 

@@ -52,8 +52,11 @@ pub fn coefficients<T: Copy + Into<Complex64>>(slots: &[T], scale: Scale, mut of
     fourier(&mut values);
     values.iter_mut().zip(roots(period)).for_each(|(value, root)| *value = (*value * root).conj());
     let parts = values.iter().map(|value| value.re).chain(values.iter().map(|value| value.im));
-    let round = |exact: f64| libm::floor(exact) + f64::from(exact - libm::floor(exact) + offset() >= 1.0);
-    parts.map(|part| part * (scale.0 / period as f64)).map(round).collect()
+    parts.map(|part| round(part * (scale.0 / period as f64), offset())).collect()
+}
+
+fn round(exact: f64, offset: f64) -> f64 {
+    libm::floor(exact) + f64::from(exact - libm::floor(exact) + offset >= 1.0)
 }
 
 /// Undoes [`coefficients`]. What was real comes back with the noise's imaginary part.
@@ -111,12 +114,28 @@ pub fn limbs(ring: &Ring, coefficients: &[f64], basis: Basis, words: usize) -> V
         let ntt = ring.ntt(prime);
         integers.reduce(ntt.modulus(), &mut limb[..short]);
         ntt.forward(&mut limb[..short]);
-        if short < words {
-            let shift = (words / short).ilog2();
-            (0..words).rev().for_each(|at| limb[at] = limb[at >> shift]);
-        }
+        repeat(limb, short);
     }
     limbs
+}
+
+/// As [`limbs`], where each number is a word by itself: the one that a plaintext of that constant has everywhere.
+pub fn weights(ring: &Ring, numbers: &[f64], scale: Scale, basis: Basis, words: usize) -> Vec<u32> {
+    let integers = Integers::new(&Vec::from_iter(numbers.iter().map(|number| round(number * scale.0, 0.5))));
+    let mut limbs = vec![0; basis.len() * words];
+    for (prime, limb) in basis.iter().zip(limbs.chunks_exact_mut(words)) {
+        integers.reduce(ring.parameters().modulus(prime), &mut limb[..numbers.len()]);
+        repeat(limb, numbers.len());
+    }
+    limbs
+}
+
+/// Spreads the first `short` words over the whole limb.
+fn repeat(limb: &mut [u32], short: usize) {
+    if short < limb.len() {
+        let shift = (limb.len() / short).ilog2();
+        (0..limb.len()).rev().for_each(|at| limb[at] = limb[at >> shift]);
+    }
 }
 
 #[cfg(test)]

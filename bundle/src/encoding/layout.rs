@@ -1,128 +1,173 @@
 //! Where the elements of a tensor lie among the slots.
+//!
+//! A layout is made for one sample, as some *blocks* of slots. Two things then make them share ciphertexts.
+//! - With several *lanes*, each slot becomes so many neighbours, one for each sample of a *group*. Every rotation is by
+//!   whole multiples of that, so the samples never meet.
+//! - The slots are real, so a ciphertext has room for as many again in its [`Imaginary`] parts.
 
-use std::hash::{Hash, Hasher};
-
+use num_complex::Complex64;
 use serde::{Deserialize, Serialize};
 
-/// `count` pairs in arithmetic progression: `[slot, slot step, element, element step, count]`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, bytemuck::NoUninit)]
-#[repr(C)]
-pub struct Run(pub u32, pub i32, pub u32, pub i32, pub u32);
+use super::{IndexMap, Run};
 
-impl Run {
-    fn pair(self, at: u32) -> (i64, i64) {
-        let Run(slot, slot_step, element, element_step, _) = self;
-        let term = |first: u32, step: i32| i64::from(first) + i64::from(step) * i64::from(at);
-        (term(slot, slot_step), term(element, element_step))
-    }
-
-    pub fn pairs(self) -> impl Iterator<Item = (usize, usize)> {
-        let Run(slot, slot_step, element, element_step, count) = self;
-        let term = |first: u32, step: i32, at: u32| first.wrapping_add((step as u32).wrapping_mul(at)) as usize;
-        (0..count).map(move |at| (term(slot, slot_step, at), term(element, element_step, at)))
-    }
-}
-
-/// A list of (slot, element) pairs, stored as runs, so that a diagonal or a row costs a few words.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct IndexMap(Vec<Run>);
-
-/// As one slice of bytes, which is several times quicker than number by number.
-impl Hash for IndexMap {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        bytemuck::cast_slice::<Run, u8>(&self.0).hash(state);
-    }
-}
-
-impl IndexMap {
-    /// Both numbers are below `2^31`.
-    #[inline]
-    pub fn push(&mut self, slot: usize, element: usize) {
-        match self.0.last_mut() {
-            Some(run) if run.4 == 1 => {
-                *run = Run(run.0, slot as i32 - run.0 as i32, run.2, element as i32 - run.2 as i32, 2);
-            }
-            Some(run) if run.pair(run.4) == (slot as i64, element as i64) => run.4 += 1,
-            _ => self.0.push(Run(slot as u32, 0, element as u32, 0, 1)),
-        }
-    }
-
-    /// All the pairs of a run, which may have none.
-    pub fn push_run(&mut self, run: Run) {
-        self.0.extend((run.4 > 0).then_some(run));
-    }
-
-    pub fn pairs(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.0.iter().flat_map(|run| run.pairs())
-    }
-
-    /// The elements in one slot. It takes a step for each run.
-    pub fn elements_at(&self, slot: usize) -> impl Iterator<Item = usize> {
-        self.0.iter().flat_map(move |&run| {
-            let distance = slot as i64 - i64::from(run.0);
-            let place = distance.checked_div(run.1.into()).filter(|place| (0..run.4.into()).contains(place));
-            let places = if run.1 == 0 { 0..run.4 } else { place.map_or(0..0, |place| place as u32..place as u32 + 1) };
-            places.map(move |at| run.pair(at)).filter(move |pair| pair.0 == slot as i64).map(|pair| pair.1 as usize)
-        })
-    }
-
-    pub fn runs(&self) -> &[Run] {
-        &self.0
-    }
-
-    pub fn count(&self) -> u64 {
-        self.0.iter().map(|run| u64::from(run.4)).sum()
-    }
-
-    /// Whether every pair is below these bounds.
-    pub fn fits(&self, slots: usize, elements: usize) -> bool {
-        let inside = |(slot, element)| (0..slots as i64).contains(&slot) && (0..elements as i64).contains(&element);
-        self.0.iter().all(|run| run.4 > 0 && inside(run.pair(0)) && inside(run.pair(run.4 - 1)))
-    }
-}
-
-impl FromIterator<(usize, usize)> for IndexMap {
-    fn from_iter<I: IntoIterator<Item = (usize, usize)>>(pairs: I) -> Self {
-        let mut map = Self::default();
-        pairs.into_iter().for_each(|(slot, element)| map.push(slot, element));
-        map
-    }
-}
-
-/// Where each element lies, in row-major order: position `i` is slot `i % period` of ciphertext `i / period`. The slots
-/// of a ciphertext repeat every `period`, a power of two.
+/// Where each element lies, in row-major order: position `i` is slot `i % period` of block `i / period`. The slots of a
+/// block repeat every `period`, a power of two.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Layout {
-    pub ciphertexts: usize,
+    #[serde(rename = "ciphertexts")]
+    pub blocks: usize,
     pub period: usize,
-    pub map: IndexMap,
+    /// Empty if there are `diagonals`.
+    map: IndexMap,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    diagonals: Option<Diagonals>,
+    /// A power of two.
+    #[serde(default = "one_lane", skip_serializing_if = "is_one_lane")]
+    pub lanes: usize,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub imaginary: Option<Imaginary>,
+}
+
+/// What the imaginary parts of the slots hold.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Imaginary {
+    /// The blocks go in *pairs*: ciphertext `k` is block `2k` plus `i` times block `2k + 1`.
+    Pairs,
+    /// The samples go as *twins*: lane `l` is sample `2l` plus `i` times sample `2l + 1`.
+    Twins,
+}
+
+pub(super) fn one_lane() -> usize {
+    1
+}
+
+pub(super) fn is_one_lane(lanes: &usize) -> bool {
+    *lanes == 1
+}
+
+/// A tall matrix, with a slot for each row. Its columns are cut into pieces of `width`, and each block has one
+/// wrapped diagonal of one piece of `period` rows. The blocks of two such bands of rows take turns, so they can be paired.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Diagonals {
+    pub rows: usize,
+    pub columns: usize,
+    /// A power of two, and at most the period.
+    pub width: usize,
+}
+
+impl Diagonals {
+    /// The blocks of one band of rows.
+    pub fn per_band(self) -> usize {
+        self.columns.next_multiple_of(self.width)
+    }
+
+    /// The number of the block whose slot `s` has column `(s + diagonal) % width` of piece `diagonal / width`.
+    pub fn block(self, band: usize, diagonal: usize, period: usize) -> usize {
+        if self.rows > period { (band / 2 * self.per_band() + diagonal) * 2 + band % 2 } else { diagonal }
+    }
+
+    /// An odd band at the end has an empty one for its partner.
+    fn blocks(self, period: usize) -> usize {
+        self.per_band() * if self.rows > period { self.rows.div_ceil(2 * period) * 2 } else { 1 }
+    }
+
+    pub fn position(self, row: usize, column: usize, period: usize) -> usize {
+        let inside = self.width - 1;
+        let diagonal = column & !inside | column.wrapping_sub(row) & inside;
+        self.block(row / period, diagonal, period) * period + row % period
+    }
 }
 
 impl Layout {
-    pub const MAX_CIPHERTEXTS: usize = 1 << 16;
+    pub const MAX_BLOCKS: usize = 1 << 16;
 
     pub fn new(period: usize, positions: impl IntoIterator<Item = usize>) -> Self {
         let map: IndexMap = positions.into_iter().zip(0..).collect();
-        Self { ciphertexts: map.pairs().map(|(position, _)| position / period + 1).max().unwrap_or(0), period, map }
+        let blocks = map.pairs().map(|(position, _)| position / period + 1).max().unwrap_or(0);
+        Self { blocks, period, map, diagonals: None, lanes: 1, imaginary: None }
     }
 
-    /// One period of each ciphertext, with zeros where no element lies.
+    pub fn by_diagonals(period: usize, diagonals: Diagonals) -> Self {
+        Self { blocks: diagonals.blocks(period), diagonals: Some(diagonals), ..Self::new(period, []) }
+    }
+
+    pub fn is_paired(&self) -> bool {
+        self.imaginary == Some(Imaginary::Pairs)
+    }
+
+    pub fn ciphertexts(&self) -> usize {
+        self.blocks.div_ceil(1 + usize::from(self.is_paired()))
+    }
+
+    /// The most samples in a group.
+    pub fn group_size(&self) -> usize {
+        self.lanes.saturating_mul(1 + usize::from(self.imaginary == Some(Imaginary::Twins)))
+    }
+
+    /// Of a ciphertext, with all its lanes.
+    pub fn full_period(&self) -> usize {
+        self.period * self.lanes
+    }
+
+    /// Of each element.
+    pub fn positions(&self) -> impl Iterator<Item = usize> {
+        let of_matrix = move |matrix: Diagonals| {
+            let row = move |row| (0..matrix.columns).map(move |column| matrix.position(row, column, self.period));
+            (0..matrix.rows).flat_map(row)
+        };
+        self.map.pairs().map(|(position, _)| position).chain(self.diagonals.into_iter().flat_map(of_matrix))
+    }
+
+    /// One period of each block, with zeros where no element lies.
     pub fn scatter(&self, elements: &[f64]) -> Vec<f64> {
-        let mut slots = vec![0.0; self.ciphertexts * self.period];
-        self.map.pairs().for_each(|(position, element)| slots[position] = elements[element]);
+        let mut slots = vec![0.0; self.blocks * self.period];
+        self.positions().zip(elements).for_each(|(position, &element)| slots[position] = element);
         slots
     }
 
-    /// The elements, from one period of each ciphertext.
+    /// The elements, from one period of each block.
     pub fn gather<T: Copy>(&self, slots: &[T]) -> Vec<T> {
-        self.map.pairs().map(|(position, _)| slots[position]).collect()
+        self.positions().map(|position| slots[position]).collect()
     }
 
     /// The positions that hold no element.
     pub fn gaps(&self) -> impl Iterator<Item = usize> + use<> {
-        let mut free = vec![true; self.ciphertexts * self.period];
-        self.map.pairs().for_each(|(position, _)| free[position] = false);
+        let mut free = vec![true; self.blocks * self.period];
+        self.positions().for_each(|position| free[position] = false);
         (0..free.len()).filter(move |&position| free[position])
+    }
+
+    /// One full period of a ciphertext, from what [`Layout::scatter`] gave for some samples. The first of them also
+    /// stands for those that the group lacks, since zeros might break an assumption.
+    pub fn interleave(&self, ciphertext: usize, samples: &[&[f64]]) -> Vec<Complex64> {
+        let value = |sample: usize, block: usize, slot: usize| {
+            samples.get(sample).unwrap_or(&samples[0]).get(block * self.period + slot).copied().unwrap_or(0.0)
+        };
+        let both = |at: usize| {
+            let (slot, lane) = (at / self.lanes, at % self.lanes);
+            match self.imaginary {
+                None => [value(lane, ciphertext, slot), 0.0],
+                Some(Imaginary::Pairs) => [0, 1].map(|part| value(lane, 2 * ciphertext + part, slot)),
+                Some(Imaginary::Twins) => [0, 1].map(|part| value(2 * lane + part, ciphertext, slot)),
+            }
+        };
+        (0..self.full_period()).map(both).map(|[re, im]| Complex64::new(re, im)).collect()
+    }
+
+    /// One period of each block of one sample, from one full period of each ciphertext. Where the imaginary parts are
+    /// in use, the blocks come out real.
+    pub fn sample(&self, sample: usize, slots: &[Complex64]) -> Vec<Complex64> {
+        let block = |block: usize| {
+            let (ciphertext, lane, part) = match self.imaginary {
+                None => (block, sample, None),
+                Some(Imaginary::Pairs) => (block / 2, sample, Some(block % 2)),
+                Some(Imaginary::Twins) => (block, sample / 2, Some(sample % 2)),
+            };
+            let own = slots[ciphertext * self.full_period() + lane..].iter().step_by(self.lanes).take(self.period);
+            own.map(move |&slot| part.map_or(slot, |part| [slot.re, slot.im][part].into()))
+        };
+        (0..self.blocks).flat_map(block).collect()
     }
 
     /// It takes a step for each run, and none for each element.
@@ -130,9 +175,19 @@ impl Layout {
         let follow = |next: u64, &Run(_, _, first, step, count): &Run| {
             (u64::from(first) == next && (step == 1 || count == 1)).then_some(next + u64::from(count))
         };
-        (self.period.is_power_of_two() && self.period <= slots)
-            && (1..=elements.min(Self::MAX_CIPHERTEXTS)).contains(&self.ciphertexts)
-            && self.map.fits(self.ciphertexts * self.period, elements)
-            && self.map.0.iter().try_fold(0, follow) == Some(elements as u64)
+        let is_listed = || {
+            self.blocks <= elements
+                && self.map.fits(self.blocks * self.period, elements)
+                && self.map.runs().iter().try_fold(0, follow) == Some(elements as u64)
+        };
+        let is_matrix = |matrix: Diagonals| {
+            matrix.rows.checked_mul(matrix.columns) == Some(elements)
+                && (matrix.width.is_power_of_two() && matrix.width <= self.period)
+                && self.map.runs().is_empty()
+                && self.blocks == matrix.blocks(self.period)
+        };
+        (self.period.is_power_of_two() && self.lanes.is_power_of_two() && self.period <= slots / self.lanes)
+            && (1..=Self::MAX_BLOCKS).contains(&self.blocks)
+            && self.diagonals.map_or_else(is_listed, is_matrix)
     }
 }

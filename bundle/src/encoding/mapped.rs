@@ -62,6 +62,9 @@ pub struct Mapped {
     pub shape: Vec<usize>,
     pub lo: f64,
     pub hi: f64,
+    /// Whether a file may have fewer rows than the shape. The rest are then zeros.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub grows: bool,
     /// One for each pass of the program.
     pub sources: Vec<MappedSource>,
 }
@@ -69,7 +72,13 @@ pub struct Mapped {
 impl Mapped {
     pub fn read(&self, pass: usize) -> Result<Tensor, String> {
         let tensor = self.sources[pass].read()?;
-        self.admit(pass, &tensor).map(|()| tensor)
+        self.admit(pass, &tensor)?;
+        let mut data = tensor.into_data();
+        let len = self.shape.iter().product::<usize>();
+        crate::host::require_memory(8 * (len - data.len()) as u64)?;
+        data.reserve_exact(len - data.len());
+        data.resize(len, 0.0);
+        Ok(Tensor::new(self.shape.clone(), data))
     }
 
     /// Refuses weights that are not what the plan was made for.
@@ -78,8 +87,11 @@ impl Mapped {
         let Self { shape, lo, hi, .. } = self;
         let subject = source.name.as_ref().map_or("its tensor".into(), |name| format!("`{name}`"));
         let refuse = |cause: String| Err(format!("{}: {subject} {cause}", source.file.display()));
-        if tensor.shape() != shape {
-            return refuse(format!("has shape {:?}, and the program says {shape:?}", tensor.shape()));
+        let rows = tensor.shape().split_first().zip(shape.split_first());
+        let has_room = rows.is_some_and(|((own, row), (most, wanted))| row == wanted && (1..=*most).contains(own));
+        if tensor.shape() != shape && !(self.grows && has_room) {
+            let most = if self.grows { "at most " } else { "" };
+            return refuse(format!("has shape {:?}, and the program says {most}{shape:?}", tensor.shape()));
         }
         if source.digest.as_ref().is_some_and(|pinned| *pinned != digest(tensor)) {
             return refuse("has changed since the program was compiled; compile it again".into());

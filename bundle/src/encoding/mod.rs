@@ -2,14 +2,18 @@
 
 mod domain;
 pub mod encoder;
+mod index_map;
 mod layout;
 mod mapped;
 mod phases;
+mod plaintext;
 mod recipe;
 
 pub use domain::Domain;
-pub use layout::{IndexMap, Layout, Run};
+pub use index_map::{IndexMap, Run};
+pub use layout::{Diagonals, Imaginary, Layout};
 pub(crate) use mapped::WEIGHTS;
 pub use mapped::{Mapped, MappedSource};
 pub use phases::{Diagonal, Phases};
-pub use recipe::{ClearId, ClearNode, ClearProgram, Plaintext, Recipe};
+pub use plaintext::{Form, Plaintext};
+pub use recipe::{ClearId, ClearNode, ClearProgram, Recipe};

@@ -1,14 +1,13 @@
-//! Plaintexts as recipes: a clear tensor, an index map, a factor and a scale, evaluated when they are loaded.
+//! The slots of a plaintext as a recipe: a clear tensor, an index map and a factor, evaluated when they are loaded.
 
 use std::sync::Arc;
 
-use num_complex::Complex64;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::clear::{Op, Tensor, shape};
-use crate::plan::PlainSize;
-use crate::{Basis, IndexMap, Mapped, Parameters, Phases, Ring, Run, Scale, encoder, require};
+
+use crate::{IndexMap, Mapped, Run};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ClearId(pub u32);
@@ -53,29 +52,41 @@ impl ClearProgram {
         public.iter().cloned().map(Ok).chain(mapped).collect()
     }
 
-    /// For each node, whether it is made from mapped weights.
-    pub fn mapped_nodes(&self, public_inputs: usize) -> Vec<bool> {
-        let mut mapped: Vec<bool> = Vec::new();
+    /// For each node, whether it is made from one of the [`ClearProgram::inputs`] that `is_wanted` accepts by its number.
+    pub fn made_from(&self, is_wanted: impl Fn(usize) -> bool) -> Vec<bool> {
+        let mut made: Vec<bool> = Vec::new();
         for node in &self.nodes {
-            mapped.push(match node {
+            made.push(match node {
                 ClearNode::Stored(_) => false,
-                ClearNode::Input(index) => *index >= public_inputs,
-                ClearNode::Op(_, arguments) => arguments.iter().any(|id| mapped[id.index()]),
+                ClearNode::Input(index) => is_wanted(*index),
+                ClearNode::Op(_, arguments) => arguments.iter().any(|id| made[id.index()]),
             });
         }
-        mapped
+        made
     }
 
     /// The value of each node; `None` where it needs one of the [`ClearProgram::inputs`] and none are given.
-    pub fn evaluate(&self, public: Option<&[Tensor]>) -> Vec<Option<Arc<Tensor>>> {
-        let mut values: Vec<Option<Arc<Tensor>>> = Vec::new();
+    pub fn evaluate(&self, inputs: Option<&[Tensor]>) -> Vec<Option<Arc<Tensor>>> {
+        let inputs: Vec<_> = inputs.into_iter().flatten().map(|input| vec![Arc::new(input.clone())]).collect();
+        self.evaluate_group(&inputs).into_iter().map(|mut values| values.pop()).collect()
+    }
+
+    /// As [`ClearProgram::evaluate`], where an input has one value for a whole group of samples, or one for each. So
+    /// has each node, unless it has none.
+    pub fn evaluate_group(&self, inputs: &[Vec<Arc<Tensor>>]) -> Vec<Vec<Arc<Tensor>>> {
+        let mut values: Vec<Vec<Arc<Tensor>>> = Vec::new();
         for node in &self.nodes {
             values.push(match node {
-                ClearNode::Stored(index) => Some(self.tensors[*index].clone()),
-                ClearNode::Input(index) => public.map(|inputs| Arc::new(inputs[*index].clone())),
+                ClearNode::Stored(index) => vec![self.tensors[*index].clone()],
+                ClearNode::Input(index) => inputs.get(*index).cloned().unwrap_or_default(),
                 ClearNode::Op(op, arguments) => {
-                    let arguments: Option<Vec<_>> = arguments.iter().map(|id| values[id.index()].as_deref()).collect();
-                    arguments.map(|arguments| Arc::new(op.eval(&arguments)))
+                    let all = || arguments.iter().map(|id| &values[id.index()]);
+                    let of = |sample: usize| {
+                        let own: Option<Vec<_>> =
+                            all().map(|own| own.get(sample).or(own.first()).map(Arc::as_ref)).collect();
+                        own.map(|own| Arc::new(op.eval(&own)))
+                    };
+                    (0..all().map(Vec::len).max().unwrap_or(1)).filter_map(of).collect()
                 }
             });
         }
@@ -172,53 +183,5 @@ impl Recipe {
         let Some(source) = self.source.and_then(|source| values[source.index()].as_ref()) else { return false };
         let value = |slot: usize| self.map.elements_at(slot).fold(0.0, |sum, at| sum + source.data()[at] * self.factor);
         self.map.pairs().take(2).any(|(slot, _)| value(slot) != value(slot ^ (self.period / 2)))
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Plaintext {
-    pub recipe: Recipe,
-    /// They multiply the recipe's slots.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub phases: Option<Phases>,
-    /// The period that the slots turn out to have. It divides the longer of the recipe's and the phases'.
-    pub period: usize,
-    pub scale: Scale,
-    pub basis: Basis,
-}
-
-impl Plaintext {
-    /// One period, where its source has a value in `values`.
-    pub fn slots(&self, values: &[Option<Arc<Tensor>>]) -> Option<Vec<Complex64>> {
-        let sizes = self.recipe.slots(values)?;
-        let phases = self.phases.map_or(vec![Complex64::ONE], Phases::slots);
-        Some(
-            sizes
-                .iter()
-                .cycle()
-                .zip(phases.iter().cycle())
-                .take(self.period)
-                .map(|(size, phase)| phase * size)
-                .collect(),
-        )
-    }
-
-    /// Its limbs as the kernels read them, with so many words each, where its source has a value in `values`.
-    pub fn encode(&self, ring: &Ring, values: &[Option<Arc<Tensor>>], words: usize) -> Option<Vec<u32>> {
-        let coefficients = encoder::coefficients(&self.slots(values)?, self.scale, || 0.5);
-        Some(encoder::limbs(ring, &coefficients, self.basis, words))
-    }
-
-    pub(crate) fn check(&self, parameters: &Parameters, sizes: &[usize], size: PlainSize) -> Result<(), String> {
-        let Recipe { source, map, period, .. } = &self.recipe;
-        let elements = source.map_or(Some(&1), |source| sizes.get(source.index()));
-        require(self.phases.is_none_or(|phases| phases.fits(parameters.log_n)), "a plaintext's phases are wrong")?;
-        let longest = self.phases.map_or(1, Phases::period).max(*period);
-        let periods = period.is_power_of_two() && self.period.is_power_of_two() && self.period <= longest;
-        let mapped = elements.is_some_and(|&elements| map.fits(*period, elements)) && map.count() <= 1 << 32;
-        require(periods && *period <= parameters.slots() && mapped, "a plaintext's index map is wrong")?;
-        let primes = Basis::range(0..parameters.primes.len()).covers(self.basis);
-        let room = size.shift < parameters.log_n && 2 * self.period <= parameters.n() >> size.shift;
-        require(primes && room && self.basis.len() == size.limbs as usize, "a plaintext's size is wrong")
     }
 }

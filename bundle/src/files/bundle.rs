@@ -38,7 +38,11 @@ pub struct Report {
     /// That of the machine, such as 90 for `sm_90`, if it is a GPU.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub gpu_architecture: Option<u32>,
+    /// Of one run, which takes a whole group of samples.
     pub modelled_seconds: f64,
+    /// About how many times less a sample would cost, if enough of them shared ciphertexts. 0 where that is not known.
+    #[serde(default)]
+    pub batch_gain: f64,
     /// For a plan of several devices, what it would take on one, unless it is too large to plan twice.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub unsplit_seconds: Option<f64>,
@@ -192,7 +196,7 @@ impl Bundle {
 
     /// For each plaintext, whether it is made from mapped weights.
     pub fn mapped_plaintexts(&self) -> Vec<bool> {
-        let nodes = self.clear.mapped_nodes(self.spec.public_inputs.len());
+        let nodes = self.clear.made_from(|input| input >= self.spec.public_inputs.len());
         self.plaintexts.iter().map(|plain| plain.recipe.source.is_some_and(|source| nodes[source.index()])).collect()
     }
 
@@ -283,7 +287,7 @@ impl Bundle {
         require(plan.log_n == parameters.log_n && same, "the plan has other primes")?;
         self.check_keys(parameters)?;
         let halves = |TensorSpec { encoding, .. }: &TensorSpec| {
-            std::iter::repeat_n(parameters.window(encoding.level).len() as u32, 2 * encoding.layout.ciphertexts)
+            std::iter::repeat_n(parameters.window(encoding.level).len() as u32, 2 * encoding.layout.ciphertexts())
         };
         let main = plan.functions.last().ok_or("the plan is empty")?;
         let inputs = spec.inputs.iter().flat_map(halves).eq(main.arguments.iter().copied());
@@ -302,6 +306,6 @@ impl Bundle {
         self.plaintexts
             .iter()
             .zip(&plan.plaintexts)
-            .try_for_each(|(plain, &size)| plain.check(parameters, &sizes, size))
+            .try_for_each(|(plain, &size)| plain.check(parameters, spec.lanes(), &sizes, size))
     }
 }

@@ -1,4 +1,4 @@
-//! `.ct` files: for each sample, one record for each tensor and guard, with both polynomials of each of its ciphertexts.
+//! `.ct` files: for each group of samples, one record for each tensor and guard, with both polynomials of each of its ciphertexts.
 
 use std::collections::HashSet;
 use std::path::Path;
@@ -27,21 +27,24 @@ impl CiphertextHeader {
         Self { owner, tensors, promise: None, guards: Vec::new() }
     }
 
-    /// The samples of each tensor, and then of each guard.
+    /// The groups of each tensor, and then of each guard.
     fn counts(&self) -> impl Iterator<Item = Option<usize>> {
-        let first = self.tensors.first().and_then(|(_, samples)| *samples);
-        self.tensors.iter().map(|(_, samples)| *samples).chain(self.guards.iter().map(move |_| first))
+        let groups = |(tensor, samples): &(TensorSpec, Option<usize>)| {
+            samples.map(|samples| samples.div_ceil(tensor.encoding.layout.group_size().max(1)))
+        };
+        let first = self.tensors.first().and_then(groups);
+        self.tensors.iter().map(groups).chain(self.guards.iter().map(move |_| first))
     }
 
-    /// The records lie sample by sample. A tensor with no sample axis has one, among those of the first sample.
-    fn record(&self, place: usize, sample: usize) -> usize {
-        let sample = self.counts().nth(place).flatten().map_or(0, |_| sample);
-        let before = |(at, samples): (usize, Option<usize>)| samples.unwrap_or(1).min(sample + usize::from(at < place));
+    /// The records lie group by group. A tensor with no sample axis has one, among those of the first group.
+    fn record(&self, place: usize, group: usize) -> usize {
+        let group = self.counts().nth(place).flatten().map_or(0, |_| group);
+        let before = |(at, groups): (usize, Option<usize>)| groups.unwrap_or(1).min(group + usize::from(at < place));
         self.counts().enumerate().map(before).sum()
     }
 
     fn records(&self) -> usize {
-        self.counts().fold(0, |sum, samples| samples.unwrap_or(1).saturating_add(sum))
+        self.counts().fold(0, |sum, groups| groups.unwrap_or(1).saturating_add(sum))
     }
 }
 
@@ -52,7 +55,7 @@ impl<'a> CiphertextWriter<'a> {
         Writer::new(sink, Kind::Ciphertexts, header, header.records()).map(Self)
     }
 
-    /// Takes the next ciphertext: sample by sample, and within a sample each tensor that has it, then each guard.
+    /// Takes the next ciphertext: group by group, and within a group each tensor that has it, then each guard.
     pub fn push(&mut self, words: &[u32]) -> Result<(), Error> {
         self.0.record(bytemuck::cast_slice(words))
     }
@@ -110,16 +113,16 @@ impl CiphertextReader {
         }
     }
 
-    /// One sample of a tensor that [`CiphertextReader::require`] accepted.
-    pub fn read(&mut self, spec: &ClientSpec, tensor: usize, sample: usize) -> Result<Vec<u32>, Error> {
+    /// One group of a tensor that [`CiphertextReader::require`] accepted.
+    pub fn read(&mut self, spec: &ClientSpec, tensor: usize, group: usize) -> Result<Vec<u32>, Error> {
         let encoding = &self.header.tensors[tensor].0.encoding;
         let window = spec.parameters.window(encoding.level);
-        let count = 2 * encoding.layout.ciphertexts;
-        self.reader.polynomials(self.header.record(tensor, sample), &spec.parameters, window, count)
+        let count = 2 * encoding.layout.ciphertexts();
+        self.reader.polynomials(self.header.record(tensor, group), &spec.parameters, window, count)
     }
 
-    pub fn read_guard(&mut self, spec: &ClientSpec, guard: usize, sample: usize) -> Result<Vec<u32>, Error> {
-        let record = self.header.record(self.header.tensors.len() + guard, sample);
+    pub fn read_guard(&mut self, spec: &ClientSpec, guard: usize, group: usize) -> Result<Vec<u32>, Error> {
+        let record = self.header.record(self.header.tensors.len() + guard, group);
         self.reader.polynomials(record, &spec.parameters, spec.parameters.window(Guard::LEVEL), 2)
     }
 }

@@ -4,6 +4,7 @@ mod guard;
 mod promise;
 
 use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
@@ -91,6 +92,26 @@ impl ClientSpec {
         self.promise == Promise::None
     }
 
+    fn tensors(&self) -> impl Iterator<Item = &TensorSpec> {
+        self.inputs.iter().chain(self.outputs.iter().map(|output| &output.tensor))
+    }
+
+    /// The samples in a group, which share their ciphertexts and their run.
+    pub fn group_size(&self) -> usize {
+        self.tensors().next().map_or(1, |tensor| tensor.encoding.layout.group_size())
+    }
+
+    /// Those of every layout.
+    pub fn lanes(&self) -> usize {
+        self.tensors().next().map_or(1, |tensor| tensor.encoding.layout.lanes)
+    }
+
+    /// The samples of each group, out of so many.
+    pub fn groups(&self, samples: usize) -> impl ExactSizeIterator<Item = Range<usize>> + use<> {
+        let size = self.group_size();
+        (0..samples).step_by(size).map(move |first| first..samples.min(first + size))
+    }
+
     /// The bits in the largest modulus that anything is encrypted under.
     pub fn log_pq(&self) -> f64 {
         let bases = self.keys.iter().map(KeySpec::basis).chain([self.public_key]);
@@ -126,14 +147,15 @@ impl ClientSpec {
                 require(element % 2 == 1 && element < 2 << parameters.log_n, "a key's automorphism is not one")?;
             }
         }
-        for TensorSpec { name, shape, range, encoding } in
-            self.inputs.iter().chain(self.outputs.iter().map(|output| &output.tensor))
-        {
+        for TensorSpec { name, shape, range, encoding } in self.tensors() {
             let elements = shape::checked_len(shape)?;
-            let placed = encoding.layout.is_valid(parameters.slots(), elements);
+            let layout = &encoding.layout;
+            let is_shared_alike = layout.lanes == self.lanes() && layout.group_size() == self.group_size();
+            let placed = layout.is_valid(parameters.slots(), elements) && is_shared_alike;
             let scaled = encoding.level.index() < parameters.levels.len() && encoding.scale.0.is_normal();
             require(range.fits(shape) && placed && scaled, &format!("the encoding of `{name}` is wrong"))?;
         }
+        require(self.public_inputs.is_empty() || self.group_size() == self.lanes(), "twins cannot have public inputs")?;
         let inputs: HashMap<_, _> = self.inputs.iter().map(|input| (&input.name, input)).collect();
         let names: HashSet<_> =
             inputs.keys().copied().chain(self.public_inputs.iter().map(|input| &input.name)).collect();

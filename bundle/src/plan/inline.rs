@@ -124,8 +124,8 @@ impl Builder<'_> {
         whole.part(operand.limb as usize, limbs).ok_or_else(out_of_bounds)
     }
 
-    /// One place for each of `primes`. Only an [`Op::Plain`] knows how to read a plaintext, and only an [`Op::Gather`] has
-    /// an automorphism.
+    /// One place for each of `primes`. Only [`Op::Plain`] and [`Op::Weighted`] know how to read a plaintext, and only an
+    /// [`Op::Gather`] has an automorphism.
     fn places(
         &self,
         scope: &Scope,
@@ -136,7 +136,7 @@ impl Builder<'_> {
         require(!primes.is_empty() && primes.end as usize <= self.plan.primes.len(), "a prime is out of bounds")?;
         let block = self.block(scope, operand, primes.len())?;
         let galois = operand.galois;
-        let plain = matches!(op, Some(Op::Plain(_)));
+        let plain = matches!(op, Some(Op::Plain(_) | Op::Weighted(_)));
         let gathers = matches!(op, Some(Op::Gather(_)));
         require(gathers || galois == 1, "an automorphism is not a gather's")?;
         require(plain == (block.region == Region::Plaintexts), "a plaintext is read as something else")?;

@@ -2,7 +2,7 @@
 
 use cer_kernels::{Modulus, reference};
 
-use super::{Block, Body, Direction, Kernel, Op, Place, Region, Schedule, Work};
+use super::{Block, Body, Direction, Kernel, Matrix, Op, Place, Region, Schedule, Work};
 
 /// Runs a body on one limb. `read` gives an operand as its op sees it: whole, gathered or expanded.
 ///
@@ -20,6 +20,12 @@ pub fn run_body(
         let each = |word: &dyn Fn(usize) -> u32| (0..n).map(word).collect();
         let value = match op {
             Op::Load(operand) | Op::Gather(operand) | Op::Plain(operand) => read((*operand).into()),
+            Op::Weighted(operand) => {
+                let sources = body.matrix().expect("the body was checked").sources;
+                let weights: Vec<_> = read((*operand).into()).into_iter().step_by(Matrix::stride(sources, n)).collect();
+                let terms = || values[..sources].iter().zip(&weights);
+                each(&|i| terms().fold(0, |sum, (source, &weight)| q.add(sum, q.montgomery_mul(source[i], weight))))
+            }
             Op::Scalar(scalar) => vec![scalars[usize::from(*scalar)]; n],
             Op::Add(a, b) => each(&|i| q.add(values[a.index()][i], values[b.index()][i])),
             Op::Sub(a, b) => each(&|i| q.sub(values[a.index()][i], values[b.index()][i])),

@@ -27,6 +27,36 @@ pub struct Body {
     pub ops: Vec<Op>,
 }
 
+/// The body of a matrix product: it loads its sources, and then weighs them and stores the sum once for each target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Matrix {
+    pub sources: usize,
+    pub targets: usize,
+}
+
+impl Matrix {
+    /// With these, a product's packed sources and its weights fit a core's L2.
+    pub const MAX_SOURCES: usize = 512;
+    pub const MAX_TARGETS: usize = 120;
+
+    /// The words that the weights of one target take at the least.
+    pub fn row_words(sources: usize) -> usize {
+        sources.next_power_of_two().max(2)
+    }
+
+    /// The weight of source `k` is word `k` times this of its plaintext, as [`Op::Plain`] would read that.
+    pub fn stride(sources: usize, n: usize) -> usize {
+        n / Self::row_words(sources)
+    }
+
+    pub fn body(self) -> Body {
+        let sources = self.sources as u16;
+        let weighted = (sources..).step_by(2).take(self.targets);
+        let targets = weighted.flat_map(|at| [Op::Weighted(at), Op::Store(at + 1, Value(at))]);
+        Body { ops: (0..sources).map(Op::Load).chain(targets).collect() }
+    }
+}
+
 /// The result of the op at this position in its body.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Value(pub u16);
@@ -53,6 +83,8 @@ pub enum Op {
     Gather(u16),
     /// Word `i >> shift` of a plaintext operand. The shift is the plaintext's, so it varies by row.
     Plain(u16),
+    /// The dot product of all the loads of a [`Matrix`] with the weights in a plaintext operand.
+    Weighted(u16),
     /// One word for the whole limb.
     Scalar(u16),
     Add(Value, Value),
@@ -76,7 +108,7 @@ impl Op {
 
     pub fn map_inputs(&self, mut map: impl FnMut(Value) -> Value) -> Op {
         match *self {
-            Op::Load(_) | Op::Gather(_) | Op::Plain(_) | Op::Scalar(_) => self.clone(),
+            Op::Load(_) | Op::Gather(_) | Op::Plain(_) | Op::Weighted(_) | Op::Scalar(_) => self.clone(),
             Op::Add(a, b) => Op::Add(map(a), map(b)),
             Op::Sub(a, b) => Op::Sub(map(a), map(b)),
             Op::Neg(a) => Op::Neg(map(a)),
@@ -88,9 +120,11 @@ impl Op {
 
     pub fn operand(&self) -> Option<usize> {
         match *self {
-            Op::Load(operand) | Op::Gather(operand) | Op::Plain(operand) | Op::Store(operand, _) => {
-                Some(operand.into())
-            }
+            Op::Load(operand)
+            | Op::Gather(operand)
+            | Op::Plain(operand)
+            | Op::Weighted(operand)
+            | Op::Store(operand, _) => Some(operand.into()),
             _ => None,
         }
     }
@@ -106,6 +140,17 @@ impl Body {
         self.ops.iter().filter(|op| matches!(op, Op::Scalar(_))).count()
     }
 
+    pub fn matrix(&self) -> Option<Matrix> {
+        let [.., Op::Weighted(_), _] = self.ops[..] else { return None };
+        let sources = self.ops.partition_point(|op| matches!(op, Op::Load(_)));
+        Some(Matrix { sources, targets: (self.ops.len() - sources) / 2 })
+    }
+
+    /// Whether each word of its results needs only the same word of its values, and can be made a few at a time.
+    pub fn is_map(&self) -> bool {
+        self.transform().is_none() && self.matrix().is_none()
+    }
+
     /// The position and direction of the transform.
     pub fn transform(&self) -> Option<(usize, Direction)> {
         self.ops.iter().enumerate().find_map(|(at, op)| match op {
@@ -118,6 +163,9 @@ impl Body {
     ///
     /// So it may when there is one store, the last op, and the operand is an ordinary load ahead of any transform.
     pub fn may_overwrite(&self, operand: usize) -> bool {
+        if self.matrix().is_some() {
+            return false;
+        }
         let stores = self.ops.iter().filter(|op| matches!(op, Op::Store(..))).count();
         let early = &self.ops[..self.transform().map_or(self.ops.len(), |(at, _)| at)];
         stores == 1 && matches!(self.ops.last(), Some(Op::Store(..))) && early.contains(&Op::Load(operand as u16))
@@ -126,6 +174,14 @@ impl Body {
     pub fn check(&self) -> Result<(), InvalidPlan> {
         require(self.ops.len() <= MAX_OPS, "a kernel is too long")?;
         require(matches!(self.ops.last(), Some(Op::Store(..))), "a kernel does not end in a store")?;
+        if self.ops.iter().any(|op| matches!(op, Op::Weighted(_))) {
+            let fits =
+                |own: &Matrix| (1..=Matrix::MAX_SOURCES).contains(&own.sources) && own.targets <= Matrix::MAX_TARGETS;
+            return require(
+                self.matrix().filter(fits).is_some_and(|own| own.body() == *self),
+                "a matrix product is not one",
+            );
+        }
         let mut operands = 0;
         let mut scalars = 0;
         let mut transform = None;
@@ -168,6 +224,7 @@ impl Kernel {
             Kernel::Convert { .. } => "convert",
             Kernel::Collective => "collective",
             Kernel::Limbs(body) => match body.transform() {
+                None if body.matrix().is_some() => "matrix",
                 None => "map",
                 Some((_, Direction::Forward)) => "ntt",
                 Some((_, Direction::Inverse)) => "intt",

@@ -25,7 +25,7 @@ use serde::{Deserialize, Serialize};
 
 pub use accelerator::Accelerator;
 pub use collective::{Collective, Exchange, Group, MAX_DEVICES, MAX_SUMMANDS, Message, Pattern};
-pub use kernel::{Body, Direction, Kernel, MAX_OPERANDS, Op, Value};
+pub use kernel::{Body, Direction, Kernel, MAX_OPERANDS, Matrix, Op, Value};
 pub use schedule::{Block, Job, Launch, Place, Region, Row, Schedule, Work};
 pub use split::{Meeting, Rank, Share, Split};
 

@@ -21,6 +21,7 @@ impl Display for Op {
             Op::Load(operand) => write!(f, "load ${operand}"),
             Op::Gather(operand) => write!(f, "gather ${operand}"),
             Op::Plain(operand) => write!(f, "plain ${operand}"),
+            Op::Weighted(operand) => write!(f, "the loads weighted by ${operand}"),
             Op::Scalar(scalar) => write!(f, "scalar #{scalar}"),
             Op::Add(a, b) => write!(f, "{a} + {b}"),
             Op::Sub(a, b) => write!(f, "{a} - {b}"),

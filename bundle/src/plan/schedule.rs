@@ -56,7 +56,7 @@ impl Block {
 pub struct Place {
     pub region: Region,
     pub offset: usize,
-    /// Zero but for the operand of an [`super::Op::Plain`].
+    /// Zero but for a plaintext.
     pub shift: u32,
     /// Odd, and below `2N`.
     pub galois: u32,

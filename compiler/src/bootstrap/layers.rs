@@ -12,8 +12,8 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::EdgeRef;
 
 use crate::ckks::notes::NoteKind;
-use crate::ckks::{Module, Op, hoisted, resolve};
-use crate::cost::relative::{CIPHERTEXT_PRODUCT, HOISTED_ROTATION, PLAINTEXT_PRODUCT};
+use crate::ckks::{Module, Op, hoisted, resolve, twins};
+use crate::cost::relative::{CIPHERTEXT_PRODUCT, HOISTED_ROTATION, PLAINTEXT_PRODUCT, RESCALE, WEIGHT_PRODUCT};
 use crate::cost::{Expense, Prices};
 use crate::graph::Id;
 
@@ -65,19 +65,32 @@ impl Layers {
         let mut is_stored = vec![false; module.plaintexts.len()];
         let mut keys = HashSet::new();
         let hoisted = hoisted(main, true);
+        let apart = twins::apart(main);
+        let period = |plain| {
+            let own = &module.plaintexts[resolve(plain, &[])];
+            own.period * module.sharing.lanes_of(&own.recipe, own.period)
+        };
         for (rank, id) in members.iter().enumerate().flat_map(|(rank, ids)| ids.iter().map(move |&id| (rank, id))) {
             let product = main[id].op.takes_level();
             let op = &main[id].op;
-            work[rank][usize::from(!product)] += match op {
-                Op::Rotate(_) if hoisted[id.index()] > 1 => HOISTED_ROTATION,
-                Op::Rotate(_) | Op::Conjugate => 1.0,
-                Op::Mul => CIPHERTEXT_PRODUCT,
-                Op::MulPlain(plaintexts) => plaintexts.len() as f64 * PLAINTEXT_PRODUCT,
-                _ => 0.0,
-            };
-            for index in op.plaintexts().iter().filter(|_| product).map(|&plain| resolve(plain, &[])) {
-                if !std::mem::replace(&mut is_stored[index], true) {
-                    stored[rank][0] += BYTES_PER_SLOT * module.plaintexts[index].period as f64;
+            // Twins that are apart do all twice, but for a product that they relinearise as one.
+            let is_joined = |user: &Option<Id>| user.is_some_and(|user| matches!(main[user].op, Op::Join | Op::Add));
+            let is_shared = *op == Op::Part || *op == Op::Mul && users[id.index()].iter().all(is_joined);
+            let times = if apart[id.index()] && !is_shared { 2.0 } else { 1.0 };
+            work[rank][usize::from(!product)] += times
+                * match op {
+                    Op::Rotate(_) if hoisted[id.index()] > 1 => HOISTED_ROTATION,
+                    Op::Rotate(_) | Op::Conjugate | Op::Part => 1.0,
+                    Op::Mul => CIPHERTEXT_PRODUCT,
+                    Op::MulPlain(weights) if weights.len() > 1 && weights.iter().all(|&weight| period(weight) == 1) => {
+                        weights.len() as f64 * WEIGHT_PRODUCT + RESCALE
+                    }
+                    Op::MulPlain(plaintexts) => plaintexts.len() as f64 * PLAINTEXT_PRODUCT,
+                    _ => 0.0,
+                };
+            for &plain in op.plaintexts().iter().filter(|_| product) {
+                if !std::mem::replace(&mut is_stored[resolve(plain, &[])], true) {
+                    stored[rank][0] += BYTES_PER_SLOT * period(plain) as f64;
                 }
             }
             if matches!(op, Op::Rotate(steps) if keys.insert(steps)) {
@@ -115,7 +128,7 @@ impl Layers {
     }
 }
 
-/// A period of each node: the longest of what it is made from, but half of that after a sum of its two halves.
+/// A period of each node, with its lanes: the longest of what it is made from, but half of that after a sum of its two halves.
 fn periods(module: &Module, inputs: &[usize]) -> Vec<usize> {
     let main = module.main();
     let mut periods = Vec::<usize>::new();
@@ -127,7 +140,7 @@ fn periods(module: &Module, inputs: &[usize]) -> Vec<usize> {
         let folds = node.op == Op::Add && (turns(node.args[0], node.args[1]) || turns(node.args[1], node.args[0]));
         periods.push(period >> u32::from(folds));
     }
-    periods
+    periods.into_iter().map(|period| period * module.sharing.lanes).collect()
 }
 
 /// Of the cuts between the layer's products and its later users that have the fewest nodes, the latest: work is cheap

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cer_bundle::hashed::HashMap;
 use cer_bundle::plan::PlainRef;
-use cer_bundle::{Basis, KeyKind, KeySpec, Level, Parameters, Plaintext, Scale};
+use cer_bundle::{Basis, Form, KeyKind, KeySpec, Level, Parameters, Plaintext, Scale};
 use rayon::prelude::*;
 
 use super::chain::Chain;
@@ -60,7 +60,6 @@ pub fn keys(module: &Module, chain: &Chain) -> Vec<KeySpec> {
 }
 
 pub fn run(module: &mut Module, parameters: Parameters, keys: Vec<KeySpec>) {
-    super::notes::remove(module);
     let unbound = std::mem::take(&mut module.plaintexts);
     let mut known = HashMap::default();
     // For each function, the encoding of each plaintext that it takes.
@@ -91,13 +90,13 @@ pub fn run(module: &mut Module, parameters: Parameters, keys: Vec<KeySpec>) {
         taken.push(own);
     }
     let values = module.clear.evaluate(None);
-    module
-        .plaintexts
-        .par_iter_mut()
-        .filter(|plain| plain.phases.is_none() && !plain.recipe.has_unlike_halves(&values))
-        .for_each(|plain| {
+    module.plaintexts.par_iter_mut().filter(|plain| plain.phases.is_none()).for_each(|plain| {
+        if plain.form == Form::Real && !plain.recipe.has_unlike_halves(&values) {
             plain.period = plain.recipe.slots(&values).map_or(plain.period, |slots| shortest_period(&slots));
-        });
+        }
+        plain.lanes = module.sharing.lanes_of(&plain.recipe, plain.period);
+        plain.period *= plain.lanes;
+    });
     module.stage = Stage::Bound(parameters, keys);
 }
 

@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use cer_bundle::plan::PlainRef;
-use cer_bundle::{Basis, Parameters, Plaintext};
+use cer_bundle::{Basis, Form, Parameters, Plaintext};
 use rayon::prelude::*;
 
 use super::slots::largest;
@@ -60,7 +60,8 @@ pub fn run(module: &mut Module, budget: u64) {
         let stored = |&index: &usize| {
             let plain = &module.plaintexts[index];
             // A coefficient is a mean of the slots, each turned by some angle.
-            let size = largest(plain.recipe.slots(&values)?.into_iter().map(f64::abs));
+            let parts = if plain.form == Form::Complex { 2.0 } else { 1.0 };
+            let size = parts * largest(plain.recipe.slots(&values)?.into_iter().map(f64::abs));
             Some((index, holding(&parameters, plain.basis, size * plain.scale.0 + 1.0)?))
         };
         for (index, stored) in members.par_iter().filter_map(stored).collect::<Vec<_>>() {

@@ -4,6 +4,8 @@
 use std::ops::{Add, Mul, Neg, Sub};
 use std::sync::Arc;
 
+use cer_bundle::plan::Matrix;
+
 use super::slots::Periodic;
 use super::{Function, Node, Op, resolve};
 use crate::graph::Id;
@@ -35,7 +37,7 @@ pub trait Semantics {
         value
     }
 
-    /// The node's value, given that of its arithmetic. A conjugation, a bootstrap, a note, a raising of the modulus and
+    /// The node's value, given that of its arithmetic. A conjugation, a bootstrap, a note, a join, a raising of the modulus and
     /// a change of form have none: they give their argument.
     fn finish(&mut self, id: Id, node: &Node, value: Periodic<Self::Slot>) -> Periodic<Self::Slot>;
 }
@@ -80,6 +82,7 @@ where
         Op::Sub => x.zip(&args[0], |a, b| a - b),
         Op::Mul => x.zip(&args[0], |a, b| a * b),
         Op::Neg => x.map(|a| -a),
+        Op::Part => x.map(|a| a + a),
         Op::Rotate(steps) => x.rotated(steps),
         _ => x,
     }
@@ -103,6 +106,12 @@ fn with_plaintexts<S: Semantics>(
             let product = times(baby, &semantics.plaintext(id, term, indices[term]));
             sum.zip(&product.rotated(own.giant as usize), |a, b| a + b)
         }),
+        (Op::MulWeights(_), _) => {
+            let rows: Vec<_> =
+                indices.iter().enumerate().map(|(term, &row)| semantics.plaintext(id, term, row)).collect();
+            let weight = |at: usize| &rows[at / Matrix::MAX_SOURCES][at % Matrix::MAX_SOURCES..][..1];
+            args.into_iter().enumerate().fold(sum, |sum, (at, x)| sum.zip(&times(x, weight(at)), |a, b| a + b))
+        }
         (_, &[index]) => {
             let plain = semantics.plaintext(id, 0, index);
             times(semantics.factor(node.args[0], args.swap_remove(0), plain.len()), &plain)

@@ -4,6 +4,9 @@
 use super::{Function, Module, Op, Type};
 use crate::graph::Id;
 
+/// With more products than this, their limbs modulo `P` cost more to store and to read than one division.
+const MOST_RAISED_PRODUCTS: usize = 32;
+
 pub fn run(module: &mut Module, hoisting: bool) {
     *module.main_mut() = apply(module.main(), hoisting);
 }
@@ -13,11 +16,13 @@ pub fn apply(old: &Function, hoisting: bool) -> Function {
     let stays_raised = |id: Id, sparse: bool| {
         let ops: Option<Vec<_>> = users[id.index()].iter().map(|user| user.map(|user| &old[user].op)).collect();
         match ops.as_deref() {
-            Some(ops) if ops.iter().all(|op| matches!(op, Op::MulPlain(_))) => hoisting,
+            Some(ops) if ops.iter().all(|op| matches!(op, Op::MulPlain(_))) => {
+                hoisting && (sparse || ops.len() <= MOST_RAISED_PRODUCTS)
+            }
             // A key switch would add a value with another `P`.
             Some([op]) if sparse && op.switches_key() => false,
             // Where a value has several users, one division serves them all.
-            Some([op]) => !matches!(op, Op::Mul | Op::Drop | Op::Note(_) | Op::Bootstrap(_)),
+            Some([op]) => !matches!(op, Op::Mul | Op::Part | Op::Drop | Op::Note(_) | Op::Bootstrap(_)),
             _ => false,
         }
     };

@@ -157,7 +157,7 @@ impl Assigner<'_> {
                 });
                 Parts { wide: self.sum(&op, a.wide, b.wide, site), plain: self.sum(&op, a.plain, b.plain, site) }
             }
-            Op::Neg | Op::MulInteger(_) => {
+            Op::Neg | Op::Join | Op::MulInteger(_) => {
                 let Parts { wide, plain } = self.operand(node.args[0], need);
                 let [wide, plain] = [wide, plain].map(|part| part.map(|part| self.unary(op.clone(), part, site)));
                 Parts { wide, plain }
@@ -171,7 +171,7 @@ impl Assigner<'_> {
                 let raised = self.new.push(op, &[value], Type { raised: true, sparse: true, ..Type::at(need) }, site);
                 Parts { wide: None, plain: Some(self.new.push(Op::ModDown, &[raised], Type::at(need), site)) }
             }
-            Op::Note(_) => {
+            Op::Note(_) | Op::Part => {
                 let value = self.settle(node.args[0], need);
                 Parts { wide: None, plain: Some(self.unary(op, value, site)) }
             }

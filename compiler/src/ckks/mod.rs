@@ -1,6 +1,7 @@
 //! The ckks IR: a value is a vector of slots, and after [`levels`] a ciphertext with a level and an exact scale.
 //!
-//! Slots are periodic. Whatever holds one period of them is read modulo its length.
+//! Slots are periodic. Whatever holds one period of them is read modulo its length. Until it is bound, a program is that
+//! of one sample: see [`sharing`].
 
 pub mod bind;
 pub mod bootstrap_error;
@@ -11,18 +12,22 @@ pub mod evaluate;
 pub mod interpret;
 pub mod lazy_moddown;
 pub mod levels;
+pub mod matrices;
 pub mod noise;
 pub mod notes;
 pub mod outline;
+mod pairs;
 mod print;
 pub mod rotations;
+pub mod sharing;
 pub mod slots;
+pub mod twins;
 mod verify;
 
 use std::sync::Arc;
 
 use cer_bundle::plan::PlainRef;
-use cer_bundle::{Basis, ClearProgram, KeyKind, KeySpec, Level, Parameters, Phases, Plaintext, Recipe, Scale};
+use cer_bundle::{Basis, ClearProgram, Form, KeyKind, KeySpec, Level, Parameters, Phases, Plaintext, Recipe, Scale};
 use serde::{Deserialize, Serialize};
 
 pub use verify::verify;
@@ -46,6 +51,9 @@ pub enum Op {
     MulPlain(Vec<PlainRef>),
     /// The same, where each plaintext is stored modulo these primes only. [`compact`] makes it.
     MulCompact(Vec<PlainRef>, Vec<Basis>),
+    /// The same, where the plaintexts were numbers and are now the weights in a few rows. [`matrices`] makes it. Its
+    /// arguments may be wide, and the rescale that follows then leaves it wide.
+    MulWeights(Vec<PlainRef>),
     /// One ciphertext of a matrix product or another linear map: the sum of its diagonals, each with its own plaintext.
     /// [`rotations`] spells it out.
     Linear(Vec<PlainRef>, Vec<Diagonal>),
@@ -54,6 +62,10 @@ pub enum Op {
     /// To the left.
     Rotate(usize),
     Conjugate,
+    /// Twice the real part, for each of two [`twins`] in a ciphertext of its own.
+    Part,
+    /// Its argument, with both twins in one ciphertext again. The imaginary error of each then adds to the other's real one.
+    Join,
     Relinearise,
     /// Divides a raised value by `P`.
     ModDown,
@@ -98,7 +110,11 @@ impl Op {
     pub fn plaintexts(&self) -> &[PlainRef] {
         match self {
             Op::Trivial(plain) | Op::AddPlain(plain) | Op::MulInteger(plain) => std::slice::from_ref(plain),
-            Op::MulPlain(all) | Op::MulCompact(all, _) | Op::Linear(all, _) | Op::Call(_, all) => all,
+            Op::MulPlain(all)
+            | Op::MulCompact(all, _)
+            | Op::MulWeights(all)
+            | Op::Linear(all, _)
+            | Op::Call(_, all) => all,
             _ => &[],
         }
     }
@@ -106,7 +122,11 @@ impl Op {
     pub fn plaintexts_mut(&mut self) -> &mut [PlainRef] {
         match self {
             Op::Trivial(plain) | Op::AddPlain(plain) | Op::MulInteger(plain) => std::slice::from_mut(plain),
-            Op::MulPlain(all) | Op::MulCompact(all, _) | Op::Linear(all, _) | Op::Call(_, all) => all,
+            Op::MulPlain(all)
+            | Op::MulCompact(all, _)
+            | Op::MulWeights(all)
+            | Op::Linear(all, _)
+            | Op::Call(_, all) => all,
             _ => &mut [],
         }
     }
@@ -127,7 +147,7 @@ impl Op {
     }
 
     pub fn switches_key(&self) -> bool {
-        matches!(self, Op::Rotate(_) | Op::Conjugate | Op::Relinearise | Op::Raise(_))
+        matches!(self, Op::Rotate(_) | Op::Conjugate | Op::Part | Op::Relinearise | Op::Raise(_))
     }
 
     pub fn takes_level(&self) -> bool {
@@ -189,12 +209,21 @@ pub struct Module {
     pub notes: Vec<Arc<notes::Note>>,
     pub sites: Vec<String>,
     pub stage: Stage,
+    pub sharing: sharing::Sharing,
 }
 
 impl Module {
     pub fn new(main: Function, sites: Vec<String>) -> Self {
         let clear = ClearProgram::default();
-        Self { functions: vec![main], plaintexts: Vec::new(), clear, notes: Vec::new(), sites, stage: Stage::Slots }
+        Self {
+            functions: vec![main],
+            plaintexts: Vec::new(),
+            clear,
+            notes: Vec::new(),
+            sites,
+            stage: Stage::Slots,
+            sharing: Default::default(),
+        }
     }
 
     pub fn main(&self) -> &Function {
@@ -211,8 +240,11 @@ impl Module {
     }
 
     pub fn add_phased(&mut self, recipe: Recipe, phases: Option<Phases>) -> PlainRef {
-        let period = phases.map_or(1, Phases::period).max(recipe.period);
-        self.plaintexts.push(Plaintext { recipe, phases, period, scale: Scale(1.0), basis: Basis::EMPTY });
+        self.add(Plaintext::new(recipe, Form::Real, phases))
+    }
+
+    pub fn add(&mut self, plain: Plaintext) -> PlainRef {
+        self.plaintexts.push(plain);
         PlainRef::Global(self.plaintexts.len() as u32 - 1)
     }
 

@@ -126,6 +126,7 @@ impl Model {
         let switch = self.switches[node.ty.level.index()][usize::from(node.op == Op::Relinearise)];
         let deviation = match node.op {
             Op::Rotate(_) | Op::Conjugate if function[node.args[0]].ty.raised => switch + self.rounding(),
+            Op::Part => switch + self.rounding(),
             Op::Rotate(_) | Op::Conjugate | Op::Relinearise => switch,
             Op::Parameter(_) | Op::ModDown | Op::Rescale | Op::Drop => self.rounding(),
             _ => 0.0,

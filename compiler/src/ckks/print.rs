@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use cer_bundle::Form;
+
 use super::{Diagonal, Module, Op, Stage, Type};
 use crate::graph::list;
 
@@ -17,6 +19,7 @@ impl Display for Op {
             Op::AddPlain(plain) => write!(f, "add_plain[{plain}]"),
             Op::MulPlain(plaintexts) => write!(f, "mul_plain[{}]", list(plaintexts)),
             Op::MulCompact(plaintexts, _) => write!(f, "mul_compact[{}]", list(plaintexts)),
+            Op::MulWeights(rows) => write!(f, "mul_weights[{}]", list(rows)),
             Op::Linear(plaintexts, diagonals) => {
                 let term = |(plain, Diagonal { giant, argument, baby }): (_, &Diagonal)| {
                     format!("{plain} * #{argument} << {baby} + {giant}")
@@ -26,6 +29,8 @@ impl Display for Op {
             Op::MulInteger(plain) => write!(f, "mul_integer[{plain}]"),
             Op::Rotate(steps) => write!(f, "rotate[{steps}]"),
             Op::Conjugate => f.write_str("conjugate"),
+            Op::Part => f.write_str("part"),
+            Op::Join => f.write_str("join"),
             Op::Relinearise => f.write_str("relinearise"),
             Op::ModDown => f.write_str("mod_down"),
             Op::Rescale => f.write_str("rescale"),
@@ -41,6 +46,9 @@ impl Display for Op {
 
 impl Display for Module {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        if self.sharing.group_size() > 1 {
+            writeln!(f, "{} samples in {} lanes", self.sharing.group_size(), self.sharing.lanes)?;
+        }
         if let Stage::Bound(parameters, keys) = &self.stage {
             writeln!(f, "ring 2^{}, special primes {}", parameters.log_n, parameters.special)?;
             for (index, level) in parameters.levels.iter().enumerate() {
@@ -62,6 +70,12 @@ impl Display for Module {
             let count = plain.recipe.map.count();
             match plain.phases {
                 Some(phases) => write!(f, "plain{index}: {factor:?} * {phases:?}, period {}", plain.period)?,
+                None if plain.form == Form::Weights => {
+                    write!(f, "plain{index}: {factor:?}{source} as {count} weights")?
+                }
+                None if plain.form == Form::Complex => {
+                    write!(f, "plain{index}: {factor:?}{source} in {count} halves of slots, period {}", plain.period)?
+                }
                 None => write!(f, "plain{index}: {factor:?}{source} in {count} slots, period {}", plain.period)?,
             }
             match self.stage {

@@ -5,7 +5,7 @@
 use cer_bundle::hashed::HashMap;
 use cer_bundle::plan::PlainRef;
 
-use super::{Diagonal, Function, Module, Op, Type};
+use super::{Diagonal, Function, Module, Op, Type, resolve};
 use crate::graph::{Id, Site};
 
 /// More giant steps than this are chained, which saves keys but makes each wait for the last.
@@ -15,7 +15,12 @@ const MOST_GIANT_KEYS: usize = 8;
 pub fn run(module: &mut Module, call_of: &[usize]) {
     let old = module.functions.pop().expect("a module has its program");
     let function = Function::new(&old.name, old.parameters);
-    let mut writer = Writer { function, rotations: HashMap::default(), site: Site::default(), call: 0 };
+    let is_number = module
+        .plaintexts
+        .iter()
+        .map(|plain| module.sharing.lanes_of(&plain.recipe, plain.period) * plain.period == 1)
+        .collect();
+    let mut writer = Writer { function, is_number, rotations: HashMap::default(), site: Site::default(), call: 0 };
     let mut moved: Vec<Id> = Vec::new();
     for node in old.nodes {
         let args: Vec<_> = node.args.iter().map(|arg| moved[arg.index()]).collect();
@@ -33,6 +38,8 @@ pub fn run(module: &mut Module, call_of: &[usize]) {
 
 struct Writer {
     function: Function,
+    /// For each plaintext.
+    is_number: Vec<bool>,
     /// By argument, steps and call.
     rotations: HashMap<(Id, usize, usize), Id>,
     site: Site,
@@ -58,7 +65,9 @@ impl Writer {
         let mut sums = Vec::new();
         for group in diagonals.chunk_by(|a, b| a.giant == b.giant) {
             let mut sum = None;
-            for own in group.chunk_by(|a, b| a.argument == b.argument) {
+            // Numbers may become a row of an integer matrix product, so they stay in one sum.
+            let are_numbers = plaintexts[..group.len()].iter().all(|&plain| self.is_number[resolve(plain, &[])]);
+            for own in group.chunk_by(|a, b| are_numbers || a.argument == b.argument) {
                 let babies = own.iter().map(|one| self.rotate(args[one.argument as usize], one.baby as usize));
                 let babies: Vec<_> = babies.collect();
                 let plaintexts = plaintexts.split_off(..own.len()).expect("each diagonal has a plaintext");

@@ -3,7 +3,7 @@
 //! arguments', and the program takes and returns plain ciphertexts. Once bound, each plaintext of the program has the
 //! scale and the basis of its use, and each key switch has a key that covers its level.
 
-use cer_bundle::plan::PlainRef;
+use cer_bundle::plan::{Matrix, PlainRef};
 
 use super::{Module, Node, Op, Stage, Type, bind};
 
@@ -18,6 +18,9 @@ pub fn verify(module: &Module) -> Result<(), String> {
                 Op::Parameter(_) | Op::Trivial(_) => Some(0),
                 Op::Add | Op::Sub | Op::Mul => Some(2),
                 Op::MulPlain(ref plaintexts) | Op::MulCompact(ref plaintexts, _) => Some(plaintexts.len()),
+                Op::MulWeights(ref rows) => {
+                    Some(args.len()).filter(|count| count.div_ceil(Matrix::MAX_SOURCES) == rows.len())
+                }
                 Op::Linear(_, ref diagonals) => diagonals.iter().map(|own| own.argument as usize + 1).max(),
                 Op::Call(callee, _) => module.functions[..index].get(callee).map(|callee| callee.parameters),
                 _ => Some(1),
@@ -56,7 +59,8 @@ fn well_typed(module: &Module, node: &Node, args: &[&Node]) -> bool {
                     }
                 && (a.sparse == b.sparse || a.raised != b.raised)
         }
-        Op::Neg | Op::AddPlain(_) | Op::MulInteger(_) => ty == a,
+        Op::Part => a == plain && ty == plain,
+        Op::Neg | Op::Join | Op::AddPlain(_) | Op::MulInteger(_) => ty == a,
         Op::Note(note) => note < module.notes.len() && a == plain && ty == plain,
         Op::Mul => a == plain && b == plain && ty == Type { wide: true, quadratic: true, ..plain },
         Op::MulPlain(_) | Op::MulCompact(..) => {
@@ -65,6 +69,10 @@ fn well_typed(module: &Module, node: &Node, args: &[&Node]) -> bool {
             let raised = args.iter().any(|arg| arg.ty.raised);
             args.iter().all(|arg| fits(arg.ty)) && ty == Type { wide: true, raised, sparse: ty.sparse, ..plain }
         }
+        Op::MulWeights(_) => {
+            let fits = |own: Type| own == ty || own == Type::at(own.level) && own.level >= ty.level && !ty.quadratic;
+            args.iter().all(|arg| fits(arg.ty)) && ty == Type { wide: true, quadratic: ty.quadratic, ..plain }
+        }
         Op::Linear(..) => false,
         Op::Bootstrap(_) => a == Type::at(a.level) && ty == plain,
         Op::Raise(_) => a == Type::default() && ty == Type { raised: true, sparse: true, ..plain },
@@ -72,7 +80,10 @@ fn well_typed(module: &Module, node: &Node, args: &[&Node]) -> bool {
         Op::Rotate(_) | Op::Conjugate => !a.quadratic && !a.sparse && ty == Type { raised: true, ..a },
         Op::Relinearise => a.quadratic && ty == Type { quadratic: false, raised: true, ..a },
         Op::ModDown => a.raised && ty == Type { raised: false, sparse: false, ..a },
-        Op::Rescale => a.wide && !a.quadratic && a.level == ty.level.above() && ty == plain,
+        Op::Rescale => {
+            let stays_wide = args[0].op == Op::Relinearise && ty == Type { wide: true, ..plain };
+            a.wide && !a.quadratic && a.level == ty.level.above() && (ty == plain || stays_wide)
+        }
         Op::Drop => a == Type::at(a.level) && a.level > ty.level && ty == plain,
         Op::Call(callee, _) => args.iter().zip(&module.functions[callee].nodes).all(|(arg, node)| arg.ty == node.ty),
         Op::Result(index) => match args[0].op {

@@ -275,7 +275,7 @@ impl<'a> Device<'a> {
             for (op, operand) in ops.iter().filter_map(|op| Some((op, op.operand()?))) {
                 let place = &row.operands[operand];
                 match (op, self.reads.get(kernel, operand)) {
-                    (Op::Plain(_), read) | (Op::Load(_), read @ (Read::Streamed | Read::Seeded)) => {
+                    (Op::Plain(_) | Op::Weighted(_), read) | (Op::Load(_), read @ (Read::Streamed | Read::Seeded)) => {
                         let whole = 4 << (self.log_n - place.shift);
                         let bytes = if read == Read::Seeded { whole / SEED_COMPRESSION } else { whole };
                         load.l2_bytes += bytes;

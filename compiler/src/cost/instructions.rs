@@ -5,7 +5,7 @@ use std::iter::Sum;
 use std::ops::{Add, Mul};
 
 use cer_bundle::plan::abi::Routine;
-use cer_bundle::plan::{Body, Direction, Op};
+use cer_bundle::plan::{Body, Direction, Matrix, Op};
 use cer_kernels::cuda::log_conversion_width;
 
 use crate::cuda::Read;
@@ -32,6 +32,10 @@ const LINES: Instructions = Instructions { all: 165.0, multiply_adds: 10.0 };
 const CONVERSION: Instructions = simple(75.0);
 /// A quad from a seed. A draw is about 750 instructions, and a thread makes one for every three limbs.
 const SEEDED: Instructions = simple(250.0);
+/// A thread of a matrix product reduces 24 sums. For every eight sources it spreads some weights into bytes, and issues 24
+/// products of the tensor cores, each of which is taken to be as long as four of the multiplier's.
+const MATRIX: Instructions = Instructions { all: 450.0, multiply_adds: 36.0 };
+const EIGHT_SOURCES: Instructions = Instructions { all: 130.0, multiply_adds: 108.0 };
 const LINE_STAGES: u32 = 10;
 
 /// Counts for one architecture, such as 90.
@@ -49,6 +53,9 @@ impl Counter {
     /// For one entry point of a body, given how each operand is read.
     pub fn body(self, body: &Body, routine: Routine, log_n: u32, read: impl Fn(usize) -> Read) -> Instructions {
         let quad = |ops: &[Op]| ops.iter().map(|op| self.op(op, &read)).sum::<Instructions>();
+        if let Some(Matrix { sources, .. }) = body.matrix() {
+            return MATRIX + EIGHT_SOURCES * sources.div_ceil(8) as f64;
+        }
         let Some((at, direction)) = body.transform() else { return MAP + quad(&body.ops) };
         // Each quad derives two of its twiddles.
         let lines = LINES + self.stages(LINE_STAGES) + (PRODUCT + REDUCTION) * 8.0;
@@ -83,7 +90,7 @@ impl Counter {
                 Read::Repeated => ACCESS + simple(1.5),
                 Read::General | Read::Summed | Read::Seeded => ACCESS + simple(14.0),
             },
-            Op::Scalar(_) | Op::Transform(..) => Instructions::default(),
+            Op::Scalar(_) | Op::Transform(..) | Op::Weighted(_) => Instructions::default(),
             Op::Add(..) | Op::Sub(..) | Op::Neg(_) => (simple(1.0) + self.correction) * 4.0,
             Op::Dot(terms) => {
                 let corrections = 1 + u32::from(terms.len() > 4) + u32::from(terms.len() > 12);

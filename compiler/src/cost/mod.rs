@@ -1,5 +1,6 @@
 //! The cost model. A machine is data, and each primitive takes the longer of its compute time and its memory time.
 
+pub(crate) mod batch;
 mod cache;
 mod gpu;
 pub mod instructions;
@@ -27,6 +28,8 @@ const BUTTERFLY: f64 = 3.5;
 const REDUCTION: f64 = 2.5;
 /// A sum or a difference of residues, in multiply-adds.
 const ADDITION: f64 = 0.75;
+/// A term of a matrix product, whose operands are in registers.
+const MATRIX_TERM: f64 = 0.5;
 /// The share of the hybrid time that KLSS must stay below, since its keys take memory and time to derive. On a CPU its
 /// lifted digits also leave the cache between two groups, which the model does not see.
 const KLSS_MARGIN: f64 = 0.96;
@@ -178,6 +181,7 @@ impl Machine {
     fn accelerated(&self, log_n: u32, body: &Body, row: &Row) -> f64 {
         let work = |op: &Op| match op {
             Op::Dot(terms) => terms.len(),
+            Op::Weighted(_) => body.matrix().map_or(0, |matrix| matrix.sources),
             Op::Add(..) | Op::Sub(..) | Op::Neg(_) => 1,
             _ => 0,
         };
@@ -242,6 +246,7 @@ fn body_work(body: &Body, log_n: u32) -> f64 {
         Op::Dot(terms) => terms.len() as f64 + REDUCTION,
         Op::Add(..) | Op::Sub(..) | Op::Neg(_) => ADDITION,
         Op::Transform(..) => transform_work(log_n),
+        Op::Weighted(_) => body.matrix().map_or(0.0, |matrix| matrix.sources as f64 * MATRIX_TERM) + REDUCTION,
         _ => 0.0,
     };
     body.ops.iter().map(work).sum()

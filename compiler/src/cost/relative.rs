@@ -10,6 +10,9 @@ pub const BABY_STEP: f64 = 0.35;
 pub const GIANT_STEP: f64 = DECOMPOSITION + BABY_STEP;
 /// A product with a plaintext, or a sum.
 pub const PLAINTEXT_PRODUCT: f64 = 0.04;
+/// A term of an integer matrix product.
+pub const WEIGHT_PRODUCT: f64 = 0.005;
+pub const RESCALE: f64 = 0.3;
 /// What a plaintext with no shorter period costs in memory and in loading.
 pub const STORED_PLAINTEXT: f64 = 0.3;
 /// A level's share of all the work before it, for each ciphertext.

@@ -3,7 +3,7 @@
 use std::fmt::{self, Formatter};
 use std::ops::Range;
 
-use cer_bundle::plan::{Body, Direction, Op, Value, abi};
+use cer_bundle::plan::{Body, Direction, Matrix, Op, Value, abi};
 use cer_kernels::cuda::MAX_SEEDED;
 
 use super::Read;
@@ -16,6 +16,13 @@ pub(super) fn print(f: &mut Formatter, name: &str, body: &Body, read: &dyn Fn(u1
     const PARAMETERS: &str = "const Row &row, Modulus m, u64 at";
     writeln!(f, "struct {name} {{")?;
     writeln!(f, "    typedef RowRecord<{}, {}> Row;", body.accesses().count(), abi::argument_words(&body.ops))?;
+    if let Some(Matrix { sources, targets }) = body.matrix() {
+        let words = Matrix::row_words(sources);
+        return writeln!(
+            f,
+            "    static constexpr u32 SOURCES = {sources}, TARGETS = {targets}, STRIDE = N / {words};\n}};"
+        );
+    }
     let mut printer = Printer { f, body, read, printed: vec![false; body.ops.len()] };
     match body.transform().zip(light_sides(body, read)) {
         None => {
@@ -113,6 +120,7 @@ impl Printer<'_, '_> {
                 format!("{sum}.template finish<{}>(m)", terms.len())
             }
             Op::Store(operand, a) => return writeln!(self.f, "        store(row.limbs[{operand}], at, {a});"),
+            Op::Weighted(_) => unreachable!("a matrix product is all in the library"),
             Op::Transform(..) => unreachable!("the transform's result is a parameter of the epilogue"),
         };
         writeln!(self.f, "        const Words<W> {value} = {expression};")

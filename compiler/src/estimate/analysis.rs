@@ -1,17 +1,22 @@
 //! Bounds the value and the error of every slot, those that hold no element too. Errors add with their full size.
 
+use std::iter::repeat_n;
 use std::sync::Arc;
 
 use cer_bundle::Recipe;
 use cer_bundle::hashed::HashMap;
+use num_complex::Complex64;
 
 use super::readings::Watch;
 use super::slot::{Regions, Slot, shortened};
 use crate::ckks::evaluate::{Semantics, evaluate};
 use crate::ckks::noise::{Model, rounded};
-use crate::ckks::slots::{FLOAT, Periodic, largest, zip};
+use crate::ckks::slots::{FLOAT, Periodic, largest, shortest_period};
 use crate::ckks::{Function, Module, Node, Op};
 use crate::graph::Id;
+
+/// The largest error in a slot of a plaintext is about this times the root of its period, before the division by its scale.
+const TYPICAL_ROUNDING: f64 = 1.5;
 
 /// The ends of the range of each element of a tensor, or of all of them at once.
 pub type Ends<'a> = (&'a [f64], &'a [f64]);
@@ -25,11 +30,14 @@ pub struct Given<'a> {
 }
 
 impl Given<'_> {
-    /// The slots of a plaintext, before it is encoded.
+    /// A period of the slots of a plaintext, before it is encoded.
     pub fn plaintext(&self, Recipe { source, map, period, factor }: &Recipe) -> Vec<Slot> {
         let (lo, hi): Ends = source.map_or((&[1.0], &[1.0]), |source| self.clear[source.index()]);
         // A negative factor turns a range round.
         let [lo, hi] = if *factor < 0.0 { [hi, lo] } else { [lo, hi] };
+        if lo.len() == 1 && map.fills(*period) {
+            return vec![Slot::between(lo[0] * factor, hi[0] * factor)];
+        }
         let mut slots = vec![Slot::default(); *period];
         map.pairs().for_each(|(slot, element)| {
             let element = element.min(lo.len() - 1);
@@ -115,14 +123,33 @@ struct Bounds<'a> {
     sizes: Vec<f64>,
 }
 
-/// The slots of a plaintext with what its encoding changes: exactly that, where the slots are known.
-fn encoded(slots: &[Slot], scale: f64) -> Vec<Slot> {
-    let float = transform_error(slots, slots.len());
-    if slots.iter().any(|slot| slot.lo != slot.hi) {
-        return slots.iter().map(|slot| slot.widen(slots.len() as f64 / scale + float)).collect();
+impl Bounds<'_> {
+    /// An imaginary error in a factor brings a twin's value in, and a transform errs by the size of both.
+    fn partners(&self) -> f64 {
+        if self.module.sharing.twins { 2.0 } else { 1.0 }
     }
-    let held = rounded(&slots.iter().map(|slot| slot.lo).collect::<Vec<_>>(), scale);
-    zip(slots, &held, |slot, held| slot.widen((held - slot.lo).l1_norm() + float))
+
+    /// The slots of a plaintext with what its encoding changes: exactly that, where the slots are known.
+    fn encoded(&self, recipe: &Recipe, slots: &[Slot], scale: f64) -> Vec<Slot> {
+        let is_known = slots.iter().all(|slot| slot.lo == slot.hi);
+        let period = if is_known { shortest_period(slots) } else { recipe.period };
+        let lanes = self.module.sharing.lanes_of(recipe, period);
+        let float = transform_error(slots, recipe.period * lanes) * self.partners();
+        let widened = |error: f64| slots.iter().map(|slot| slot.widen(error / scale + float)).collect();
+        if !is_known {
+            return widened((period * lanes) as f64 * self.partners());
+        }
+        // No promise rests on this model, so it is spared two long transforms.
+        if lanes > 1 && self.model.is_nominal() {
+            return widened(TYPICAL_ROUNDING * ((period * lanes) as f64).sqrt());
+        }
+        let held = rounded(&Vec::from_iter(slots[..period].iter().flat_map(|slot| repeat_n(slot.lo, lanes))), scale);
+        let error_of = |error: Complex64| error.re.abs() + error.im.abs() * self.partners();
+        let with_error = |(slot, held): (&Slot, &[Complex64])| {
+            slot.widen(largest(held.iter().map(|held| error_of(held - slot.lo))) + float)
+        };
+        slots.iter().zip(held.chunks(lanes)).map(with_error).collect()
+    }
 }
 
 impl Semantics for Bounds<'_> {
@@ -131,16 +158,18 @@ impl Semantics for Bounds<'_> {
 
     fn parameter(&mut self, index: usize) -> Vec<Slot> {
         let slots = &self.given.parameters[index];
-        let float = transform_error(slots, slots.len());
+        let float = transform_error(slots, slots.len() * self.module.sharing.lanes) * self.partners();
         shortened(slots.iter().map(|slot| slot.widen(float)).collect())
     }
 
     fn plaintext(&mut self, id: Id, term: usize, index: usize) -> Arc<Vec<Slot>> {
         let main = self.module.main();
         let node = &main[self.originals[id.index()]];
-        let slots = self.given.plaintext(&self.module.plaintexts[index].recipe);
+        let recipe = &self.module.plaintexts[index].recipe;
+        let slots = self.given.plaintext(recipe);
         let is_exact = matches!(node.op, Op::MulInteger(_));
-        shortened(if is_exact { slots } else { encoded(&slots, self.model.plain_scale(main, node, term)) }).into()
+        shortened(if is_exact { slots } else { self.encoded(recipe, &slots, self.model.plain_scale(main, node, term)) })
+            .into()
     }
 
     fn finish(&mut self, id: Id, _: &Node, value: Periodic<Slot>) -> Periodic<Slot> {
@@ -153,6 +182,7 @@ impl Semantics for Bounds<'_> {
                 let share = model.drift(module.main(), node).abs() + FLOAT;
                 value.map(|slot| slot.widen(slot.size() * share))
             }
+            Op::Join => value.map(|slot| slot.widen(slot.error)),
             Op::Note(note) => self.regions.apply(&module.notes[note], value),
             Op::Bootstrap(refresh) => {
                 let error = |slot: Slot| model.bootstrap_error(refresh, slot.size(), tail);

@@ -118,6 +118,7 @@ impl ErrorEstimator<'_> {
                 content: seen.max(2.0 * possible / port.factor.abs()),
                 padding: f64::INFINITY,
             }
+            .at(port)
         };
         self.summarise(packing.outputs.iter().enumerate().map(bound).collect(), overrun)
     }

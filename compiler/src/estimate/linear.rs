@@ -34,7 +34,7 @@ pub fn deviations(module: &Module, model: &Model, periods: &[usize]) -> Option<V
     let is_known =
         |&plain| module.plaintexts[resolve(plain, &[])].recipe.source.is_none_or(|id| clear[id.index()].is_some());
     let is_linear = main.nodes.iter().all(|node| match &node.op {
-        Op::Mul | Op::Conjugate | Op::Bootstrap(_) => false,
+        Op::Mul | Op::Conjugate | Op::Part | Op::Bootstrap(_) => false,
         Op::Note(note) => matches!(module.notes[*note].kind, NoteKind::Range),
         Op::MulPlain(_) | Op::MulInteger(_) => node.op.plaintexts().iter().all(is_known),
         _ => true,
@@ -148,7 +148,8 @@ impl Semantics for Round<'_> {
             return value;
         }
         let mut rng = SmallRng::seed_from_u64(source.number * ROUNDS + self.round);
-        let draws: Vec<_> = (0..self.model.slots()).map(|_| [rng.next_u64(), rng.next_u64()]).collect();
+        let draws: Vec<_> =
+            (0..self.module.sharing.own_slots(self.model)).map(|_| [rng.next_u64(), rng.next_u64()]).collect();
         let probes = |bits: [u64; 2]| Probes(from_fn(|lane| f32::from((bits[lane / 4] >> (lane % 4 * 16)) as i16)));
         value.zip_from(&draws, 0, |slot, bits| slot + probes(bits) * step)
     }

@@ -9,9 +9,10 @@ mod sizes;
 mod slot;
 mod sources;
 
+use std::f64::consts::SQRT_2;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use cer_bundle::{Guard, Layout, Premise};
+use cer_bundle::{Guard, Imaginary, Layout, Premise};
 
 use crate::Nominal;
 use crate::calibration::trial::Calibration;
@@ -43,6 +44,21 @@ pub struct Bound {
     pub padding: f64,
 }
 
+impl Bound {
+    /// With what the imaginary parts of its slots add. Where two blocks are made as one pair, the complex error of each
+    /// reaches the other; that of twins has been counted at each join.
+    fn at(self, port: &Port) -> Self {
+        let Self { magnitude, error, content, padding } = self;
+        match port.layout.imaginary {
+            None => self,
+            Some(Imaginary::Twins) => Self { content: SQRT_2 * content, ..self },
+            Some(Imaginary::Pairs) => {
+                Self { magnitude, error: 2.0 * error, content: SQRT_2 * content, padding: padding + error }
+            }
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct ErrorEstimate {
     pub bounds: Vec<Bound>,
@@ -64,12 +80,12 @@ impl ErrorEstimate {
 
 /// For each port, its share of what there is one of for each ciphertext.
 fn by_port<'a, T>(ports: &'a [Port], mut all: &'a [T]) -> impl Iterator<Item = (&'a Port, &'a [T])> {
-    ports.iter().map(move |port| (port, all.split_off(..port.layout.ciphertexts).expect("each ciphertext has one")))
+    ports.iter().map(move |port| (port, all.split_off(..port.layout.blocks).expect("each ciphertext has one")))
 }
 
 /// For each element, `value` of its ciphertext's item and its slot.
 fn elements<T, V>(layout: &Layout, blocks: &[T], value: impl Fn(&T, usize) -> V) -> Vec<V> {
-    layout.map.pairs().map(|(at, _)| value(&blocks[at / layout.period], at % layout.period)).collect()
+    layout.positions().map(|at| value(&blocks[at / layout.period], at % layout.period)).collect()
 }
 
 /// The slots that hold no element.
@@ -144,6 +160,12 @@ impl ErrorEstimator<'_> {
         Some(ErrorEstimate { readings: estimate.readings.clone(), ..tight })
     }
 
+    /// The estimate, tightened if it can be.
+    pub fn tightest(&self, packing: &Packing, model: &Model) -> ErrorEstimate {
+        let estimate = self.estimate(packing, model);
+        self.tighten(packing, model, &estimate).unwrap_or(estimate)
+    }
+
     fn summarise(&self, mut bounds: Vec<Bound>, overrun: f64) -> ErrorEstimate {
         bounds.iter_mut().zip(&self.program.outputs).for_each(|(bound, output)| bound.error += output.undecided);
         let excess = self.program.outputs.iter().zip(&bounds).map(|(output, bound)| bound.error / output.within);
@@ -166,8 +188,8 @@ impl ErrorEstimator<'_> {
         let ends = |value: ValueId| (self.ranges[value.index()].lo.data(), self.ranges[value.index()].hi.data());
         let parameters = packing.inputs.iter().flat_map(|Port { layout, factor, value, input }| {
             let (lo, hi) = ends(*value);
-            let mut blocks = vec![vec![Slot::default(); layout.period]; layout.ciphertexts];
-            for (at, element) in layout.map.pairs() {
+            let mut blocks = vec![vec![Slot::default(); layout.period]; layout.blocks];
+            for (element, at) in layout.positions().enumerate() {
                 blocks[at / layout.period][at % layout.period] =
                     Slot::between(lo[element] / factor, hi[element] / factor);
             }
@@ -191,7 +213,7 @@ impl ErrorEstimator<'_> {
         let like = port.input.map(|input| &self.program.inputs[input]);
         let most = like.map_or(f64::INFINITY, |input| input.hi.max().max(-input.lo.min()));
         let magnitude = self.ranges[port.value.index()].magnitude().min(most);
-        Bound { magnitude, error: 0.0, content: 2.0 * magnitude / port.factor.abs(), padding: f64::INFINITY }
+        Bound { magnitude, error: 0.0, content: 2.0 * magnitude / port.factor.abs(), padding: f64::INFINITY }.at(port)
     }
 }
 
@@ -200,13 +222,14 @@ fn bounds(packing: &Packing, results: &[Vec<Slot>]) -> Vec<Bound> {
         let own = elements(&port.layout, blocks, |slots, slot| slots[slot % slots.len()]);
         let factor = port.factor.abs();
         let size = |slot: &Slot| slot.size();
-        let decoding = largest(blocks.iter().map(|slots| transform_error(slots, port.layout.period)));
+        let decoding = largest(blocks.iter().map(|slots| transform_error(slots, port.layout.full_period())));
         Bound {
             magnitude: largest(own.iter().map(|slot| slot.magnitude())) * factor,
             error: (largest(own.iter().map(|slot| slot.error)) + decoding) * factor,
             content: largest(blocks.iter().flatten().map(size)),
             padding: (largest(between(&port.layout, blocks).map(size)) + decoding) * factor,
         }
+        .at(port)
     };
     by_port(&packing.outputs, results).map(bound).collect()
 }

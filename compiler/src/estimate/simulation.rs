@@ -115,15 +115,16 @@ pub fn sizes(packing: &Packing, sample: Sample, watch: Option<&Watch>) -> Vec<f6
     sizes
 }
 
-/// The slots of plaintext number `index`, once it is encoded at this scale.
-fn encoded(mut slots: Vec<f64>, scale: f64, index: usize) -> Vec<f64> {
-    let period = slots.len();
+/// The slots of plaintext number `index`, in one of its lanes, once it is encoded at this scale.
+fn encoded(mut slots: Vec<f64>, lanes: usize, scale: f64, index: usize) -> Vec<f64> {
+    let period = slots.len() * lanes;
     // By Parseval's theorem, the typical coefficient is the norm of the slots over their number.
-    let enough = (DRAWN_COEFFICIENT * period as f64 / scale).powi(2);
+    let enough = (DRAWN_COEFFICIENT * period as f64 / scale).powi(2) / lanes as f64;
     let squares = |step: usize| slots.iter().step_by(step).map(|slot| slot * slot).sum::<f64>();
     // A few slots from all along the period mostly suffice to show that.
     if period < DRAWN_PERIOD || squares(GLANCE) < enough && squares(1) < enough {
-        return rounded(&slots, scale).iter().map(|slot| slot.re).collect();
+        let all: Vec<_> = slots.iter().flat_map(|&slot| std::iter::repeat_n(slot, lanes)).collect();
+        return rounded(&all, scale).iter().skip(index % lanes).step_by(lanes).map(|slot| slot.re).collect();
     }
     let deviation = (period as f64 / 12.0).sqrt() / scale;
     let draws = &REAL_DRAWS[index * DRAWN_STRIDE % (REAL_DRAWS.len() - period)..];
@@ -150,7 +151,7 @@ fn run_passes(
             return vec![vec![f64::NAN.into()]; module.main().results.len()];
         };
         if let Some(at) = packing.inputs.iter().position(|port| pass > 0 && port.input == outputs[0].input) {
-            let carried = results.iter().take(outputs[0].layout.ciphertexts);
+            let carried = results.iter().take(outputs[0].layout.blocks);
             inputs[at] = carried.map(|slots| slots.iter().map(|slot| slot.re).collect()).collect();
         }
         let parameters: Vec<_> = inputs.iter().flatten().map(Vec::as_slice).collect();
@@ -225,9 +226,13 @@ impl Semantics for Noisy<'_> {
     }
 
     fn plaintext(&mut self, id: Id, term: usize, index: usize) -> Arc<Vec<f64>> {
-        let main = self.pass.packing.module.main();
-        let scale = || self.simulator.model.plain_scale(main, &main[id], term);
-        let make = || Arc::new(encoded(self.pass.plaintext(index), scale(), index));
+        let module = &self.pass.packing.module;
+        let make = || {
+            let slots = self.pass.plaintext(index);
+            let lanes = module.sharing.lanes_of(&module.plaintexts[index].recipe, slots.len());
+            let scale = self.simulator.model.plain_scale(module.main(), &module.main()[id], term);
+            Arc::new(encoded(slots, lanes, scale, index))
+        };
         self.simulator.kept[id.index()][term].as_ref().map_or_else(make, |kept| kept.get_or_init(make).clone())
     }
 
@@ -235,6 +240,9 @@ impl Semantics for Noisy<'_> {
         let main = self.pass.packing.module.main();
         let mut value = match node.op {
             Op::Conjugate => value.map(|slot| slot.conj()),
+            Op::Part => value.map(|slot| slot.re.into()),
+            // The sample's own imaginary error stands for its twin's.
+            Op::Join => value.map(|slot| Complex64::new(slot.re - slot.im, slot.im)),
             Op::Bootstrap(refresh) => self.bootstrap(refresh, &value.to_vec()),
             _ => value,
         };
@@ -250,7 +258,7 @@ impl Semantics for Noisy<'_> {
 impl Noisy<'_> {
     /// The copies of a slot are averaged, and each iteration takes away the real error of the one before.
     fn bootstrap(&mut self, refresh: Refresh, slots: &[Complex64]) -> Periodic<Complex64> {
-        let period = refresh.period.min(slots.len());
+        let period = (refresh.period / self.pass.packing.module.sharing.lanes).min(slots.len());
         let sum = |at: usize| slots[at..].iter().step_by(period).map(|slot| slot.re).sum::<f64>();
         let exact: Vec<_> = (0..period).map(|at| sum(at) / (slots.len() / period) as f64).collect();
         let mut result = Periodic::from(vec![Complex64::ZERO]);
@@ -269,7 +277,7 @@ impl Noisy<'_> {
 
     /// With room for noise that differs between the copies of a slot.
     fn whitened(&self, slots: Periodic<Complex64>) -> Periodic<Complex64> {
-        slots.lengthened(self.simulator.model.slots().min(NOISY_SLOTS))
+        slots.lengthened(self.pass.packing.module.sharing.own_slots(&self.simulator.model).min(NOISY_SLOTS))
     }
 
     fn perturb(&mut self, slots: Periodic<Complex64>, gain: f64, deviation: f64) -> Periodic<Complex64> {

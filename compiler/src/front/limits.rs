@@ -4,7 +4,7 @@ use cer_bundle::clear::{Op, Unary};
 use cer_bundle::host::require_memory;
 
 use super::Diagnostic;
-use crate::tensor::thin::layer_terms;
+use crate::tensor::thin::{is_query, layer_terms};
 use crate::tensor::{Def, Kind, Program};
 
 /// Expressions, list elements and loop passes evaluated while unrolling.
@@ -58,8 +58,11 @@ pub(crate) fn admit(program: &Program) -> Result<(), Diagnostic> {
         let left = &program[both[0]];
         let right = &program[both[1]];
         let terms = work(op, &[&left.shape, &right.shape], &node.shape);
-        // Packing has its own limit for a secret times a clear matrix.
-        if terms > MAX_TERMS as u64 && (right.kind == Kind::Secret || right.shape.len() != 2) {
+        // Packing has its own limit for a product of a secret with a clear matrix.
+        if terms > MAX_TERMS as u64
+            && (right.kind == Kind::Secret || right.shape.len() != 2)
+            && !is_query(program, node)
+        {
             let message = format!("this has {terms} products, and the limit is {MAX_TERMS}");
             return Err(program.error(node.origin, message).help("split it into several products"));
         }

@@ -62,7 +62,7 @@ pub fn add(packing: &mut Packing, ratio: f64, site: Site) {
 fn reached(packing: &Packing) -> Vec<Outputs> {
     let main = packing.module.main();
     let ports = packing.outputs.iter().enumerate();
-    let outputs = ports.flat_map(|(output, port)| std::iter::repeat_n(bit(output), port.layout.ciphertexts));
+    let outputs = ports.flat_map(|(output, port)| std::iter::repeat_n(bit(output), port.layout.blocks));
     let guards = packing.guards.iter().map(|port| port.guard.outputs.iter().fold(0, |set, &output| set | bit(output)));
     let mut reached = vec![0; main.nodes.len()];
     main.results.iter().zip(outputs.chain(guards)).for_each(|(result, set)| reached[result.index()] |= set);

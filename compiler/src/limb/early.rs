@@ -1,4 +1,4 @@
-//! Chooses the sums that vertical fusion must store, for a GPU.
+//! Chooses the sums that vertical fusion must store.
 //!
 //! - The sum of a giant step, fused into the key switch that it is added to, would read every baby step again, long
 //!   after they have left the cache. Made at once, it shares those reads with the other sums, and only its result waits.
@@ -79,7 +79,7 @@ fn kept_sums(function: &Function) -> Vec<usize> {
                 _ => STORED,
             };
         }
-        let own = if tasks[0].body.transform().is_some() { STORED } else { own };
+        let own = if tasks[0].body.is_map() { own } else { STORED };
         step.writes().iter().for_each(|buffer| {
             stages[buffer.index()] = stage;
             reads[buffer.index()] = own;

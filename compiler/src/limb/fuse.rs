@@ -35,6 +35,7 @@ pub(super) fn fuse(tasks: &[&Task], keep: impl Fn(BufferId) -> bool) -> Task {
                 Op::Load(index) => Expression::Read(Op::Load(0), operand(index)),
                 Op::Gather(index) => Expression::Read(Op::Gather(0), operand(index)),
                 Op::Plain(index) => Expression::Read(Op::Plain(0), operand(index)),
+                Op::Weighted(_) => unreachable!("a matrix product is never fused"),
                 Op::Scalar(index) => Expression::Scalar(&task.scalars[usize::from(*index)]),
                 Op::Add(a, b) => Expression::Add(of(a), of(b)),
                 Op::Sub(a, b) => Expression::Sub(of(a), of(b)),

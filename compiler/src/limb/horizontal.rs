@@ -123,7 +123,7 @@ fn join(old: Vec<(Task, Site)>, counted: Counted) -> Vec<(Task, Site)> {
     let mut tasks = Vec::new();
     let mut maps = HashMap::<_, Vec<usize>>::default();
     for (task, site) in old {
-        if task.body.transform().is_none() {
+        if task.body.is_map() {
             let peers = maps.entry((task.limbs, task.spread)).or_default();
             if join_a_peer(&mut tasks, &peers[peers.len().saturating_sub(LOOK_BACK)..], &task, counted) {
                 continue;

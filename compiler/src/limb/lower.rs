@@ -1,7 +1,7 @@
 //! From the poly IR to the limb IR, with one launch for each operation.
 
 use cer_bundle::hashed::HashMap;
-use cer_bundle::plan::{Body, Direction, Op, Space, Value};
+use cer_bundle::plan::{Body, Direction, Matrix, Op, PlainRef, Space, Value};
 use cer_bundle::{Basis, Parameters};
 
 use super::{Address, Buffer, BufferId, Function, Module, Operand, Source, Step, Task, Transfer, View, Work};
@@ -65,11 +65,24 @@ fn conversion_bases(source: &poly::Function) -> (HashMap<(Id, usize), Basis>, Ha
     (bases, others)
 }
 
+/// For each list of polynomials that is weighed, each such sum with its weights.
+fn matrix_rows(source: &poly::Function) -> HashMap<&[Id], Vec<(Id, PlainRef)>> {
+    let mut rows = HashMap::<_, Vec<_>>::default();
+    for (id, node) in source.iter() {
+        if let poly::Op::Weighted(weights) = node.op {
+            rows.entry(&node.args[..]).or_default().push((id, weights));
+        }
+    }
+    rows
+}
+
 impl Builder<'_> {
     fn run(mut self, module: &poly::Module, source: &poly::Function) -> Function {
         let parameters = self.parameters;
         let (bases, unprepared) = conversion_bases(source);
         let mut values: Vec<Lowered> = Vec::new();
+        let mut rows = matrix_rows(source);
+        let mut targets = HashMap::default();
         for (id, node) in source.iter() {
             self.site = node.site;
             self.spread = node.ty.spread;
@@ -100,6 +113,14 @@ impl Builder<'_> {
                 poly::Op::Mul => {
                     let pairs = (0..args.len() as u16).step_by(2).map(|first| (Value(first), Value(first + 1)));
                     self.compute(basis, &args, Some(Op::Dot(pairs.collect())))
+                }
+                poly::Op::Weighted(_) => {
+                    // The first of the sums that have these arguments makes them all.
+                    for rows in rows.remove(&node.args[..]).unwrap_or_default().chunks(Matrix::MAX_TARGETS) {
+                        let made = self.multiply(basis, &args, rows.iter().map(|row| row.1).collect());
+                        targets.extend(rows.iter().map(|row| row.0).zip(made));
+                    }
+                    Lowered::Limbs(targets.remove(&id).expect("it is one of the rows"))
                 }
                 poly::Op::Ntt => self.compute(basis, &args, Some(Op::Transform(Direction::Forward, a))),
                 poly::Op::Automorphism(element) => {
@@ -242,6 +263,22 @@ impl Builder<'_> {
         task.operands.push(Operand { view: self.function.view(buffer), galois: 1 });
         self.step(Work::Tasks(vec![task]));
         Lowered::Limbs(self.function.view(buffer))
+    }
+
+    /// A task that weighs the sources by each of the rows.
+    fn multiply(&mut self, limbs: Basis, sources: &[&Lowered], rows: Vec<PlainRef>) -> Vec<View> {
+        let body = Matrix { sources: sources.len(), targets: rows.len() }.body();
+        let mut views: Vec<_> = sources.iter().map(|own| self.view(limbs, own, |_, view| !is_plain(view))).collect();
+        let mut targets = Vec::new();
+        for row in rows {
+            let weights = Source::Fixed(Address { space: Space::Plain(row), first: 0, layout: limbs });
+            let buffer = self.buffer(limbs);
+            targets.push(self.function.view(buffer));
+            views.extend([View(vec![(limbs, weights)]), self.function.view(buffer)]);
+        }
+        let operands = views.into_iter().map(|view| Operand { view, galois: 1 }).collect();
+        self.step(Work::Tasks(vec![Task { limbs, spread: self.spread, body, operands, scalars: Vec::new() }]));
+        targets
     }
 
     fn copy(&mut self, limbs: Basis, value: &Lowered) -> View {

@@ -41,6 +41,7 @@ fn statements(function: &Function, task: &Task) -> String {
         let mut text = match op {
             Op::Load(index) | Op::Plain(index) => operand(*index),
             Op::Gather(index) => format!("{}^{}", operand(*index), task.operands[usize::from(*index)].galois),
+            Op::Weighted(index) => format!("loads @ {}", operand(*index)),
             Op::Scalar(index) => format!("#{index}"),
             Op::Add(a, b) => format!("({} + {})", of(a), of(b)),
             Op::Sub(a, b) => format!("({} - {})", of(a), of(b)),
@@ -57,7 +58,8 @@ fn statements(function: &Function, task: &Task) -> String {
         }
         texts.push(text);
     }
-    statements.join("; ")
+    let loads = task.body.matrix().map(|matrix| format!("loads = [{}]", list(&texts[..matrix.sources])));
+    Vec::from_iter(loads.into_iter().chain(statements)).join("; ")
 }
 
 impl Display for Module {

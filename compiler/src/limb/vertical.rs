@@ -25,9 +25,10 @@ pub fn run(module: &mut Module) {
     }
 }
 
+/// A matrix product joins nothing, and so counts as no task.
 fn task(function: &Function, step: usize) -> Option<&Task> {
     match &function.steps[step].work {
-        Work::Tasks(tasks) => tasks.first(),
+        Work::Tasks(tasks) => tasks.first().filter(|task| task.body.matrix().is_none()),
         _ => None,
     }
 }

@@ -114,6 +114,7 @@ impl Packer<'_> {
     }
 
     pub(super) fn mul(&mut self, x: Packed, y: Packed) -> Packed {
+        let [x, y] = [x, y].map(|value| self.apart(value));
         let least = if x.waste() * y.waste() < SMALLEST_FACTOR { SMALLEST_FACTOR.sqrt() } else { 0.0 };
         let [x, y] = [x, y].map(|value| {
             if self.layouts.mask_operands && !value.is_clean() {

@@ -10,8 +10,8 @@ use cer_bundle::plan::PlainRef;
 
 use super::value::Packed;
 use super::{Packer, Result, top_site};
+use crate::ckks::Op;
 use crate::ckks::notes::NoteKind;
-use crate::ckks::{Op, Type};
 use crate::graph::Id;
 use crate::tensor::{Def, Guard, Hint, Sharpness, ValueId};
 
@@ -46,9 +46,9 @@ impl Packer<'_> {
         // The sum belongs to no call, so that the first of several equal calls stays equal to the others.
         let site = top_site(self.program);
         for block in &terms.blocks {
-            let main = self.module.main_mut();
-            let sum = self.tallies[guard].sum.map(|sum| main.push(Op::Add, &[sum, block.node], Type::default(), site));
-            self.tallies[guard].sum = sum.or(Some(block.node));
+            let term = self.joint(block.node);
+            let sum = self.tallies[guard].sum.map(|sum| self.push(Op::Add, &[sum, term], site));
+            self.tallies[guard].sum = sum.or(Some(term));
         }
         Ok(())
     }
@@ -62,8 +62,9 @@ impl Packer<'_> {
         let may_share = self.uniform(gain).and(self.uniform(shift)).is_some();
         let x = if may_share || x.table.is_injective() { x } else { self.spread(x, self.shape(self.at))? };
 
+        let x = self.apart(x);
         let least_gain = self.ranges[gain.index()].magnitudes().min() * x.factor.abs();
-        let least_scale = (x.table.period as f64).sqrt() / (least_gain * margin);
+        let least_scale = ((x.table.period * self.layouts.lanes) as f64).sqrt() / (least_gain * margin);
         self.tallies[guard].least_scale = self.tallies[guard].least_scale.max(least_scale);
 
         let [gains, shifts] = [gain, shift].map(|constant| x.table.by_block(self.stretched(constant)));
@@ -89,9 +90,8 @@ impl Packer<'_> {
         for (guard, Tally { sum, least_scale }) in self.program.guards.iter().zip(std::mem::take(&mut self.tallies)) {
             let Some(sum) = sum else { continue };
             let weight = self.module.add_plaintext(Recipe::constant(1.0));
-            let main = self.module.main_mut();
-            let result = main.push(Op::mul_plain(weight), &[sum], Type::default(), top_site(self.program));
-            main.results.push(result);
+            let result = self.push(Op::mul_plain(weight), &[sum], top_site(self.program));
+            self.module.main_mut().results.push(result);
             ports.push(GuardPort { guard: guard.clone(), weights: vec![weight], least_scale });
         }
         ports

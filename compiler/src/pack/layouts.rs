@@ -1,12 +1,18 @@
 //! The choices that packing follows. [`super::choose`] makes them. The rest of the packer weighs no alternatives, but for
-//! the baby steps of [`super::strips`], which follow from the shape alone.
+//! the baby steps of [`super::strips`] and [`super::tall`], which follow from the shape alone.
 
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Layouts {
-    /// Of a ciphertext.
+    /// Of a ciphertext, those that one sample may take.
     pub slots: usize,
+    /// For the samples of a group. No period, times this, is longer than a ciphertext.
+    pub lanes: usize,
+    /// Whether each lane has two samples: see [`crate::ckks::twins`].
+    pub twins: bool,
+    /// Whether a tall matrix times a secret vector is packed in closed form, by [`super::tall`].
+    pub tall_products: bool,
     pub order: Order,
     /// Whether the slots between the elements are cleared before each product, and in each output. That takes a level.
     pub mask_operands: bool,

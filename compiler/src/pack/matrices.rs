@@ -40,7 +40,10 @@ impl Packer<'_> {
         let is_clean = [&vectors[..rows], &vectors[rows..]].map(|side| side.iter().all(Packed::is_clean));
         let must_mask = is_clean == [false; 2] || self.layouts.mask_operands;
         let masks = (0..vectors.len()).map(|at| must_mask && !is_clean[usize::from(at >= rows)]);
-        let prepare = |(own, mask): (Packed, bool)| if mask { self.mask(own) } else { self.settle(own) };
+        let prepare = |(own, mask): (Packed, bool)| {
+            let own = self.apart(own);
+            if mask { self.mask(own) } else { self.settle(own) }
+        };
         let vectors: Vec<_> = vectors.into_iter().zip(masks).map(prepare).collect();
         let (left, right) = vectors.split_at(rows);
         let mut blocks = Vec::new();
@@ -142,7 +145,7 @@ impl Packer<'_> {
     }
 
     /// [`Packer::gather`], in no more than the table's period. All that follows is then stored and bootstrapped at that.
-    fn shortened(&mut self, x: &Packed, terms: &[Term], table: &Table) -> Result<Packed> {
+    pub(super) fn shortened(&mut self, x: &Packed, terms: &[Term], table: &Table) -> Result<Packed> {
         let mut moved = self.gather(x, terms, table, x.table.period > table.period)?;
         for block in &mut moved.blocks {
             for bit in (table.period.ilog2()..moved.table.period.ilog2()).rev() {

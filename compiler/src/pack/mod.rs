@@ -20,8 +20,10 @@ mod products;
 mod steps;
 mod strips;
 mod table;
+mod tall;
 mod targets;
 mod terms;
+mod twins;
 mod value;
 
 use std::iter::repeat_n;
@@ -31,9 +33,10 @@ use std::sync::Arc;
 use cer_bundle::clear::{self as tensors, Move, shape};
 use cer_bundle::hashed::HashMap;
 use cer_bundle::plan::PlainRef;
-use cer_bundle::{ClearId, IndexMap, Layout, Recipe};
+use cer_bundle::{ClearId, Imaginary, IndexMap, Layout, Recipe};
 
 use crate::ckks::levels::Ties;
+use crate::ckks::twins::is_apart;
 use crate::ckks::{Function, Module, Op, Type};
 use crate::graph::{Id, Site};
 use crate::tensor::{Def, Diagnostic, Hint, Kind, Node, Program, Range, ScopeId, ValueId};
@@ -77,9 +80,8 @@ pub struct Packing {
 
 impl Packing {
     pub fn ties(&self) -> Ties {
-        let owners = |ports: &[Port]| {
-            ports.iter().flat_map(|port| repeat_n(port.input, port.layout.ciphertexts)).collect::<Vec<_>>()
-        };
+        let owners =
+            |ports: &[Port]| ports.iter().flat_map(|port| repeat_n(port.input, port.layout.blocks)).collect::<Vec<_>>();
         let parameters = owners(&self.inputs);
         let tie = |(result, input)| Some((result, parameters.iter().position(|&owner| owner == input)?));
         let fed_back = owners(&self.outputs)
@@ -88,12 +90,12 @@ impl Packing {
             .filter(|(_, input)| input.is_some())
             .filter_map(tie)
             .collect();
-        Ties { inputs: self.inputs.iter().map(|port| port.layout.ciphertexts).collect(), fed_back, ..Ties::default() }
+        Ties { inputs: self.inputs.iter().map(|port| port.layout.blocks).collect(), fed_back, ..Ties::default() }
     }
 
     /// For each ciphertext of these ports.
     pub fn periods(ports: &[Port]) -> Vec<usize> {
-        ports.iter().flat_map(|port| repeat_n(port.layout.period, port.layout.ciphertexts)).collect()
+        ports.iter().flat_map(|port| repeat_n(port.layout.period, port.layout.blocks)).collect()
     }
 
     /// Of what there is one of for each result, the outputs' and the guards'.
@@ -101,9 +103,25 @@ impl Packing {
         results.split_at(results.len() - self.guards.len())
     }
 
+    /// Of any value of one sample.
+    pub fn longest_period(&self) -> usize {
+        let ports = self.inputs.iter().chain(&self.outputs).map(|port| port.layout.period);
+        ports.chain(self.module.plaintexts.iter().map(|plain| plain.period)).max().unwrap_or(1)
+    }
+
+    /// Takes the lanes and the twins of these layouts.
+    pub fn share(&mut self, &Layouts { lanes, twins, .. }: &Layouts) {
+        self.module.sharing.lanes = lanes;
+        self.module.sharing.twins = twins;
+        for Port { layout, .. } in self.inputs.iter_mut().chain(&mut self.outputs) {
+            layout.lanes = lanes;
+            layout.imaginary = layout.imaginary.or(twins.then_some(Imaginary::Twins));
+        }
+    }
+
     /// Drops all but the first `count` outputs.
     pub fn keep_outputs(&mut self, count: usize) {
-        let ciphertexts = |ports: &[Port]| ports.iter().map(|port| port.layout.ciphertexts).sum::<usize>();
+        let ciphertexts = |ports: &[Port]| ports.iter().map(|port| port.layout.blocks).sum::<usize>();
         let dropped = ciphertexts(&self.outputs[..count])..ciphertexts(&self.outputs);
         self.outputs.truncate(count);
         self.module.main_mut().results.drain(dropped);
@@ -139,6 +157,9 @@ pub fn run(program: &Program, ranges: &[Range], sites: &[String], layouts: &mut 
         hints: hints::Hints::new(program),
         module: Module::new(Function::new("main", 0), sites.into()),
         slots: layouts.slots,
+        tall: tall::find(program, layouts),
+        secret_matrices: HashMap::default(),
+        tall_sums: Vec::new(),
         layouts,
         chosen: 0,
         operations: 0,
@@ -146,6 +167,7 @@ pub fn run(program: &Program, ranges: &[Range], sites: &[String], layouts: &mut 
         values: vec![None; program.nodes.len()],
         clear: clear::Exports::default(),
         nodes: HashMap::default(),
+        is_apart: Vec::new(),
         recipes: HashMap::default(),
         tallies: vec![guards::Tally::default(); program.guards.len()],
         layers: HashMap::default(),
@@ -154,8 +176,15 @@ pub fn run(program: &Program, ranges: &[Range], sites: &[String], layouts: &mut 
 }
 
 /// Those that are worth a try. The order matters only where an input is a large matrix.
-pub fn orders(program: &Program, slots: usize) -> Vec<Order> {
-    let secrets = || program.nodes.iter().filter(|node| node.kind == Kind::Secret);
+pub fn orders(program: &Program, layouts: &Layouts) -> Vec<Order> {
+    let slots = layouts.slots;
+    if slots == 1 {
+        return vec![Order::Rows];
+    }
+    // A tall product has a layout of its own.
+    let tall = tall::find(program, layouts);
+    let is_free = |id: &ValueId| !tall.contains_key(id) && tall.values().all(|tall| tall.matrix != *id);
+    let secrets = || program.values().filter(|(id, node)| node.kind == Kind::Secret && is_free(id)).map(|both| both.1);
     // In any other order, each such layer would first have to move its argument.
     if secrets().any(|node| strips::needs_strips(program, node, slots)) {
         return vec![Order::Strips];
@@ -204,10 +233,17 @@ struct Packer<'a> {
     clear: clear::Exports,
     /// Nodes are shared within one call only, so that equal calls stay equal.
     nodes: HashMap<(Op, Vec<Id>, ScopeId), Id>,
+    /// For each node, whether it has twins that are apart.
+    is_apart: Vec<bool>,
     recipes: HashMap<(Option<ClearId>, Arc<IndexMap>, usize, u64), PlainRef>,
     /// For each of the program's guards.
     tallies: Vec<guards::Tally>,
     layers: HashMap<products::Layer<'a>, Rc<diagonals::Routed>>,
+    tall: HashMap<ValueId, tall::Tall>,
+    /// The blocks and the factor of each input that arrives as the diagonals of a tall product. It has no [`Packed`].
+    secret_matrices: HashMap<ValueId, (Vec<Id>, f64)>,
+    /// The matrix and the results of each tall product so far.
+    tall_sums: Vec<(ValueId, Vec<Id>)>,
 }
 
 impl<'a> Packer<'a> {
@@ -222,7 +258,9 @@ impl<'a> Packer<'a> {
             }
         }
         inputs.sort_unstable();
-        let inputs = inputs.into_iter().map(|(input, id)| self.input(input, id)).collect::<Result<_>>()?;
+        let mut inputs: Vec<_> = inputs.into_iter().map(|(input, id)| self.input(input, id)).collect::<Result<_>>()?;
+        // A tall product reads such a matrix as it is stored.
+        others.retain(|&id| !matches!(&program[id].def, Def::Op(tensors::Op::Move(_), stored) if self.secret_matrices.contains_key(&stored[0])));
         let mut uses = program.use_counts();
         let mut holdings = held::Holdings::new(program);
         program.values().for_each(|(id, _)| holdings.note(&self, id));
@@ -247,21 +285,34 @@ impl<'a> Packer<'a> {
                 self.values[argument.index()].take_if(|_| uses[argument.index()] == 0);
             }
         }
-        let outputs = program.outputs.iter().map(|output| self.output(output)).collect::<Result<_>>()?;
+        let mut outputs: Vec<_> = program.outputs.iter().map(|output| self.output(output)).collect::<Result<_>>()?;
         let guards = self.guard_ports();
+        self.pair_tall_outputs(&mut inputs, &mut outputs);
         self.module.main_mut().remove_dead_nodes();
         self.module.clear.repeats = program.repeats;
-        Ok(Packing { module: self.module, inputs, outputs, guards, clear: self.clear.values, held: holdings.held })
+        let public = program.inputs.iter().filter(|input| !input.secret).count();
+        self.module.sharing.per_sample = self.module.clear.made_from(|input| input < public);
+        let mut packing =
+            Packing { module: self.module, inputs, outputs, guards, clear: self.clear.values, held: holdings.held };
+        packing.share(self.layouts);
+        Ok(packing)
     }
 
     fn emit(&mut self, op: Op, args: &[Id]) -> Id {
-        let main = self.module.main_mut();
-        let site = Site(self.at.index() as u32);
-        let key = (op.clone(), args.to_vec(), self.program[self.at].origin.scope);
-        *self.nodes.entry(key).or_insert_with(|| {
-            self.operations += op.operations();
-            main.push(op, args, Type::default(), site)
-        })
+        let args = self.agreeing(&op, args);
+        let key = (op, args, self.program[self.at].origin.scope);
+        if let Some(&known) = self.nodes.get(&key) {
+            return known;
+        }
+        let node = self.push(key.0.clone(), &key.1, Site(self.at.index() as u32));
+        self.nodes.insert(key, node);
+        node
+    }
+
+    fn push(&mut self, op: Op, args: &[Id], site: Site) -> Id {
+        self.operations += op.operations();
+        self.is_apart.push(is_apart(&op, args.first().map(|arg| self.is_apart[arg.index()])));
+        self.module.main_mut().push(op, args, Type::default(), site)
     }
 
     /// The next of the layouts' choices, which `choose` makes if there is none yet.

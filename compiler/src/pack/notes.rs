@@ -35,15 +35,16 @@ impl Packer<'_> {
                 if let Def::Op(Tensor::Add, both) = &self.program[arguments[0]].def
                     && let Some(half) = self.secret(both[0]).filter(|_| both[0] == both[1])
                 {
-                    x = Packed { size: x.size, ..self.plus_conjugate(half) };
+                    x = Packed { size: x.size, ..self.twice_real_part(half) };
                     if self.hints.waits_for_region(both[0]) {
                         self.watch(both[0], Packed { factor: x.factor / 2.0, ..x.clone() })?;
                     }
-                } else if x.factor.fract() != 0.0 || !x.is_clean() {
-                    x = Packed { factor: x.factor / 2.0, ..self.plus_conjugate(x) };
+                } else if x.factor.fract() != 0.0 || !x.is_clean() || self.has_joint_twins(&x) {
+                    x = Packed { factor: x.factor / 2.0, ..self.twice_real_part(x) };
                 }
                 // Outside its interval a polynomial grows without bound, so it must meet nothing but the elements.
                 x = if x.table.is_injective() { x } else { self.spread(x, dims)? };
+                x = self.apart(x);
                 // A factor that waited would be raised to the polynomial's degree. A mask applies it for the same level
                 // as a scalar, and clears the noise between the elements too.
                 x = if x.is_clean() && x.factor.fract() == 0.0 { self.scale_now(x, 1.0) } else { self.mask(x) };
@@ -78,14 +79,6 @@ impl Packer<'_> {
             let places = places.into_iter().map(|(slot, element)| (slot as usize, element as usize)).collect();
             self.module.notes.push(Arc::new(Note { kind, places, period, factor, constants: constants.clone() }));
             block.node = self.emit(Op::Note(self.module.notes.len() - 1), &[block.node]);
-        }
-        x
-    }
-
-    fn plus_conjugate(&mut self, mut x: Packed) -> Packed {
-        for block in &mut x.blocks {
-            let conjugate = self.emit(Op::Conjugate, &[block.node]);
-            block.node = self.emit(Op::Add, &[block.node, conjugate]);
         }
         x
     }

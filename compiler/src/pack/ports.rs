@@ -1,8 +1,13 @@
 //! Inputs and outputs.
 
+use cer_bundle::Layout;
+
+use super::table::MAX_BLOCKS;
 use super::value::{Block, Packed};
 use super::{Packer, Port, Result};
 use crate::ckks::Op;
+
+use crate::graph::Id;
 use crate::tensor::{Output, ValueId};
 
 /// Values below this waste enough of a scale to be worth enlarging.
@@ -12,7 +17,6 @@ impl Packer<'_> {
     pub(super) fn input(&mut self, input: usize, id: ValueId) -> Result<Port> {
         self.at = id;
         // The client scales for nothing: a small input up to about 1, and a large one by what it will be shrunk by.
-        let table = self.usual(self.shape(id))?;
         let size = self.ranges[id.index()].magnitude();
         let factor = match self.hints.prescale(id) {
             _ if self.hints.is_fed_back(id) => 1.0,
@@ -20,15 +24,32 @@ impl Packer<'_> {
             _ if size < SMALL && size.is_normal() => libm::exp2(libm::log2(size).ceil()),
             _ => 1.0,
         };
-        let block = |gaps: &[bool]| {
-            let index = self.module.main().parameters;
-            self.module.main_mut().parameters += 1;
-            Block { node: self.emit(Op::Parameter(index), &[]), zero: gaps.into() }
-        };
-        let blocks = table.gaps().chunks(table.period).map(block).collect();
+        let tall =
+            self.tall.values().find(|tall| tall.matrix == id || tall.vector == id && tall.has_own_input).copied();
+        let factor = factor / tall.map_or(1.0, |tall| tall.gain(id));
+        if let Some(tall) = tall.filter(|tall| tall.matrix == id) {
+            let layout = Layout::by_diagonals(self.slots, tall.shape);
+            if layout.blocks > MAX_BLOCKS {
+                return Err(self.too_large());
+            }
+            let blocks = (0..layout.blocks).map(|_| self.parameter()).collect();
+            self.secret_matrices.insert(id, (blocks, factor));
+            return Ok(Port { layout, factor, value: id, input: Some(input) });
+        }
+
+        let table = tall.map_or_else(|| self.usual(self.shape(id)), |tall| Ok(tall.vector_table()))?;
         let layout = table.layout();
+        let block = |gaps: &[bool]| Block { node: self.parameter(), zero: gaps.into() };
+        let blocks = table.gaps().chunks(table.period).map(block).collect();
         self.values[id.index()] = Some(Packed { blocks, table, factor, depth: 0, size });
         Ok(Port { layout, factor, value: id, input: Some(input) })
+    }
+
+    fn parameter(&mut self) -> Id {
+        let index = self.module.main().parameters;
+        self.module.main_mut().parameters += 1;
+
+        self.emit(Op::Parameter(index), &[])
     }
 
     /// The value, which is a ciphertext that hides nothing if it is clear.
@@ -53,7 +74,8 @@ impl Packer<'_> {
             None if self.layouts.mask_outputs && !value.is_clean() => self.mask(value),
             None => value,
         };
-        self.module.main_mut().results.extend(value.blocks.iter().map(|block| block.node));
+        let results: Vec<_> = value.blocks.iter().map(|block| self.joint(block.node)).collect();
+        self.module.main_mut().results.extend(results);
         Ok(Port { layout: value.table.layout(), factor: value.factor, value: id, input: like })
     }
 

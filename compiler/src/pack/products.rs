@@ -12,6 +12,14 @@ use super::{Packer, Refusal, Result};
 use crate::front::limits::MAX_TERMS;
 use crate::tensor::ValueId;
 
+/// Weights with this share of zeros are worth a product that leaves those out.
+pub(super) const MOSTLY_ZEROS: f64 = 0.75;
+
+/// The share of the weights that are zero.
+pub(super) fn zeros(weights: &[f64]) -> f64 {
+    weights.iter().filter(|&&weight| weight == 0.0).count() as f64 / weights.len() as f64
+}
+
 /// All that decides the map of a product with dense weights, so that like layers are routed once.
 #[derive(PartialEq, Eq, Hash)]
 pub(super) struct Layer<'a> {
@@ -36,6 +44,9 @@ impl<'a> Packer<'a> {
         let dims = self.shape(self.at);
         let depth = if *op == Tensor::MatMul { left[left.len() - 1] } else { right[1..].iter().product() };
         let count = dims.iter().product::<usize>().saturating_mul(depth);
+        if let Some(&tall) = self.tall.get(&self.at) {
+            return self.tall_product(tall);
+        }
         if self.takes_strips(a, b) {
             return self.strips_product(a, b);
         }
@@ -82,6 +93,8 @@ impl<'a> Packer<'a> {
         let scalar = self.uniform(clear).filter(|&scalar| scalar != 0.0);
         let weights = match self.program[clear].constant() {
             _ if scalar.is_some() => Weights::Ones,
+            // With a block for each element, a few zeros are not worth breaking up an integer matrix product.
+            Some(values) if x.table.period == 1 && zeros(values.data()) < MOSTLY_ZEROS => Weights::Dense,
             Some(values) if values.data().contains(&0.0) => Weights::Sparse(values.data()),
             _ => Weights::Dense,
         };

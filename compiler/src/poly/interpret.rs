@@ -1,6 +1,7 @@
 //! Runs the poly IR on plain residues, knowing nothing of Montgomery form but at its edges.
 
 use cer_bundle::Basis;
+use cer_bundle::plan::Matrix;
 use cer_kernels::{Conversion, Modulus, reference};
 
 use super::{Function, Module, Node, Op};
@@ -47,6 +48,17 @@ impl Machine<'_> {
         let values = function.evaluate(|node, args: &[&Vec<Limbs>]| match node.op {
             Op::Parameter(index) => vec![arguments[index].clone()],
             Op::Plain(plain) => vec![self.load(&self.memory.plaintexts[resolve(plain, passed)], node.ty.basis)],
+            Op::Weighted(weights) => {
+                let weights = self.load(&self.memory.plaintexts[resolve(weights, passed)], node.ty.basis);
+                let n = self.module.parameters.n();
+                let limb = |(at, q): (usize, Modulus)| {
+                    let terms = || args.iter().zip(weights[at].iter().step_by(Matrix::stride(args.len(), n)));
+                    (0..n)
+                        .map(|i| terms().fold(0, |sum, (x, &weight)| q.add(sum, q.mul(x[0][at][i], weight))))
+                        .collect()
+                };
+                vec![self.moduli(node.ty.basis).into_iter().enumerate().map(limb).collect()]
+            }
             Op::Call(callee, ref plaintexts) => {
                 let plaintexts: Vec<_> = plaintexts.iter().map(|&plain| resolve(plain, passed)).collect();
                 self.call(&self.module.functions[callee], args.iter().map(|arg| arg[0].clone()).collect(), &plaintexts)

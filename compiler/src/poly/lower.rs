@@ -185,6 +185,7 @@ impl Builder<'_> {
             (ckks::Op::MulPlain(_) | ckks::Op::MulCompact(..) | ckks::Op::MulInteger(_), _) => {
                 self.sum_of_products(node, args)
             }
+            (ckks::Op::MulWeights(rows), _) => self.weighted_sum(rows, args, window),
             (ckks::Op::Relinearise, [a]) => self.relinearise(a, node.ty.level),
             (&ckks::Op::Raise(steps), [a]) => self.raise_modulus(a, window, self.parameters.rotation(steps)),
             (ckks::Op::ModDown | ckks::Op::Rescale, [a]) => a.iter().map(|&a| self.rescale(a, window).into()).collect(),

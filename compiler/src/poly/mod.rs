@@ -43,6 +43,8 @@ pub enum Op {
     Neg,
     /// The sum of the products of its arguments, which come in pairs.
     Mul,
+    /// The sum of its arguments, each times one of the weights in a plaintext: a row of a [`cer_bundle::plan::Matrix`].
+    Weighted(PlainRef),
     /// `X -> X^g`.
     Automorphism(u32),
     Ntt,

@@ -1,6 +1,7 @@
 //! Products of ciphertexts with plaintexts.
 
 use cer_bundle::Basis;
+use cer_bundle::plan::{Matrix, PlainRef};
 
 use super::component::Component;
 use super::lower::Builder;
@@ -35,6 +36,25 @@ impl Builder<'_> {
             };
         }
         total
+    }
+
+    /// The sum of the ciphertexts, each times its weight. Each of the rows has those of as many as a kernel takes.
+    pub(super) fn weighted_sum(
+        &mut self,
+        rows: &[PlainRef],
+        ciphertexts: &[&[Component]],
+        basis: Basis,
+    ) -> Vec<Component> {
+        let component = |at: usize| {
+            let mut total = None;
+            for (&row, ciphertexts) in rows.iter().zip(ciphertexts.chunks(Matrix::MAX_SOURCES)) {
+                let sources: Vec<_> = ciphertexts.iter().map(|own| self.restrict(own[at].q, basis)).collect();
+                let part = self.emit(Op::Weighted(row), &sources, basis);
+                total = self.combine(Op::Add, total, Some(part));
+            }
+            total.expect("it has a row").into()
+        };
+        (0..ciphertexts[0].len()).map(component).collect()
     }
 
     /// A polynomial of a higher level forgets its other limbs.

@@ -23,6 +23,7 @@ impl Display for Op {
             Op::Sub => f.write_str("sub"),
             Op::Neg => f.write_str("neg"),
             Op::Mul => f.write_str("mul"),
+            Op::Weighted(weights) => write!(f, "weighted[{weights}]"),
             Op::Automorphism(element) => write!(f, "automorphism[{element}]"),
             Op::Ntt => f.write_str("ntt"),
             Op::InverseNtt => f.write_str("intt"),

@@ -4,6 +4,7 @@
 //! device of a conversion has all its sources. No number outgrows the auxiliary primes that hold it.
 
 use cer_bundle::KlssKey;
+use cer_bundle::plan::Matrix;
 
 use super::{Domain, Function, Module, Node, Op, Type, sums_in_nccl};
 use crate::split::Spread;
@@ -72,6 +73,9 @@ fn well_typed(module: &Module, caller: usize, node: &Node, args: &[&Node]) -> bo
         (Op::Add | Op::Sub, [a, b]) => [a.ty, b.ty] == [ty; 2],
         (Op::Mul, [a, b]) => a.ty == ty && b.ty == values && (ty == values || matches!(b.op, Op::Constant(_))),
         (Op::Mul, [_, ..]) => args.len().is_multiple_of(2) && ty == values && args.iter().all(|arg| arg.ty == ty),
+        (Op::Weighted(_), [_, ..]) => {
+            args.len() <= Matrix::MAX_SOURCES && ty == values && args.iter().all(|arg| arg.ty == ty)
+        }
         (Op::Neg, [a]) => a.ty == ty,
         (Op::Automorphism(_), [a]) => [a.ty, ty] == [values; 2],
         (Op::Ntt, [a]) => [a.ty, ty] == [coefficients, values],

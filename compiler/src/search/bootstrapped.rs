@@ -208,7 +208,7 @@ impl<'a> Bootstrapper<'a> {
             output_level: placer.ties.last,
             composed_rotations: BTreeSet::new(),
         };
-        Proposal { precision: 0.0, chain, placement, score: path.score }
+        Proposal { precision: 0.0, chain, placement, score: path.score * self.ring.groups }
     }
 
     /// Fits its rotation keys to the machine, and estimates its error.

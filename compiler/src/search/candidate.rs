@@ -22,6 +22,7 @@ pub struct Search<'a> {
 }
 
 /// Some decisions, the levelled program that they give, and how it was judged.
+#[derive(Clone)]
 pub struct Candidate {
     pub layouts: Layouts,
     pub chain: Chain,

@@ -54,8 +54,7 @@ impl Search<'_> {
             None => {
                 let packing = ring.levelled.clone();
                 let model = noise_model(&chain, &packing.module);
-                let estimate = self.estimator.estimate(&packing, &model);
-                let estimate = self.estimator.tighten(&packing, &model, &estimate).unwrap_or(estimate);
+                let estimate = self.estimator.tightest(&packing, &model);
                 let layouts = ring.layouts.clone();
                 Candidate { layouts, chain, placement: Placement::default(), packing, estimate, score: 0.0 }
             }

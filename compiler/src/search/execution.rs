@@ -4,6 +4,10 @@ use crate::ckks::Module;
 use crate::decisions::Execution;
 use crate::{KeySwitch, Options, Pass, split, switching};
 
+/// A tensor of a group has many ciphertexts, which wait in memory in any order, and which share keys and plaintexts. So a
+/// CPU takes this many times more of them together, and reads those once.
+const WIDER_BATCHES: u64 = 32;
+
 pub fn choose(module: &Module, plaintext_bytes: u64, options: &Options) -> Execution {
     let machine = options.device();
     let limbs = module.plaintext_limbs(options.runs(Pass::PeriodicPlaintexts));
@@ -14,5 +18,7 @@ pub fn choose(module: &Module, plaintext_bytes: u64, options: &Options) -> Execu
     let is_hybrid =
         options.key_switch == KeySwitch::Hybrid || options.key_switch == KeySwitch::Adaptive && split.team > 1;
     let klss = if is_hybrid { Default::default() } else { switching::choose(module, &machine, options, stored) };
-    Execution { plaintext_bytes, split, klss, variants: options.variants() }
+    let is_wide = module.sharing.group_size() > 1 && machine.gpu.is_none() && machine.accelerator.is_none();
+    let batch_bytes = machine.batch_bytes.saturating_mul(if is_wide { WIDER_BATCHES } else { 1 });
+    Execution { plaintext_bytes, batch_bytes, split, klss, variants: options.variants() }
 }

@@ -4,6 +4,7 @@
 //! | --- | --- | --- |
 //! | The guards' leeway, and the approximations' share of each `within` | here | The first that some parameters will do for |
 //! | Under calibration, each function's tolerance | [`Trial`] | Runs on the samples |
+//! | The lanes that the samples of a batch take | [`tiling`] | The cost model, for all the groups |
 //! | Layouts | [`ring`], with `pack::choose` | Their cost in key switches |
 //! | The ring, and whether to bootstrap | [`parameters`] | The cost model |
 //! | The scale and the primes | [`levelled`] | The least scale that keeps the promise, and its cheapest primes |
@@ -19,6 +20,7 @@ mod levelled;
 mod parameters;
 mod refusals;
 mod ring;
+mod tiling;
 
 use std::sync::atomic::AtomicUsize;
 
@@ -76,6 +78,14 @@ struct Winner {
 }
 
 pub fn decide(program: &Program, options: &Options) -> Result<Found, Refused> {
+    // Shared ciphertexts ask more of the parameters, and a batch can always be run one sample at a time.
+    decide_as_asked(program, options).or_else(|refused| match options.batch {
+        Some(2..) => decide_as_asked(program, &Options { batch: Some(1), ..options.clone() }),
+        _ => Err(refused),
+    })
+}
+
+fn decide_as_asked(program: &Program, options: &Options) -> Result<Found, Refused> {
     let _span = tracing::info_span!("search").entered();
     let effort = Effort::default();
     let attempt = |leeway| with_leeway(program, leeway, options, &effort);
@@ -144,7 +154,7 @@ fn with_leeway(
             count: &effort.estimates,
         };
         let search = Search { arithmetic: &arithmetic, estimator, options, packings: &effort.packings };
-        match search.cheapest() {
+        match search.cheapest().map(|candidate| search.fill(candidate)) {
             Ok(candidate) => return Ok(Winner { approximations, arithmetic, candidate }),
             Err(Failure::Precision(error)) => {
                 refused.get_or_insert(Refused { error, approximations: Some(approximations.into()) });

@@ -24,7 +24,7 @@ const SMALLEST_SECURE_LOG_N: u32 = 12;
 /// The least bits of a chain that are not its levels'.
 const OVERHEAD: f64 = 50.0;
 /// A chain of no more bits than this is no longer than a bootstrap's own levels, so it is always the cheaper.
-const SHALLOW: f64 = 868.0;
+pub(super) const SHALLOW: f64 = 868.0;
 /// What lies between the elements may grow this much larger than they, before clearing it is worth a try.
 const CLUTTER: f64 = 1e9;
 /// A larger ring may save the levels of some moves, but it leaves at least this share of the depth.
@@ -67,7 +67,7 @@ impl Search<'_> {
     fn over_rings(&self, mask_operands: bool) -> Result<Candidate, Failure> {
         let rings = self.rings()?;
         if let Some(client) = &self.options.compatible {
-            let ring = Ring::new(self, client.parameters.log_n, mask_operands)?;
+            let ring = self.pack_as(client, mask_operands)?;
             return self.reuse(&ring, client).map_err(Failure::Precision);
         }
         let depth = self.least_depth();
@@ -153,7 +153,7 @@ impl Search<'_> {
         if progress.last.as_ref().is_some_and(|smaller| is_beaten(smaller, progress)) {
             return Ok(true);
         }
-        let pack = |log_n| Ring::new(self, log_n, mask_operands);
+        let pack = |log_n| self.pack(log_n, mask_operands);
         // If this ring can only bootstrap, the next is sure to be tried too.
         let needs_next =
             !may_hold && log_n + 1 < MAX_LOG_N && self.options.log_n.is_none() && !self.options.insecure_test_ring;
@@ -176,7 +176,9 @@ impl Search<'_> {
             parameters.bits(Basis::range(0..parameters.primes.len()) - parameters.special) <= SHALLOW
         });
         if may_bootstrap && !is_shallow {
-            progress.pending.push((ring.clone(), progress.scale_bits));
+            // A bootstrap keeps only the real parts.
+            let real = if ring.layouts.twins { Rc::new(self.without_twins(&ring)?) } else { ring.clone() };
+            progress.pending.push((real, progress.scale_bits));
         }
         let Some((chain, estimate)) = fitted else {
             let too_deep = || self.too_deep(&ring.levelled.module, log_n, progress.scale_bits);
@@ -194,8 +196,8 @@ impl Search<'_> {
     }
 
     /// Of a program with no bootstrap.
-    fn score(&self, ring: &Ring, log_n: u32, prices: impl Fn(usize) -> Prices) -> f64 {
-        self.options.cost_table(log_n).score(ring.layers().add(Default::default(), 0.., prices))
+    pub(super) fn score(&self, ring: &Ring, log_n: u32, prices: impl Fn(usize) -> Prices) -> f64 {
+        ring.groups * self.options.cost_table(log_n).score(ring.layers().add(Default::default(), 0.., prices))
     }
 
     /// Tries the pending rings, the one that promises most first, while any may beat the best so far.

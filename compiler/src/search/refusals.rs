@@ -35,7 +35,7 @@ impl Search<'_> {
 
     pub(super) fn not_like(&self, packing: &Packing, result: usize, log_n: u32) -> Diagnostic {
         let owners = self.estimator.program.outputs.iter().zip(&packing.outputs);
-        let mut owners = owners.flat_map(|(output, port)| std::iter::repeat_n(output, port.layout.ciphertexts));
+        let mut owners = owners.flat_map(|(output, port)| std::iter::repeat_n(output, port.layout.blocks));
         let output = owners.nth(result).expect("each result is an output's");
         let message = format!(
             "`{}` needs a bootstrap to get back to its input's level, and a secure ring of 2^{log_n} has no room for one",

@@ -20,6 +20,8 @@ use crate::tensor::Diagnostic;
 
 pub struct Ring {
     pub log_n: u32,
+    /// The runs that the batch takes. A score is of them all.
+    pub groups: f64,
     pub layouts: Layouts,
     /// Before any bootstrap is placed.
     pub packed: Packing,
@@ -33,20 +35,19 @@ pub struct Ring {
 }
 
 impl Ring {
-    /// Packs the program in each order that is worth a try, and keeps the cheapest.
-    pub fn new(search: &Search, log_n: u32, mask_operands: bool) -> Result<Self, Failure> {
-        let _span = tracing::debug_span!("pack", log_n).entered();
+    /// Packs the program in each order that is worth a try, and keeps the cheapest. `tiling` has no choices yet.
+    pub fn new(search: &Search, log_n: u32, tiling: Layouts) -> Result<Self, Failure> {
+        let _span = tracing::debug_span!("pack", log_n, tiling.lanes).entered();
         let Search { arithmetic, options, packings, .. } = *search;
-        let slots = 1 << (log_n - 1);
-        // Nothing bounds what lies between the elements of an output of nominal precision.
-        let mask_outputs = !options.keep_unused_slots || options.nominal.is_some();
+
         let pack = |order| {
             packings.fetch_add(1, Ordering::Relaxed);
-            let mut layouts = Layouts { slots, order, mask_operands, mask_outputs, choices: Vec::new() };
+            let mut layouts = Layouts { order, ..tiling.clone() };
             let packed = pipeline::pack(arithmetic, &mut layouts, &mut unseen)?;
-            Ok((cost(&packed, slots), layouts, packed))
+            Ok((cost(&packed, tiling.slots), layouts, packed))
         };
-        let all: Vec<Result<_, Refusal>> = pack::orders(&arithmetic.program, slots).into_par_iter().map(pack).collect();
+        let all: Vec<Result<_, Refusal>> =
+            pack::orders(&arithmetic.program, &tiling).into_par_iter().map(pack).collect();
         let cost = |own: &Result<(f64, _, _), _>| own.as_ref().map_or(f64::INFINITY, |own| own.0);
         let (_, layouts, packed) =
             match all.into_iter().min_by(|a, b| cost(a).total_cmp(&cost(b))).expect("there is an order") {
@@ -62,7 +63,17 @@ impl Ring {
             obstacle.get_or_insert_with(|| search.not_like(&packed, result, log_n));
             level(&Ties::default()).expect("nothing is fed back")
         });
-        Ok(Self { log_n, layouts, packed, levelled, obstacle, layers: OnceCell::new(), estimates: RefCell::default() })
+        let groups = options.batch.unwrap_or(1).div_ceil(packed.module.sharing.group_size()) as f64;
+        Ok(Self {
+            log_n,
+            groups,
+            layouts,
+            packed,
+            levelled,
+            obstacle,
+            layers: OnceCell::new(),
+            estimates: RefCell::default(),
+        })
     }
 
     pub fn depth(&self) -> usize {
@@ -71,7 +82,7 @@ impl Ring {
 
     pub fn layers(&self) -> &Layers {
         self.layers.get_or_init(|| {
-            Layers::new(&self.packed.module, &Packing::periods(&self.packed.inputs), self.layouts.slots)
+            Layers::new(&self.packed.module, &Packing::periods(&self.packed.inputs), 1 << (self.log_n - 1))
         })
     }
 
@@ -98,7 +109,7 @@ fn cost(packing: &Packing, slots: usize) -> f64 {
         args.iter().map(|&&depth| depth).max().unwrap_or(0) + u32::from(node.op.takes_level())
     });
     let work = main.nodes.iter().map(|node| match node.op {
-        Op::Mul | Op::Rotate(_) | Op::Conjugate => GIANT_STEP,
+        Op::Mul | Op::Rotate(_) | Op::Conjugate | Op::Part => GIANT_STEP,
         Op::Parameter(_) => BABY_STEP,
         _ => node.op.operations() as f64 * PLAINTEXT_PRODUCT,
     });

@@ -106,6 +106,9 @@ fn range_of(program: &Program, id: ValueId, ranges: &[Range], is_thin: &[bool]) 
         Def::Op(Op::MatMul, both) if is_thin[both[1].index()] => {
             thin::product(arguments[0], arguments[1].hull(), &node.shape)
         }
+        Def::Op(Op::MatMul, both) if is_thin[both[0].index()] => {
+            thin::query(arguments[0].hull(), arguments[1], &node.shape)
+        }
         Def::Op(op, values) => {
             check_domain(program, node, op, &arguments)?;
             let naive = transfer(op, &arguments, values.first() == values.get(1), &node.shape);

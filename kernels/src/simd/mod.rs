@@ -40,6 +40,7 @@ macro_rules! unroll {
 
 mod convert;
 mod isa;
+pub mod matrix;
 mod ntt;
 mod permute;
 mod portable;

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
 
 use anyhow::{Context, Result};
 use cer_bundle::Seed;
@@ -85,6 +86,11 @@ impl Batch {
     /// The number of samples, where there is a sample axis.
     pub fn count(&self) -> Option<usize> {
         self.held.has_axis.then_some(self.len())
+    }
+
+    /// Those of a group, or the one that serves them all.
+    pub fn group(&self, samples: Range<usize>) -> Result<Vec<Cow<'_, Tensor>>> {
+        (if self.held.has_axis { samples } else { 0..1 }).map(|sample| self.get(sample)).collect()
     }
 
     /// An input with no sample axis serves every sample.

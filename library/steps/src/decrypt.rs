@@ -7,20 +7,13 @@ use cer_bundle::clear::Tensor;
 use cer_bundle::files::{CiphertextHeader, CiphertextReader, Source, refuse};
 use cer_bundle::host::require_memory;
 use cer_bundle::{ClientSpec, OutputSpec, Progress, Promise};
-use cer_client::{Flood, Garbled, Generator, SecretKey};
+use cer_client::{Flood, Generator, SecretKey};
 
 use crate::flags::{Flag, Received};
 use crate::{Output, inputs};
 
 /// For each element of the sample that is being decrypted.
 const DECODING_BYTES: u64 = 24;
-
-/// One sample of one output, and why it cannot be right, if that shows.
-pub fn one(secret: &SecretKey, output: &OutputSpec, ciphertext: &[u32]) -> (Tensor, Option<String>) {
-    secret
-        .decrypt(output, ciphertext)
-        .map_or_else(|Garbled { cause, value }| (value, Some(cause)), |value| (value, None))
-}
 
 /// A result's outputs as they came, flagged or not.
 pub struct Decrypted {
@@ -41,10 +34,7 @@ pub fn all(spec: &ClientSpec, secret: &SecretKey, mut file: CiphertextReader, pr
     let CiphertextHeader { tensors, promise, guards, .. } = file.header.clone();
     let count = tensors[0].1;
     let samples = count.unwrap_or(1);
-    let mut outputs = Vec::new();
-    let mut faults = Vec::new();
-    let mut done = 0;
-    let parts = samples * (tensors.len() + guards.len());
+    let mut declared = Vec::new();
     for (place, (tensor, own)) in tensors.iter().enumerate() {
         let Some(output) = spec.outputs.iter().find(|output| output.tensor.name == tensor.name) else {
             let names = inputs::names(spec.outputs.iter().map(|output| &output.tensor.name));
@@ -59,33 +49,37 @@ pub fn all(spec: &ClientSpec, secret: &SecretKey, mut file: CiphertextReader, pr
             bail!(refuse(file.path(), "its outputs differ in their numbers of samples"));
         }
         // Any number of elements may lie in one slot, so the file's size does not bound them.
-        let elements = tensor.encoding.layout.map.count();
+        let elements = tensor.shape.iter().product::<usize>() as u64;
         let bytes = elements.saturating_mul(8 * samples as u64 + DECODING_BYTES);
         require_memory(bytes).map_err(|cause| refuse(file.path(), cause))?;
-        let mut values = Vec::new();
-        for sample in 0..samples {
-            let (value, fault) = one(secret, output, &file.read(spec, place, sample)?);
-            values.extend(value.into_data());
-            faults.push(fault);
-            done += 1;
-            progress(done, parts);
-        }
-        let value = Tensor::new(count.iter().chain(&tensor.shape).copied().collect(), values);
-        outputs.push(Output { name: tensor.name.clone(), value, stacked: count.is_some(), within: output.within });
+        declared.push(output);
     }
 
+    let mut values = vec![Vec::new(); declared.len()];
     let mut flags = Vec::new();
-    for sample in 0..samples {
+    for (number, group) in spec.groups(samples).enumerate() {
+        let mut faults = Vec::new();
+        for (place, output) in declared.iter().enumerate() {
+            let (own, fault) = secret.decrypt_group(output, &file.read(spec, place, number)?, group.len());
+            values[place].extend(own.into_iter().flat_map(Tensor::into_data));
+            faults.push((&*output.tensor.name, fault));
+        }
         let mut raised = Vec::new();
         for (index, guard) in guards.iter().enumerate() {
-            raised.extend(secret.is_raised(guard, &file.read_guard(spec, index, sample)?).then_some(guard));
-            done += 1;
-            progress(done, parts);
+            raised.extend(secret.is_raised(guard, &file.read_guard(spec, index, number)?).then_some(guard));
         }
-        let own = tensors.iter().zip(faults[sample..].iter().step_by(samples));
-        let outputs = own.map(|((tensor, _), fault)| (&*tensor.name, fault.clone())).collect();
-        flags.extend(Received { sample: count.map(|_| sample), outputs, raised }.flags());
+        let mut received = Received { sample: None, outputs: faults, raised, has_neighbours: group.len() > 1 };
+        for sample in group.clone() {
+            received.sample = count.map(|_| sample);
+            flags.extend(received.flags());
+        }
+        progress(group.end, samples);
     }
+    let output = |(output, values): (&OutputSpec, Vec<f64>)| {
+        let value = Tensor::new(count.iter().chain(&output.tensor.shape).copied().collect(), values);
+        Output { name: output.tensor.name.clone(), value, stacked: count.is_some(), within: output.within }
+    };
+    let outputs = declared.into_iter().zip(values).map(output).collect();
     let unstated = if spec.is_nominal() { Promise::None } else { Promise::Unguarded };
     Ok(Decrypted { outputs, flags, promise: promise.unwrap_or(unstated) })
 }

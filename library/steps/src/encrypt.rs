@@ -1,5 +1,7 @@
 //! Encrypts some of a program's secret inputs.
 
+use std::borrow::Cow;
+
 use anyhow::{Result, bail};
 use cer_bundle::files::{CiphertextHeader, CiphertextWriter, Kind, PublicKey, Sink, Source};
 use cer_bundle::{ClientSpec, InputSpec, Progress, PublicSpec};
@@ -18,6 +20,7 @@ pub fn encryptor(spec: &ClientSpec, key: &Source) -> Result<Encryptor> {
 
 /// Secret inputs that have passed their checks.
 pub struct Query<'a> {
+    spec: &'a ClientSpec,
     given: Vec<(&'a InputSpec, Batch)>,
     pub samples: usize,
     /// About the size of its file.
@@ -46,10 +49,10 @@ impl<'a> Query<'a> {
         }
         let count = inputs::common_count(given.iter().map(|(input, samples)| (&input.name, samples.count())))?;
         let each = given.iter().map(|(input, samples)| crate::bytes(spec, &input.encoding, samples.len()));
-        Ok(Self { bytes: each.fold(0, u64::saturating_add), given, samples: count.unwrap_or(1) })
+        Ok(Self { spec, bytes: each.fold(0, u64::saturating_add), given, samples: count.unwrap_or(1) })
     }
 
-    /// Of the largest input's ciphertexts, for one sample.
+    /// Of the largest input's ciphertexts, for one group.
     pub fn memory(&self, spec: &ClientSpec) -> u64 {
         self.given.iter().map(|(input, _)| crate::bytes(spec, &input.encoding, 1)).max().unwrap_or(0)
     }
@@ -62,13 +65,12 @@ impl<'a> Query<'a> {
         let generator = &mut Generator::from_system()?;
         let tensors = self.given.iter().map(|&(input, ref samples)| (input.clone(), samples.count())).collect();
         let mut file = CiphertextWriter::new(sink, &CiphertextHeader::new(encryptor.owner().clone(), tensors))?;
-        for sample in 0..self.samples {
-            for (input, samples) in &self.given {
-                if sample < samples.len() {
-                    file.push(&encryptor.encrypt(input, &*samples.get(sample)?, generator))?;
-                }
+        for group in self.spec.groups(self.samples) {
+            for (input, samples) in self.given.iter().filter(|(_, samples)| group.start < samples.len()) {
+                let values = samples.group(group.clone())?;
+                file.push(&encryptor.encrypt_group(input, &Vec::from_iter(values.iter().map(Cow::as_ref)), generator))?;
             }
-            progress(sample + 1, self.samples);
+            progress(group.end, self.samples);
         }
         file.finish();
         Ok(())

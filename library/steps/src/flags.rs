@@ -8,6 +8,7 @@ use crate::{Broken, Output};
 
 /// A message lists so many samples, and so many causes.
 const MOST_LISTED: usize = 8;
+const NEIGHBOURS: &str = " (in one of the samples that share these ciphertexts; `cer eval` shows which)";
 const IMPOSSIBLE: &str = "the server ran another program, or an input was not what the program assumes";
 
 /// One output of one sample.
@@ -29,6 +30,9 @@ pub struct Received<'a> {
     /// Each output's name, and why its value is impossible, if it is.
     pub outputs: Vec<(&'a str, Option<String>)>,
     pub raised: Vec<&'a Guard>,
+    /// Whether other samples lay in its ciphertexts. A value far out of range overflows the modulus, which spoils every
+    /// slot, so what any of them raises holds for all.
+    pub has_neighbours: bool,
 }
 
 impl Received<'_> {
@@ -50,6 +54,7 @@ impl Received<'_> {
             // A bootstrap's guard only repeats the others' places.
             let own = guards.iter().enumerate().filter(|(at, guard)| *at == 0 || guard.premise != Premise::Bootstrap);
             let places = own.flat_map(|(_, guard)| guard.places.clone()).collect();
+            let reason = if self.has_neighbours { reason + NEIGHBOURS } else { reason };
             Some(Flag { output: name.into(), sample: self.sample, places, reason, remedy })
         };
         self.outputs.iter().filter_map(flag).collect()

@@ -3,6 +3,7 @@
 //! A step reads a [`cer_bundle::files::Source`] and writes to a [`cer_bundle::files::Sink`], a record at a time. So the
 //! command streams files that are larger than memory, and the libraries' bytes are the same files.
 
+pub mod advice;
 mod batch;
 #[cfg(feature = "server")]
 mod carried;
@@ -57,8 +58,8 @@ pub fn message(error: &anyhow::Error) -> String {
 
 /// Of so many samples of a tensor in a ciphertext file, without their frames.
 fn bytes(spec: &ClientSpec, encoding: &Encoding, samples: usize) -> u64 {
-    let limbs = 2 * encoding.layout.ciphertexts * spec.parameters.window(encoding.level).len();
-    ((4 * limbs * spec.parameters.n()) as u64).saturating_mul(samples as u64)
+    let limbs = 2 * encoding.layout.ciphertexts() * spec.parameters.window(encoding.level).len();
+    ((4 * limbs * spec.parameters.n()) as u64).saturating_mul(samples.div_ceil(spec.group_size()) as u64)
 }
 
 /// One output, over all samples.

@@ -83,6 +83,11 @@ impl Meaning {
         self.program.inputs.iter().zip(&self.inputs).any(|(input, samples)| !input.secret && samples.has_axis)
     }
 
+    /// Whether the input of this name has a sample axis.
+    pub fn varies(&self, name: &str) -> bool {
+        self.program.inputs.iter().zip(&self.inputs).any(|(input, samples)| input.name == name && samples.has_axis)
+    }
+
     fn values(&self, sample: usize) -> impl Iterator<Item = &Tensor> {
         self.inputs.iter().map(move |samples| crate::batch::sample(samples, sample))
     }
@@ -90,6 +95,13 @@ impl Meaning {
     /// The secret or the public inputs of one sample.
     pub fn inputs(&self, secret: bool, sample: usize) -> Vec<Tensor> {
         self.program.inputs_of(secret, self.values(sample))
+    }
+
+    /// The values of each secret or each public input in some samples. One with no sample axis has a single value.
+    pub fn group(&self, secret: bool, samples: &[usize]) -> Vec<Vec<&Tensor>> {
+        let chosen = self.program.inputs.iter().zip(&self.inputs).filter(|(input, _)| input.secret == secret);
+        let own = |given: &Samples| if given.has_axis { samples } else { &[0] };
+        chosen.map(|(_, given)| own(given).iter().map(|&sample| &given.tensors[sample]).collect()).collect()
     }
 
     /// The number of a sample, where the inputs have a sample axis.

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
 use blake3::{Hash, Hasher};
@@ -11,7 +12,7 @@ use cer_bundle::files::{
 };
 use cer_bundle::{ClientSpec, Progress};
 use cer_client::refuse_secret;
-use cer_runtime::{LoadedKeys, LoadedModel, Request, Samples};
+use cer_runtime::{Groups, LoadedKeys, LoadedModel, Request};
 
 use crate::batch::Batch;
 use crate::carried::{self, Carried, Earlier};
@@ -182,8 +183,8 @@ impl<'a> Work<'a> {
         Ok(hasher)
     }
 
-    /// Runs each sample `repeat` times, and gives the seconds of each run. Of several ranks only one has a `sink`, but all
-    /// take part in reading the outputs.
+    /// Runs each group `repeat` times, and gives the seconds for a sample each time. Of several ranks only one has a `sink`,
+    /// but all take part in reading the outputs.
     pub fn run(
         mut self,
         request: &mut Request,
@@ -194,8 +195,10 @@ impl<'a> Work<'a> {
         for Opened { reader, .. } in &self.files {
             reader.header.owner.require_key(reader.path(), request.owner(), Path::new("the request's"))?;
         }
-        let job = Samples { count: self.samples(), sharing: self.sharing(), repeat };
+        let total = self.samples();
+        let samples: Vec<_> = self.spec.groups(total).collect();
         let public_varies = self.public_varies();
+        let job = Groups { count: samples.len(), are_alike: !public_varies, repeat };
         let Self { spec, files, places, counts, public, count, guards } = &mut self;
         let files = RefCell::new(files);
         let tensors = spec.outputs.iter().map(|output| (output.tensor.clone(), *count)).collect();
@@ -205,29 +208,32 @@ impl<'a> Work<'a> {
             ..CiphertextHeader::new(request.owner().clone(), tensors)
         };
         let mut result = sink.map(|sink| CiphertextWriter::new(sink, &header)).transpose()?;
-        let load = |request: &mut Request, samples: Range<usize>| {
-            let is_first = samples.start == 0;
+        let load = |request: &mut Request, groups: Range<usize>| {
+            let is_first = groups.start == 0;
             if is_first || public_varies {
-                let values = public.iter().map(|batch| Ok(batch.get(samples.start)?.into_owned()));
-                request.set_public(&values.collect::<Result<Vec<_>>>()?)?;
+                let values = |batch: &Batch| {
+                    let own = batch.group(samples[groups.start].clone())?;
+                    Ok(own.into_iter().map(|value| Arc::new(value.into_owned())).collect())
+                };
+                request.set_public_of_group(public.iter().map(values).collect::<Result<_>>()?)?;
             }
-            for (position, sample) in samples.enumerate() {
-                request.select_sample(position);
+            for (position, group) in groups.enumerate() {
+                request.select_position(position);
                 // An input with no sample axis stays on the device.
                 for (index, &(file, place)) in
                     places.iter().enumerate().filter(|(at, _)| is_first || counts[*at].is_some())
                 {
                     request.set_input(
                         index,
-                        &files.borrow_mut()[file].reader.read(spec, place, counts[index].map_or(0, |_| sample))?,
+                        &files.borrow_mut()[file].reader.read(spec, place, counts[index].map_or(0, |_| group))?,
                     )?;
                 }
             }
             anyhow::Ok(())
         };
-        let store = |request: &mut Request, samples: Range<usize>| {
-            for (position, sample) in samples.enumerate() {
-                request.select_sample(position);
+        let store = |request: &mut Request, groups: Range<usize>| {
+            for (position, group) in groups.enumerate() {
+                request.select_position(position);
                 for index in 0..spec.outputs.len() {
                     let words = request.output(index)?;
                     result.iter_mut().try_for_each(|result| result.push(&words))?;
@@ -235,17 +241,17 @@ impl<'a> Work<'a> {
                 for Carried { own, earlier, .. } in guards.iter() {
                     let mut parts = Vec::from_iter(own.map(|index| request.guard(index)).transpose()?);
                     for &Earlier { file, guard } in earlier {
-                        parts.push(files.borrow_mut()[file].reader.read_guard(spec, guard, sample)?);
+                        parts.push(files.borrow_mut()[file].reader.read_guard(spec, guard, group)?);
                     }
                     let words = carried::sum(spec, parts);
                     result.iter_mut().try_for_each(|result| result.push(&words))?;
                 }
-                progress(sample + 1, job.count);
+                progress(samples[group].end, total);
             }
             Ok(())
         };
-        let seconds = request.run_samples(job, load, store)?;
+        let seconds = request.run_groups(job, load, store)?;
         result.into_iter().for_each(CiphertextWriter::finish);
-        Ok(seconds)
+        Ok(seconds.into_iter().map(|all| all / total as f64).collect())
     }
 }

@@ -9,18 +9,20 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use cer_bundle::plan::{Kernel, Place, Region, Schedule, Work};
+use cer_bundle::plan::{Body, Kernel, Place, Region, Schedule, Work};
 
 use crate::dataflow::Dataflow;
 
 /// A transform costs about as much as reading so many operands.
 const TRANSFORM: usize = 10;
+/// So many terms of a matrix product cost about as much as reading one.
+const PRODUCTS: usize = 4;
 /// Batching is worth this much idle time of the threads.
 const MOST_IMBALANCE: f64 = 1.25;
 /// Memory can deliver about so many limbs while one is transformed.
 const FETCHES: usize = 4;
 
-/// Units that take turns. A transform, or a conversion, is alone in its group.
+/// Units that take turns. A transform, a matrix product or a conversion is alone in its group.
 pub(super) type Group = Vec<usize>;
 pub(super) type Item = Vec<Group>;
 /// Items that may run at once.
@@ -81,16 +83,25 @@ struct Agenda<'a> {
 }
 
 impl Agenda<'_> {
-    fn transforms(&self, unit: usize) -> bool {
+    fn body(&self, unit: usize) -> Option<&Body> {
         let launch = &self.schedule.launches()[self.flow.units[unit].launch];
-        matches!(&self.schedule.kernels()[launch.kernel], Kernel::Limbs(body) if body.transform().is_some())
+        if let Kernel::Limbs(body) = &self.schedule.kernels()[launch.kernel] { Some(body) } else { None }
+    }
+
+    fn transforms(&self, unit: usize) -> bool {
+        self.body(unit).is_some_and(|body| body.transform().is_some())
+    }
+
+    fn is_map(&self, unit: usize) -> bool {
+        self.body(unit).is_some_and(Body::is_map)
     }
 
     fn cost(&self, units: &[usize]) -> usize {
-        units
-            .iter()
-            .map(|&unit| self.flow.units[unit].accesses.len() + TRANSFORM * usize::from(self.transforms(unit)))
-            .sum()
+        let own = |&unit: &usize| {
+            let products = self.body(unit).and_then(Body::matrix).map_or(0, |own| own.sources * own.targets);
+            self.flow.units[unit].accesses.len() + TRANSFORM * usize::from(self.transforms(unit)) + products / PRODUCTS
+        };
+        units.iter().map(own).sum()
     }
 
     /// How long the threads take, if each claims the next item when it is free.
@@ -129,9 +140,7 @@ impl Agenda<'_> {
                 self.flow.reads(unit).all(|(value, gathers)| !gathers || self.flow.values[value].writer < group[0])
             };
             match groups.last_mut() {
-                Some(group) if !self.transforms(unit) && !self.transforms(group[0]) && is_whole(group) => {
-                    group.push(unit)
-                }
+                Some(group) if self.is_map(unit) && self.is_map(group[0]) && is_whole(group) => group.push(unit),
                 _ => groups.push(vec![unit]),
             }
         }

@@ -146,7 +146,7 @@ fn emit(b: &mut FunctionBuilder, stage: &Stage) {
                 lanes.b.ins().store(MemFlagsData::trusted(), of(x), address, 0);
                 of(x)
             }
-            Op::Transform(..) => unreachable!("a stage has no transform"),
+            Op::Transform(..) | Op::Weighted(_) => unreachable!("a stage works word by word"),
         };
         // `q - 0` is the one result that is not yet a residue.
         values.push(if matches!(op, Op::Neg(_)) { lanes.fold(value) } else { value });

@@ -38,9 +38,9 @@ const GROUP_WORDS: usize = 1 << 16;
 const LONGEST_STRETCH: usize = 4 * TILE;
 /// Between stretches, so that they do not all fall in the same cache sets.
 const STRETCH_PADDING: usize = 32;
-/// Samples take turns on each stretch, so that they share its keys and plaintexts: at most so many, in so many more bytes.
+/// Groups of samples take turns on each stretch, so that they share its keys and plaintexts: at most so many, in so many more bytes.
 const MAX_BATCH: usize = 4;
-const BATCH_BYTES: usize = 512 << 20;
+const BATCH_BYTES: usize = 1 << 30;
 
 /// A row or a conversion, with the places that it has here.
 struct Unit {
@@ -252,7 +252,7 @@ impl Device for CpuDevice {
         self.max_batch
     }
 
-    fn select_sample(&mut self, position: usize) {
+    fn select_position(&mut self, position: usize) {
         assert!(position < self.max_batch);
         self.position = position;
     }

@@ -1,6 +1,6 @@
 //! Cuts a body at its transform. The parts meet in the thread's work limb, which stays in L2.
 
-use cer_bundle::plan::{Body, Direction, Op, Value};
+use cer_bundle::plan::{Body, Direction, Matrix, Op, Value};
 
 /// Ops without a transform, whose values count from its own start.
 pub(super) type Stage = Vec<Op>;
@@ -10,6 +10,8 @@ pub(super) struct Phases {
     /// With the operands that it reads and writes.
     pub transform: Option<(Direction, usize, usize)>,
     pub after: Option<usize>,
+    /// A matrix product has none of the others.
+    pub matrix: Option<Matrix>,
 }
 
 impl Phases {
@@ -20,7 +22,8 @@ impl Phases {
             Some(stages.len() - 1)
         };
         let Some((at, direction)) = body.transform() else {
-            return Self { before: add(body.ops.clone()), transform: None, after: None };
+            let before = if body.is_map() { add(body.ops.clone()) } else { None };
+            return Self { before, transform: None, after: None, matrix: body.matrix() };
         };
         let work = body.accesses().count() as u16;
         let head = &body.ops[..at];
@@ -42,6 +45,6 @@ impl Phases {
                 (add([Op::Load(work)].into_iter().chain(moved).collect()), work)
             }
         };
-        Self { before, transform: Some((direction, from.into(), to.into())), after }
+        Self { before, transform: Some((direction, from.into(), to.into())), after, matrix: None }
     }
 }

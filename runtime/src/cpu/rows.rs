@@ -8,8 +8,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use cer_bundle::plan::{Direction, Kernel, Op, Schedule, Work};
+use cer_bundle::plan::{Direction, Kernel, Matrix, Op, Schedule, Work};
 use cer_kernels::reference;
+use cer_kernels::simd::matrix::{self, Product};
 use cer_kernels::simd::tile::TILE;
 use cer_kernels::simd::{Automorphism, Ntt, Simd};
 use rayon::prelude::*;
@@ -65,10 +66,12 @@ impl Kernels {
     }
 
     pub fn scratch_words(&self) -> usize {
-        match &self.engine {
+        let stages = match &self.engine {
             Engine::Tiles(programs, _) => programs.iter().map(tiles::Program::scratch_words).max().unwrap_or(0),
             Engine::Jit(..) => 0,
-        }
+        };
+        let matrices = self.phases.iter().flatten().filter_map(|phases| phases.matrix);
+        matrices.map(|own| matrix::scratch_words(own.sources, own.targets)).fold(stages, usize::max)
     }
 
     /// Runs an element-wise row on some `words`. Meanwhile it fetches the first tile of what comes `next`.
@@ -111,6 +114,9 @@ impl Kernels {
         let tiles = (0..n).step_by(TILE).map(|start| (start, start == 0));
         // SAFETY: the caller vouches for the frame.
         unsafe {
+            if let Some(shape) = phases.matrix {
+                return self.multiply(shape, frame, scratch);
+            }
             let Some((direction, from, to)) = phases.transform else {
                 return self.sweep(frame, 0..n, next.map(|next| (next, 0)), scratch);
             };
@@ -144,6 +150,21 @@ impl Kernels {
                 .filter(|_| direction == Direction::Inverse)
                 .for_each(|tile| self.stage(phases.after, frame, tile, &[], scratch));
         }
+    }
+
+    /// # Safety
+    /// As for [`Kernels::run`], where the frame's body is this matrix product.
+    unsafe fn multiply(&self, Matrix { sources, targets }: Matrix, frame: &Frame, scratch: &mut Scratch) {
+        let operands = (sources..).step_by(2).take(targets);
+        let rows: Vec<_> =
+            operands.clone().map(|at| (frame.limbs[at].cast_const(), frame.row.operands[at].shift)).collect();
+        let targets: Vec<_> = operands.map(|at| frame.limbs[at + 1]).collect();
+        let words = 1 << self.log_n;
+        let stride = Matrix::stride(sources, words);
+        let product = Product { sources: &frame.limbs[..sources], rows: &rows, stride, targets: &targets, words };
+        // SAFETY: every weight lies below word `N` before its shift, no target may overwrite a source, and the scratch
+        // space fits every product.
+        unsafe { matrix::multiply(self.simd, frame.q, product, scratch.tiles.as_mut_ptr()) };
     }
 
     fn phases(&self, frame: &Frame) -> &Phases {

@@ -120,7 +120,7 @@ impl Program {
                     }
                     Op::Store(_, a) if self.ops[a.index()].1 == *home => {}
                     Op::Store(_, a) => tile::linear(simd, q, Linear::Copy(of(a)), to),
-                    Op::Transform(..) => unreachable!("a stage has no transform"),
+                    Op::Transform(..) | Op::Weighted(_) => unreachable!("a stage works word by word"),
                 }
                 values.push(value);
             }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use cer_bundle::clear::Tensor;
 use cer_bundle::interrupt::checkpoint;
 use cer_bundle::plan::abi::Abi;
-use cer_bundle::{ClearId, IndexMap, Parameters, Phases, Plaintext, Progress, Run, encoder};
+use cer_bundle::{ClearId, Form, IndexMap, Parameters, Phases, Plaintext, Progress, Run, encoder};
 use cer_kernels::cuda::{self, LOG_ENCODE_THREADS, modulus_words, short_twiddle_table};
 use rayon::prelude::*;
 
@@ -34,9 +34,9 @@ pub(super) struct Task<'a> {
 }
 
 impl Task<'_> {
-    /// Of its recipe's period, the part that its slots use.
+    /// Of its recipe's period, the part that its slots use. Complex ones use two numbers each.
     fn sizes(&self) -> usize {
-        self.plain.recipe.period.min(self.plain.period)
+        self.plain.recipe.period.min(self.plain.period << usize::from(self.plain.form == Form::Complex))
     }
 
     /// Two floats for each slot, and one for each size.

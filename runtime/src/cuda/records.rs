@@ -191,7 +191,7 @@ impl Writer<'_> {
         let end = self.words.len() + abi::argument_words(&body.ops);
         self.words.extend(body.ops.iter().filter_map(|op| match *op {
             Op::Gather(operand) => Some(row.operands[usize::from(operand)].galois),
-            Op::Plain(operand) => Some(row.operands[usize::from(operand)].shift),
+            Op::Plain(operand) | Op::Weighted(operand) => Some(row.operands[usize::from(operand)].shift),
             Op::Scalar(scalar) => Some(row.scalars[usize::from(scalar)]),
             _ => None,
         }));

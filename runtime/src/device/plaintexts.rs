@@ -3,10 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use cer_bundle::clear::Tensor;
+use cer_bundle::clear::{Tensor, shape};
 use cer_bundle::interrupt::checkpoint;
 use cer_bundle::plan::Block;
-use cer_bundle::{Parameters, Plaintext, Progress, Ring};
+use cer_bundle::{ClearId, Parameters, Plaintext, Progress, Ring};
 use rayon::prelude::*;
 
 use super::DeviceError;
@@ -22,8 +22,25 @@ pub struct Plaintexts {
 }
 
 impl Plaintexts {
-    pub(crate) fn new(ring: Arc<Ring>, items: Vec<(Block, Plaintext)>, values: Vec<Option<Arc<Tensor>>>) -> Self {
-        Self { ring, items, values }
+    /// Spells out the lanes. A source with a value for each of them becomes one tensor, of all those in turn.
+    pub(crate) fn new(
+        ring: Arc<Ring>,
+        items: Vec<(Block, &Plaintext)>,
+        samples: &[Vec<Arc<Tensor>>],
+    ) -> Result<Self, DeviceError> {
+        let mut values = vec![None; samples.len()];
+        for source in items.iter().filter_map(|(_, plain)| plain.recipe.source).map(ClearId::index) {
+            values[source] = match &samples[source][..] {
+                _ if values[source].is_some() => continue,
+                [shared] => Some(shared.clone()),
+                each => Some(Arc::new(joined(each)?)),
+            };
+        }
+        let widen = |(block, plain): (Block, &Plaintext)| {
+            let each = plain.recipe.source.map(|source| &samples[source.index()]).filter(|each| each.len() > 1);
+            (block, plain.widened(each.map_or(0, |each| each[0].len())))
+        };
+        Ok(Self { ring, items: items.into_iter().map(widen).collect(), values })
     }
 
     pub(crate) fn parameters(&self) -> &Parameters {
@@ -57,4 +74,11 @@ impl Plaintexts {
         }
         Ok(())
     }
+}
+
+fn joined(samples: &[Arc<Tensor>]) -> Result<Tensor, DeviceError> {
+    let dims = vec![samples.len(), samples[0].len()];
+    let fits = shape::checked_len(&dims).and_then(|len| cer_bundle::host::require_memory(8 * len as u64));
+    fits.map_err(|cause| DeviceError(format!("the public inputs of one group are too large: {cause}")))?;
+    Ok(Tensor::new(dims, samples.iter().flat_map(|sample| sample.data()).copied().collect()))
 }

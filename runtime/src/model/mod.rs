@@ -1,10 +1,10 @@
 //! A bundle on a device: its plaintexts are loaded once, and then it serves requests under any client's keys.
 
+mod groups;
 mod keys;
 mod passes;
 mod pinned;
 mod request;
-mod samples;
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -12,19 +12,19 @@ use std::sync::Arc;
 use cer_bundle::clear::Tensor;
 use cer_bundle::files::Bundle;
 use cer_bundle::plan::{Schedule, Split};
-use cer_bundle::{Progress, Ring};
+use cer_bundle::{Form, Progress, Ring};
 use cer_kernels::simd::Simd;
 
 use crate::cuda::{CudaDevice, MultiGpu, Ranks};
 use crate::device::Plaintexts;
 use crate::nvtx::NvtxRange;
 use crate::{CpuDevice, Device, DeviceError};
+pub use groups::Groups;
 use keys::KeyRegion;
 pub use keys::LoadedKeys;
 use passes::Passes;
 pub use pinned::PinnedKeys;
 pub use request::Request;
-pub use samples::Samples;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Backend {
@@ -87,7 +87,7 @@ impl<'a> LoadedModel<'a> {
         Self::for_samples(bundle.into(), backend, 1, progress)
     }
 
-    /// As [`LoadedModel::new`], for so many samples with the same public inputs. Some may share a pass over the keys.
+    /// As [`LoadedModel::new`], for so many samples with the same public inputs. Their groups may share a pass over the keys.
     pub fn for_samples(
         bundle: Held<'a>,
         backend: Backend,
@@ -97,7 +97,8 @@ impl<'a> LoadedModel<'a> {
         match backend {
             Backend::Cuda => Self::on_gpus(bundle, Ranks::default(), progress),
             Backend::Cpu { simd, threads } => {
-                Self::on_device(bundle, |schedule| CpuDevice::new(schedule, simd, threads, samples), progress)
+                let groups = samples.div_ceil(bundle.spec.group_size());
+                Self::on_device(bundle, |schedule| CpuDevice::new(schedule, simd, threads, groups), progress)
             }
         }
     }
@@ -138,9 +139,9 @@ impl<'a> LoadedModel<'a> {
         progress: Progress,
     ) -> Result<Self, DeviceError> {
         cer_bundle::host::require_memory(bundle.clear_bytes()).map_err(DeviceError)?;
-        let values = bundle.clear.evaluate(None);
+        let values = bundle.clear.evaluate_group(&[]);
         let known =
-            |&index: &usize| bundle.plaintexts[index].recipe.source.is_none_or(|id| values[id.index()].is_some());
+            |&index: &usize| bundle.plaintexts[index].recipe.source.is_none_or(|id| !values[id.index()].is_empty());
         let (fixed, variable): (Vec<_>, _) = (0..bundle.plaintexts.len()).partition(known);
         let ring = ring.unwrap_or_else(|| Ring::new(&bundle.parameters()).into());
         let passes = Passes::new(&bundle);
@@ -153,22 +154,27 @@ impl<'a> LoadedModel<'a> {
         Ok(model)
     }
 
-    fn load_variable(&mut self, public: &[Tensor], progress: Progress) -> Result<(), DeviceError> {
+    fn load_variable(&mut self, public: &[Vec<Arc<Tensor>>], progress: Progress) -> Result<(), DeviceError> {
         self.load_pass(0, public, &self.variable.clone(), progress)
     }
 
+    /// `values` are from [`cer_bundle::ClearProgram::evaluate_group`].
     fn load_plaintexts(
         &mut self,
         indices: &[usize],
-        values: Vec<Option<Arc<Tensor>>>,
+        values: Vec<Vec<Arc<Tensor>>>,
         progress: Progress,
     ) -> Result<(), DeviceError> {
         let _range = NvtxRange::new("encode");
-        let item = |&index: &usize| (self.split.whole().plaintexts()[index], self.bundle.plaintexts[index].clone());
-        let plaintexts = Plaintexts::new(self.ring.clone(), indices.iter().map(item).collect(), values);
-        match self.device.encode(&Arc::new(plaintexts), progress)? {
-            true => self.encoded.on_device += indices.len(),
-            false => self.encoded.on_host += indices.len(),
+        let item = |&index: &usize| (self.split.whole().plaintexts()[index], &self.bundle.plaintexts[index]);
+        let (weights, polynomials): (Vec<_>, _) =
+            indices.iter().map(item).partition(|(_, own)| own.form == Form::Weights);
+        let weights = Plaintexts::new(self.ring.clone(), weights, &values)?;
+        let polynomials = Arc::new(Plaintexts::new(self.ring.clone(), polynomials, &values)?);
+        weights.encode_on_host(&|_, _| {}, |block, words| self.device.write(block, words))?;
+        match self.device.encode(&polynomials, progress)? {
+            true => self.encoded.on_device += polynomials.items().len(),
+            false => self.encoded.on_host += polynomials.items().len(),
         }
         Ok(())
     }

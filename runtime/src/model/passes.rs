@@ -1,6 +1,7 @@
 //! A run of a plan that is one layer of a model: it runs again on its own result, with the next layer's mapped weights.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use cer_bundle::Progress;
 use cer_bundle::clear::Tensor;
@@ -67,7 +68,7 @@ impl Request<'_, '_> {
                 self.model.load_pass(pass, &self.public, &self.model.passes.mapped.clone(), &|_, _| {})?;
             }
             for position in 0..=last_position {
-                self.select_sample(position);
+                self.select_position(position);
                 for index in (0..self.model.bundle.report.guards.len()).filter(|_| pass > 0) {
                     let sum = self.guard(index)?;
                     self.carry.guards.insert((position, index), sum);
@@ -88,15 +89,15 @@ impl LoadedModel<'_> {
     pub(super) fn load_pass(
         &mut self,
         pass: usize,
-        public: &[Tensor],
+        public: &[Vec<Arc<Tensor>>],
         indices: &[usize],
         progress: Progress,
     ) -> Result<(), DeviceError> {
         let help = "help: a bundle reads its mapped weights from its `weights` folder; put the file there, \
                     or name its folder with `cer run --weights FOLDER`";
-        let inputs = self.bundle.clear.inputs(public, pass);
-        let values =
-            self.bundle.clear.evaluate(Some(&inputs.map_err(|cause| DeviceError(format!("{cause}\n{help}")))?));
+        let mapped = self.bundle.clear.inputs(&[], pass).map_err(|cause| DeviceError(format!("{cause}\n{help}")))?;
+        let inputs = public.iter().cloned().chain(mapped.into_iter().map(|weights| vec![Arc::new(weights)]));
+        let values = self.bundle.clear.evaluate_group(&Vec::from_iter(inputs));
         self.passes.loaded = None;
         self.load_plaintexts(indices, values, progress)?;
         self.passes.loaded = Some(pass);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::Arc;
 
 use cer_bundle::clear::Tensor;
 use cer_bundle::files::{Bundle, Owner};
@@ -14,7 +15,7 @@ use crate::device::{Timed, read_blocks, write_blocks};
 use crate::nvtx::NvtxRange;
 use crate::{DeviceError, Polynomials, Profile};
 
-/// The inputs and results of some samples, under one client's keys.
+/// The inputs and results of some groups of samples, under one client's keys.
 ///
 /// They lie in the model's memory, where an earlier request has left its own. So a request runs only on inputs that it
 /// was given, and reads only results that it has made.
@@ -22,7 +23,7 @@ pub struct Request<'r, 'a> {
     pub(super) model: &'r mut LoadedModel<'a>,
     keys: &'r LoadedKeys,
     /// Empty until they are given.
-    pub(super) public: Vec<Tensor>,
+    pub(super) public: Vec<Vec<Arc<Tensor>>>,
     /// The position in the batch and the index of each secret input that was given.
     given: BTreeSet<(usize, usize)>,
     /// The last position in the batch that a run takes.
@@ -40,7 +41,7 @@ impl<'r, 'a> Request<'r, 'a> {
         model.use_keys(keys)?;
         // An earlier request may have stopped at any point.
         model.device.overlap(false)?;
-        model.device.select_sample(0);
+        model.device.select_position(0);
         Ok(Self {
             model,
             keys,
@@ -64,10 +65,19 @@ impl<'r, 'a> Request<'r, 'a> {
 
     /// Takes the public inputs, in the bundle's order and shapes, for the runs that follow.
     pub fn set_public(&mut self, inputs: &[Tensor]) -> Result<(), DeviceError> {
+        self.set_public_of_group(inputs.iter().map(|input| vec![Arc::new(input.clone())]).collect())
+    }
+
+    /// The same, where an input has one value for the whole group, or one for each of its samples.
+    pub fn set_public_of_group(&mut self, mut inputs: Vec<Vec<Arc<Tensor>>>) -> Result<(), DeviceError> {
+        // The client has filled the spare lanes with the first sample too.
+        for samples in inputs.iter_mut().filter(|samples| samples.len() > 1) {
+            samples.resize(self.model.bundle.spec.group_size(), samples[0].clone());
+        }
         if !inputs.is_empty() {
             self.public.clear();
-            self.model.load_variable(inputs, &|_, _| {})?;
-            self.public = inputs.into();
+            self.model.load_variable(&inputs, &|_, _| {})?;
+            self.public = inputs;
         }
         Ok(())
     }
@@ -100,9 +110,9 @@ impl<'r, 'a> Request<'r, 'a> {
     }
 
     /// Secret inputs and outputs now mean those of this position in the batch, and a run takes every position up to it.
-    pub fn select_sample(&mut self, position: usize) {
+    pub fn select_position(&mut self, position: usize) {
         self.position = position;
-        self.model.device.select_sample(position);
+        self.model.device.select_position(position);
     }
 
     pub(super) fn is_profiling() -> bool {
@@ -180,6 +190,6 @@ fn output_blocks<'a>(bundle: &Bundle, split: &'a Split, index: usize) -> &'a [Bl
 
 /// The polynomials of one tensor, among those of all.
 fn polynomials<'a>(tensors: impl IntoIterator<Item = &'a TensorSpec>, index: usize) -> Range<usize> {
-    let counts = tensors.into_iter().take(index + 1).map(|tensor| 2 * tensor.encoding.layout.ciphertexts);
+    let counts = tensors.into_iter().take(index + 1).map(|tensor| 2 * tensor.encoding.layout.ciphertexts());
     counts.fold(0..0, |before, count| before.end..before.end + count)
 }

@@ -83,8 +83,10 @@ fn serve(bundle: &Bundle, mut model: LoadedModel) -> Result<(), DeviceError> {
     let keys = model.load_keys::<DeviceError>(spec, &owner, key)?;
     let mut request = Request::new(&mut model, &keys)?;
     for (index, encoding) in spec.inputs.iter().map(|input| &input.encoding).enumerate() {
-        request
-            .set_input(index, &zeros(2 * encoding.layout.ciphertexts * spec.parameters.window(encoding.level).len()))?;
+        request.set_input(
+            index,
+            &zeros(2 * encoding.layout.ciphertexts() * spec.parameters.window(encoding.level).len()),
+        )?;
     }
     request.set_public(&spec.public_inputs.iter().map(|input| Tensor::full(&input.shape, 0.0)).collect::<Vec<_>>())?;
     request.run()?;

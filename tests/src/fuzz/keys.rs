@@ -8,7 +8,7 @@ use cer_bundle::ClientSpec;
 use cer_bundle::clear::Tensor;
 use cer_bundle::files::{Source, parse_client};
 use cer_client::{Generator, SecretKey};
-use cer_steps::{decrypt, encrypt, keygen};
+use cer_steps::{encrypt, keygen};
 use serde_json::Value;
 
 use super::edits::Places;
@@ -83,9 +83,11 @@ fn serve(spec: &ClientSpec) {
     keygen::write(spec, files.each_mut().map(|file| file as _), &|_, _| {}).unwrap();
     let [secret, public, _] = files.map(|bytes| Source::memory("key", bytes));
     let words = |tensor: &cer_bundle::TensorSpec| {
-        let limbs = 2 * tensor.encoding.layout.ciphertexts * spec.parameters.window(tensor.encoding.level).len();
-        Some(limbs * spec.parameters.n())
-            .filter(|&words| tensor.encoding.layout.map.count().max(words as u64) < MOST_WORK)
+        let limbs = 2 * tensor.encoding.layout.ciphertexts() * spec.parameters.window(tensor.encoding.level).len();
+        Some(limbs * spec.parameters.n()).filter(|&words| {
+            (tensor.shape.iter().product::<usize>() as u64).saturating_mul(spec.group_size() as u64).max(words as u64)
+                < MOST_WORK
+        })
     };
     for encryptor in [&secret, &public].map(|key| encrypt::encryptor(spec, key).unwrap()) {
         for input in spec.inputs.iter().filter(|input| words(input).is_some()) {
@@ -96,6 +98,6 @@ fn serve(spec: &ClientSpec) {
     }
     let secret = SecretKey::read(&secret, &spec.parameters).unwrap();
     for output in &spec.outputs {
-        _ = words(&output.tensor).map(|words| decrypt::one(&secret, output, &vec![0; words]));
+        _ = words(&output.tensor).map(|words| secret.decrypt_group(output, &vec![0; words], 1));
     }
 }

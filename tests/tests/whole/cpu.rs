@@ -35,12 +35,12 @@ fn samples_that_share_a_run_keep_their_own_words() {
         assert_eq!(device.max_batch(), 3);
         // The middle sample's inputs stay zero.
         for position in [0, 2] {
-            device.select_sample(position);
+            device.select_position(position);
             case.inputs.iter().for_each(|(block, words)| device.write(*block, words).unwrap());
         }
         device.run().unwrap();
         for position in [0, 2] {
-            device.select_sample(position);
+            device.select_position(position);
             assert!(case.schedule.results().iter().map(|&block| device.read(block).unwrap()).eq(case.expected()));
         }
     }

@@ -23,6 +23,10 @@ pub struct CompileFlags {
     /// Replace a constant of the main file
     #[arg(long, value_name = "NAME=VALUE", value_parser = named)]
     set: Vec<Named>,
+    /// Plan for N samples at once, which then share ciphertexts and runs [default: for `try` its samples, and otherwise
+    /// as many as cost nothing]
+    #[arg(long, value_name = "N", value_parser = count(u32::MAX.into()))]
+    batch: Option<usize>,
     /// Give this very client.json, so that its keys and ciphertexts still serve, or refuse
     #[arg(long, value_name = "CLIENT")]
     compatible: Option<PathBuf>,
@@ -127,6 +131,7 @@ impl CompileFlags {
 
     fn options(&self, unnamed: impl FnOnce() -> Result<Machine>) -> Result<Options> {
         Ok(Options {
+            batch: self.batch,
             log_n: self.log_n,
             nominal: self.nominal_bits.map(Nominal),
             keep_unused_slots: !self.clear_unused_slots,

@@ -8,7 +8,7 @@ use cer_bundle::files::Bundle;
 use cer_compiler::cost;
 use cer_kernels::simd::Simd;
 use cer_runtime::cuda::{Gpu, Ranks, Rendezvous};
-use cer_runtime::{Backend, Encoded, LoadedModel, Profile, Request, Samples};
+use cer_runtime::{Backend, Encoded, Groups, LoadedModel, Profile, Request};
 use cer_simulator::Timing;
 use cer_steps::device::{self, Gpus};
 use cer_steps::machines;
@@ -141,8 +141,8 @@ impl Machine {
 
     /// Runs the inputs that the request has.
     pub fn run(&mut self, request: &mut Request, repeat: usize) -> Result<()> {
-        let job = Samples { count: 1, sharing: 1, repeat };
-        let seconds = request.run_samples(job, |_, _| anyhow::Ok(()), |_, _| Ok(()))?;
+        let job = Groups { count: 1, are_alike: true, repeat };
+        let seconds = request.run_groups(job, |_, _| anyhow::Ok(()), |_, _| Ok(()))?;
         self.record(request, seconds);
         Ok(())
     }

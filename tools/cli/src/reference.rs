@@ -11,12 +11,17 @@ use cer_steps::meaning::Meaning;
 use crate::report::Report;
 use crate::terminal::{Bar, note};
 
+/// Each sample that breaks a premise has a run of its own, while there are no more than this.
+const MOST_BROKEN_GROUPS: usize = 8;
+
 /// What a run gave for one sample.
 pub struct Found {
     /// Each output, and why it cannot be right, if that shows.
     pub outputs: Vec<(Tensor, Option<String>)>,
     /// For each of the bundle's guards.
     pub raised: Vec<bool>,
+    /// Whether other samples lay in its ciphertexts.
+    pub has_neighbours: bool,
 }
 
 pub struct Reference<'a> {
@@ -30,6 +35,17 @@ impl<'a> Reference<'a> {
         let expected = Bar::during("float64", |progress| meaning.evaluations(progress, |gap| warnings.push(gap)));
         warnings.into_iter().for_each(note);
         Ok(Self { meaning, expected: expected? })
+    }
+
+    /// The samples of each group. Those that break a premise are kept apart, since they would flag their neighbours.
+    pub fn groups(&self, size: usize) -> Vec<Vec<usize>> {
+        let is_sound = |&sample: &usize| {
+            let Evaluation { broken_assumes, broken_gaps, .. } = &self.expected[sample];
+            size == 1 || broken_assumes.is_empty() && broken_gaps.is_empty()
+        };
+        let (sound, broken): (Vec<_>, Vec<_>) = (0..self.expected.len()).partition(is_sound);
+        let together = broken.len().div_ceil(MOST_BROKEN_GROUPS).clamp(1, size);
+        sound.chunks(size).chain(broken.chunks(together)).map(<[usize]>::to_vec).collect()
     }
 
     /// Reports the results, their errors and their flags, and says whether they keep the promise.
@@ -89,6 +105,7 @@ impl<'a> Reference<'a> {
                 .filter(|(_, raised)| **raised)
                 .map(|both| both.0)
                 .collect(),
+            has_neighbours: found.has_neighbours,
         };
         let mut flags = self.meaning.flags(sample, &self.expected[sample]);
         for flag in received.flags() {

@@ -182,6 +182,10 @@ impl Report {
             );
         }
         self.field("parameters", fields);
+        self.member("batch", "group", spec.group_size());
+        if spec.group_size() > 1 {
+            self.fact("batch", format!("up to {} samples share a run", spec.group_size()));
+        }
         warn_if_unfit(spec, spec.promise);
     }
 
@@ -227,6 +231,17 @@ impl Report {
             format!("{} on the host, {} on a GPU", counted(encoded.on_host, "plaintext"), encoded.on_device),
         );
         self.field("encoded", json!(encoded));
+    }
+
+    /// How many were run, in how many groups. The modelled time is then for one sample, as the measured one is.
+    pub fn samples(&mut self, bundle: &Bundle, samples: usize, groups: usize) {
+        let runs = groups * bundle.clear.passes();
+        self.member("seconds", "modelled", bundle.report.modelled_seconds * runs as f64 / samples as f64);
+        self.member("batch", "samples", samples);
+        self.member("batch", "groups", groups);
+        if bundle.spec.group_size() > 1 && samples > 1 {
+            self.fact("batch", format!("{} in {}", counted(samples, "sample"), counted(groups, "group")));
+        }
     }
 
     /// Its counts, its bytes and its modelled time.

@@ -66,6 +66,7 @@ class Program:
     def compile(
         self,
         *,
+        batch: int | None = None,
         calibrate: Mapping[str, ArrayLike] | None = None,
         compatible: Client | None = None,
         machine: str = "cpu",

@@ -9,7 +9,7 @@ mod variant;
 
 use std::ops::Range;
 
-use cer_kernels::cuda::{MAX_TARGETS, log_cluster_threads, log_conversion_width, log_threads};
+use cer_kernels::cuda::{MATRIX_TARGETS, MAX_TARGETS, log_cluster_threads, log_conversion_width, log_threads};
 use serde::{Deserialize, Serialize};
 
 use super::{Body, Direction, Kernel, Op, Schedule, Value};
@@ -28,6 +28,8 @@ pub const HEADING: &str = "\n// k";
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Routine {
     Map,
+    /// A matrix product, on the tensor cores.
+    Matrix,
     /// A phase of a transform.
     Columns(Direction),
     Lines(Direction),
@@ -42,6 +44,7 @@ impl Routine {
     pub fn name(self) -> &'static str {
         match self {
             Self::Map => "map",
+            Self::Matrix => "matrix",
             Self::Columns(Direction::Forward) => "forward_columns",
             Self::Columns(Direction::Inverse) => "inverse_columns",
             Self::Lines(Direction::Forward) => "forward_lines",
@@ -58,7 +61,7 @@ impl Routine {
         match self {
             Self::Columns(Direction::Forward) | Self::Lines(Direction::Inverse) => [true, false],
             Self::Lines(Direction::Forward) | Self::Columns(Direction::Inverse) => [false, true],
-            Self::Map | Self::Cluster(_) => [true, true],
+            Self::Map | Self::Matrix | Self::Cluster(_) => [true, true],
             Self::Convert | Self::ConvertColumns => [false, false],
         }
     }
@@ -120,6 +123,11 @@ impl Abi {
             }
             Kernel::Limbs(body) => body,
         };
+        if let Some(matrix) = body.matrix() {
+            let one = entry(Routine::Matrix, 0, log_block);
+            let parts = matrix.targets.div_ceil(MATRIX_TARGETS) as u32;
+            return vec![Entry { blocks_per_record: parts * one.blocks_per_record, ..one }];
+        }
         let Some((_, direction)) = body.transform() else { return vec![entry(Routine::Map, 2, log_block)] };
         let phases = match direction {
             Direction::Forward => [Routine::Columns(direction), Routine::Lines(direction)],
@@ -191,6 +199,7 @@ fn transforms_a_load(body: &Body) -> bool {
 /// map's, and those beside a transform's line phase.
 pub fn seedable(body: &Body) -> impl Iterator<Item = u16> {
     let ops = match body.transform() {
+        None if body.matrix().is_some() => &[],
         None => &body.ops[..],
         Some((at, Direction::Forward)) => &body.ops[at..],
         Some((at, Direction::Inverse)) => &body.ops[..at],
@@ -207,7 +216,7 @@ pub fn targets_per_record(targets: usize, blocks: usize, multiprocessors: usize)
 
 /// Whether the op has a word among a row's arguments: its Galois element, its shift or its scalar.
 pub fn takes_argument(op: &Op) -> bool {
-    matches!(op, Op::Gather(_) | Op::Plain(_) | Op::Scalar(_))
+    matches!(op, Op::Gather(_) | Op::Plain(_) | Op::Weighted(_) | Op::Scalar(_))
 }
 
 /// The length of a row's arguments, which are in the ops' order. C++ has no empty arrays.

@@ -16,6 +16,18 @@ pub fn mapped(e: &mut Elaborator, call: &Call) -> Result<Operand> {
             _ => return Err(e.error(range.span, "`range` must be a pair, `[lo, hi]`, with the lower end first")),
         },
     };
+    let grows = match call.given(4) {
+        None => false,
+        Some(rows) => match (&*e.string(rows, "`rows`")?, &shape, range) {
+            ("exactly", ..) => false,
+            ("at most", Some(shape), Some([lo, hi])) if !shape.is_empty() && (lo..=hi).contains(&0.0) => true,
+            ("at most", ..) => {
+                let message = "rows that the file lacks are zeros, so this needs a `shape`, and a `range` that holds 0";
+                return Err(e.error(rows.span, message));
+            }
+            _ => return Err(e.error(rows.span, "`rows` must be \"exactly\" or \"at most\"")),
+        },
+    };
     e.spend(e.builder.program.mapped.len() as u64 / 16, call.span)?;
     let mut earlier = e.builder.program.mapped.iter().map(|mapped| &mapped.sources[0].file);
     if let Some(other) = earlier.find(|&other| *other != file && other.file_name() == file.file_name()) {
@@ -26,7 +38,7 @@ pub fn mapped(e: &mut Elaborator, call: &Call) -> Result<Operand> {
     let mut source = MappedSource { file, name, digest: None, bundle: None };
     let mapped = if let (Some(shape), Some([lo, hi])) = (&shape, range) {
         checked_len(shape).map_err(|cause| e.error(call.span, cause))?;
-        Mapped { shape: shape.clone(), lo, hi, sources: vec![source] }
+        Mapped { shape: shape.clone(), lo, hi, grows, sources: vec![source] }
     } else {
         let help = "with both `shape` and `range`, the file is not needed until the program runs";
         let tensor = source.read().map_err(|cause| e.error(call.span, cause).help(help))?;
@@ -36,7 +48,7 @@ pub fn mapped(e: &mut Elaborator, call: &Call) -> Result<Operand> {
         }
         source.pin(&tensor);
         let [lo, hi] = range.unwrap_or([tensor.min(), tensor.max()]);
-        let mapped = Mapped { shape: shape.unwrap_or(tensor.shape().to_vec()), lo, hi, sources: vec![source] };
+        let mapped = Mapped { shape: shape.unwrap_or(tensor.shape().to_vec()), lo, hi, grows, sources: vec![source] };
         mapped.admit(0, &tensor).map_err(|cause| e.error(call.span, cause))?;
         mapped
     };

@@ -46,7 +46,7 @@ type Entry = (&'static str, &'static [&'static str], &'static [&'static str], Bo
 
 const TABLE: &[Entry] = &[
     ("load", &["file"], &["name"], constants::load),
-    ("mapped", &["file"], &["name", "shape", "range"], mapped::mapped),
+    ("mapped", &["file"], &["name", "shape", "range", "rows"], mapped::mapped),
     ("zeros", &["dims"], &[], |e, call| constants::full(e, call, 0.0)),
     ("ones", &["dims"], &[], |e, call| constants::full(e, call, 1.0)),
     ("eye", &["n"], &[], constants::eye),

@@ -2,12 +2,14 @@
 
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::Result;
 use cer_bundle::ClientSpec;
+use cer_bundle::clear::Tensor;
 use cer_client::{Encryptor, Generator, SecretKey};
-use cer_runtime::{LoadedKeys, LoadedModel, Request, Samples};
-use cer_steps::decrypt;
+use cer_runtime::{Groups, LoadedKeys, LoadedModel, Request};
+
 use cer_steps::meaning::Meaning;
 
 use super::compile::compile;
@@ -56,60 +58,75 @@ pub fn make_keys(
 pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     let mut machine = Machine::new(&arguments.run)?;
     let [mut compiling, mut keygen, mut encrypting, mut decrypting] = [0.0; 4];
-    let (program, options) =
+    let (program, mut options) =
         timed(&mut compiling, || arguments.flags.load_for(&arguments.program, || machine.model()))?;
-    // A fault of the program is worth more to the user than one of the data, so it is found first.
-    let bundle = timed(&mut compiling, || compile(program.clone(), &options))?.bundle;
-    let meaning = Meaning::new(program, inputs::all(&arguments.inputs))?;
+    let meaning = Meaning::new(program.clone(), inputs::all(&arguments.inputs));
+    let samples = meaning.as_ref().map_or(1, Meaning::samples);
+    options.batch = options.batch.or((samples > 1 && options.compatible.is_none()).then_some(samples));
+    // A fault of the program is worth more to the user than one of the data, so it is shown first.
+    let bundle = timed(&mut compiling, || compile(program, &options))?.bundle;
+    let meaning = meaning?;
     let reference = Reference::new(&meaning)?;
 
     let spec = &bundle.spec;
     let generator = &mut Generator::from_system()?;
-    let count = meaning.samples();
-    let sharing = if meaning.public_inputs_vary() { 1 } else { count };
-    let mut model = machine.open_for(&bundle, sharing)?;
+    let groups = reference.groups(spec.group_size());
+    let are_alike = !meaning.public_inputs_vary();
+    let mut model = machine.open_for(&bundle, if are_alike { samples } else { 1 })?;
     let (secret, encryptor, keys) = timed(&mut keygen, || make_keys(spec, &mut model, generator))?;
     let mut request = Request::new(&mut model, &keys)?;
-    let bar = Bar::new("running", count);
-    let load = |request: &mut Request, samples: Range<usize>| {
-        if samples.start == 0 || meaning.public_inputs_vary() {
-            request.set_public(&meaning.inputs(false, samples.start))?;
+    let bar = Bar::new("running", groups.len());
+    let load = |request: &mut Request, numbers: Range<usize>| {
+        let is_first = numbers.start == 0;
+        if is_first || !are_alike {
+            let owned = |values: Vec<&Tensor>| values.into_iter().cloned().map(Arc::new).collect();
+            request
+                .set_public_of_group(meaning.group(false, &groups[numbers.start]).into_iter().map(owned).collect())?;
         }
-        for (position, sample) in samples.enumerate() {
-            request.select_sample(position);
-            for (index, (input, value)) in spec.inputs.iter().zip(meaning.inputs(true, sample)).enumerate() {
-                request.set_input(index, &timed(&mut encrypting, || encryptor.encrypt(input, &value, generator)))?;
+        for (position, group) in groups[numbers].iter().enumerate() {
+            request.select_position(position);
+            let inputs = spec.inputs.iter().zip(meaning.group(true, group)).enumerate();
+            // An input with no sample axis stays on the device.
+            for (index, (input, values)) in inputs.filter(|(_, (input, _))| is_first || meaning.varies(&input.name)) {
+                request
+                    .set_input(index, &timed(&mut encrypting, || encryptor.encrypt_group(input, &values, generator)))?;
             }
         }
         anyhow::Ok(())
     };
     let mut results = Vec::new();
-    let store = |request: &mut Request, samples: Range<usize>| {
-        for position in 0..samples.len() {
-            request.select_sample(position);
+    let store = |request: &mut Request, numbers: Range<usize>| {
+        for (position, group) in groups[numbers].iter().enumerate() {
+            request.select_position(position);
             let mut outputs = Vec::new();
             for (index, output) in spec.outputs.iter().enumerate() {
                 let ciphertext = request.output(index)?;
-                outputs.push(timed(&mut decrypting, || decrypt::one(&secret, output, &ciphertext)));
+                outputs.push(timed(&mut decrypting, || secret.decrypt_group(output, &ciphertext, group.len())));
             }
             let mut raised = Vec::new();
             for (index, guard) in bundle.report.guards.iter().enumerate() {
                 let ciphertext = request.guard(index)?;
                 raised.push(timed(&mut decrypting, || secret.is_raised(guard, &ciphertext)));
             }
-            results.push(Found { outputs, raised });
+            for (at, &sample) in group.iter().enumerate() {
+                let outputs = outputs.iter().map(|(values, fault)| (values[at].clone(), fault.clone())).collect();
+                results.push((sample, Found { outputs, raised: raised.clone(), has_neighbours: group.len() > 1 }));
+            }
             bar.advance();
         }
         Ok(())
     };
-    let seconds =
-        request.run_samples(Samples { count, sharing, repeat: arguments.run.repeat.unwrap_or(1) }, load, store)?;
-    machine.record(&request, seconds);
+    let job = Groups { count: groups.len(), are_alike, repeat: arguments.run.repeat.unwrap_or(1) };
+    let seconds = request.run_groups(job, load, store)?;
+    machine.record(&request, seconds.into_iter().map(|all| all / samples as f64).collect());
+    results.sort_by_key(|(sample, _)| *sample);
+    let results = results.into_iter().map(|(_, found)| found).collect();
     drop(bar);
 
     let mut report = Report::default();
     let outcome = reference.report(&bundle, results, arguments.keep_flagged, &mut report, json);
     report.bundle(&bundle)?;
+    report.samples(&bundle, samples, groups.len());
     [("compile", compiling), ("keygen", keygen), ("encrypt", encrypting)]
         .into_iter()
         .for_each(|(step, time)| report.seconds(step, time));

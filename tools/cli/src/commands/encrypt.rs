@@ -10,7 +10,7 @@ use cer_steps::encrypt::{Query, encryptor};
 use crate::arguments::InputFlags;
 use crate::compile_flags::SecurityFlag;
 use crate::report::Report;
-use crate::terminal::{Bar, counted};
+use crate::terminal::{Bar, counted, note};
 use crate::{inputs, needs};
 
 #[derive(clap::Args)]
@@ -35,6 +35,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     inputs::spare(&arguments.output, inputs::files(&arguments.inputs))?;
     let encryptor = encryptor(&spec, &Source::open(&arguments.key)?)?;
     let query = Query::new(&spec, inputs::all(&arguments.inputs))?;
+    cer_steps::advice::on_bytes(&spec, query.samples).into_iter().for_each(note);
     needs::require("encrypting", query.memory(&spec), Some((&arguments.output, query.bytes)))?;
     let start = Instant::now();
     let mut file = Kind::Ciphertexts.stage(&arguments.output)?;

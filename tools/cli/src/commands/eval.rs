@@ -53,7 +53,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
             compiled.simulate(&meaning.inputs(true, sample), &meaning.inputs(false, sample), sample as u64);
         let faults: Vec<_> =
             compiled.bundle.spec.outputs.iter().zip(&outputs).map(|(own, value)| own.excess(value)).collect();
-        Found { outputs: outputs.into_iter().zip(faults).collect(), raised }
+        Found { outputs: outputs.into_iter().zip(faults).collect(), raised, has_neighbours: false }
     };
     let found = (0..meaning.samples()).into_par_iter().map(simulate).collect();
     drop(bar);

@@ -13,7 +13,7 @@ use cer_steps::run::{Given, Keyholder, Keys, Work};
 use crate::arguments::{InputFlags, RunFlags};
 use crate::machine::{self, Machine};
 use crate::report::Report;
-use crate::terminal::{Bar, counted};
+use crate::terminal::{Bar, counted, note};
 use crate::{inputs, ranks};
 
 #[derive(clap::Args)]
@@ -95,6 +95,7 @@ fn serve(arguments: &Arguments, rendezvous: Option<Arc<Rendezvous>>, json: bool)
     })?;
 
     let samples = work.samples();
+    cer_steps::advice::on_time(&bundle, samples).filter(|_| writes).into_iter().for_each(note);
     let mut model = machine.open_for(&bundle, work.sharing())?;
     if writes {
         machine.note_mismatch(&bundle);
@@ -117,6 +118,7 @@ fn serve(arguments: &Arguments, rendezvous: Option<Arc<Rendezvous>>, json: bool)
     let mut report = Report::default();
     report.fact("result", format!("{}, to {}", counted(samples, "sample"), arguments.output.display()));
     report.bundle(&bundle)?;
+    report.samples(&bundle, samples, spec.groups(samples).len());
     report.device(&mut machine);
     report.print(json)
 }
