@@ -86,16 +86,6 @@ impl Search<'_> {
         if most == 1 {
             return Ok(alone);
         }
-        if let Ok(l) = std::env::var("LANES") {
-            return Ring::new(
-                self,
-                log_n,
-                Layouts {
-                    twins: std::env::var("TWINS").is_ok(),
-                    ..self.tiling(log_n, l.parse::<usize>().unwrap().min(slots), mask_operands)
-                },
-            );
-        }
         let free = slots / alone.packed.longest_period();
         let mut scan =
             Scan { search: self, batch, tried: vec![(1, false)], score: self.rough_score(&alone), best: alone };
