@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cer_bundle::clear::Tensor;
-use cer_bundle::files::{Owner, PublicKey};
+use cer_bundle::files::{Owner, PublicKey, Seeded};
 use cer_bundle::{Basis, Encoding, Parameters, Ring, TensorSpec, encoder};
 use num_complex::Complex64;
 use rayon::prelude::*;
@@ -19,6 +19,22 @@ enum Key {
     Public(Box<Ring>, PublicKey, Vec<u32>),
 }
 
+/// A tensor's ciphertexts, as their key lets them be stored.
+pub enum Fresh {
+    Seeded(Seeded),
+    /// Both polynomials of each.
+    Whole(Vec<u32>),
+}
+
+impl Fresh {
+    pub fn whole(self, parameters: &Parameters, encoding: &Encoding) -> Vec<u32> {
+        match self {
+            Fresh::Seeded(seeded) => seeded.whole(parameters, parameters.window(encoding.level)),
+            Fresh::Whole(words) => words,
+        }
+    }
+}
+
 impl Encryptor {
     pub fn with_secret_key(key: impl Into<Arc<SecretKey>>) -> Self {
         Self(Key::Secret(key.into()))
@@ -26,7 +42,7 @@ impl Encryptor {
 
     pub fn with_public_key(parameters: &Parameters, key: PublicKey) -> Self {
         let ring = Ring::new(parameters);
-        let uniform = key.key.uniform(&ring, key.basis, 0);
+        let uniform = key.key.uniform(parameters, key.basis, 0);
         Self(Key::Public(ring.into(), key, uniform))
     }
 
@@ -37,14 +53,19 @@ impl Encryptor {
         }
     }
 
+    /// Whether its ciphertexts are [`Fresh::Seeded`].
+    pub fn is_seeded(&self) -> bool {
+        matches!(self.0, Key::Secret(_))
+    }
+
     /// Both polynomials of each of a tensor's ciphertexts. `value` has the spec's shape, and
     /// [`cer_bundle::Domain::admit`] took it.
     pub fn encrypt(&self, spec: &TensorSpec, value: &Tensor, generator: &mut Generator) -> Vec<u32> {
-        self.encrypt_group(spec, &[value], generator)
+        self.encrypt_group(spec, &[value], generator).whole(self.ring().parameters(), &spec.encoding)
     }
 
     /// The same for a group of samples: at least one, and at most its size.
-    pub fn encrypt_group(&self, spec: &TensorSpec, samples: &[&Tensor], generator: &mut Generator) -> Vec<u32> {
+    pub fn encrypt_group(&self, spec: &TensorSpec, samples: &[&Tensor], generator: &mut Generator) -> Fresh {
         let layout = &spec.encoding.layout;
         assert!((1..=layout.group_size()).contains(&samples.len()));
         let blocks: Vec<_> = samples.iter().map(|sample| Zeroizing::new(layout.scatter(sample.data()))).collect();
@@ -52,7 +73,7 @@ impl Encryptor {
         self.encrypt_each(&spec.encoding, |ciphertext| layout.interleave(ciphertext, &blocks), generator)
     }
 
-    /// The same, from one full period of each ciphertext.
+    /// Both polynomials of each ciphertext, from one full period of each ciphertext.
     pub fn encrypt_slots(
         &self,
         encoding: &Encoding,
@@ -61,7 +82,7 @@ impl Encryptor {
     ) -> Vec<u32> {
         let period = encoding.layout.full_period();
         let own = |ciphertext: usize| slots[ciphertext * period..][..period].iter().map(|&slot| slot.into()).collect();
-        self.encrypt_each(encoding, own, generator)
+        self.encrypt_each(encoding, own, generator).whole(self.ring().parameters(), encoding)
     }
 
     fn encrypt_each(
@@ -69,18 +90,30 @@ impl Encryptor {
         encoding: &Encoding,
         slots: impl Fn(usize) -> Vec<Complex64> + Sync,
         generator: &mut Generator,
-    ) -> Vec<u32> {
+    ) -> Fresh {
         let parameters = self.ring().parameters();
-        let words = 2 * parameters.window(encoding.level).len() * parameters.n();
+        let window = parameters.window(encoding.level);
+        let half = window.len() * parameters.n();
+        let words = if self.is_seeded() { half } else { 2 * half };
+        let seed = generator.seed();
         let generators: Vec<_> = (0..encoding.layout.ciphertexts()).map(|_| generator.fork()).collect();
         let mut ciphertexts = vec![0; generators.len() * words];
         let each = ciphertexts.par_chunks_mut(words).zip(generators).enumerate();
         each.for_each(|(number, (ciphertext, mut generator))| {
+            let (first, second) = ciphertext.split_at_mut(half);
+            match &self.0 {
+                Key::Secret(key) => key.encrypt_zero(&seed, number, window, &mut generator, first),
+                Key::Public(ring, key, uniform) => {
+                    let mask = generator.ternary(parameters.n());
+                    masked(ring, key.basis, &key.key.words, &mask, window, &mut generator, first);
+                    masked(ring, key.basis, uniform, &mask, window, &mut generator, second);
+                }
+            }
             let mut slots = slots(number);
-            self.encrypt_one(encoding, &slots, &mut generator, ciphertext);
+            self.add_message(encoding, &slots, &mut generator, first);
             slots.iter_mut().for_each(|slot| [&mut slot.re, &mut slot.im].into_iter().for_each(Zeroize::zeroize));
         });
-        ciphertexts
+        if self.is_seeded() { Fresh::Seeded(Seeded { seed, words: ciphertexts }) } else { Fresh::Whole(ciphertexts) }
     }
 
     fn ring(&self) -> &Ring {
@@ -90,26 +123,10 @@ impl Encryptor {
         }
     }
 
-    fn encrypt_one(&self, encoding: &Encoding, slots: &[Complex64], generator: &mut Generator, ciphertext: &mut [u32]) {
+    fn add_message(&self, encoding: &Encoding, slots: &[Complex64], generator: &mut Generator, first: &mut [u32]) {
         let ring = self.ring();
         let n = ring.parameters().n();
         let window = ring.parameters().window(encoding.level);
-        let (first, second) = ciphertext.split_at_mut(window.len() * n);
-        match &self.0 {
-            Key::Secret(key) => {
-                let seed = generator.seed();
-                key.encrypt_zero(&seed, 0, window, generator, first);
-                window
-                    .iter()
-                    .zip(second.chunks_mut(n))
-                    .for_each(|(prime, limb)| ring.uniform(&seed, 0, prime).expand(limb));
-            }
-            Key::Public(_, key, uniform) => {
-                let mask = generator.ternary(n);
-                masked(ring, key.basis, &key.key.words, &mask, window, generator, first);
-                masked(ring, key.basis, uniform, &mask, window, generator, second);
-            }
-        }
         let coefficients = Zeroizing::new(encoder::coefficients(slots, encoding.scale, || generator.fraction()));
         let message = Zeroizing::new(encoder::limbs(ring, &coefficients, window, n));
         for ((prime, limb), message) in window.iter().zip(first.chunks_mut(n)).zip(message.chunks(n)) {

@@ -11,7 +11,7 @@ mod sample;
 mod secret;
 
 pub use decrypt::Garbled;
-pub use encrypt::Encryptor;
+pub use encrypt::{Encryptor, Fresh};
 pub use flood::Flood;
 pub use sample::Generator;
 pub use secret::{SECRET_KEY, SecretKey, refuse_secret};

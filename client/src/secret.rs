@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use cer_bundle::bootstrap::SPARSE_WEIGHT;
-use cer_bundle::files::{Kind, Owner, PublicKey, Reader, SeededKey, Sink, Source, Writer, refuse};
+use cer_bundle::files::{Kind, Owner, PublicKey, Reader, Seeded, Sink, Source, Writer, refuse};
 use cer_bundle::{Basis, ClientSpec, Error, KeyKind, KeySpec, Parameters, Ring, Seed};
 use cer_kernels::reference;
 use rayon::prelude::*;
@@ -106,7 +106,7 @@ impl SecretKey {
 
     pub fn public_key(&self, spec: &ClientSpec, generator: &mut Generator) -> PublicKey {
         let basis = spec.public_key;
-        let mut key = SeededKey { seed: generator.seed(), words: vec![0; basis.len() * spec.parameters.n()] };
+        let mut key = Seeded { seed: generator.seed(), words: vec![0; basis.len() * spec.parameters.n()] };
         self.encrypt_zero(&key.seed, 0, basis, generator, &mut key.words);
         PublicKey { owner: self.owner.clone(), basis, key }
     }
@@ -120,7 +120,7 @@ impl SecretKey {
         })
     }
 
-    pub fn switching_key(&self, spec: &KeySpec, generator: &mut Generator) -> SeededKey {
+    pub fn switching_key(&self, spec: &KeySpec, generator: &mut Generator) -> Seeded {
         match spec.kind {
             KeyKind::ToSparse => self.sparse().key_from(self, spec, generator),
             KeyKind::FromSparse(_) => self.key_from(self.sparse(), spec, generator),
@@ -129,7 +129,7 @@ impl SecretKey {
     }
 
     /// Encrypts under this secret what the key's kind makes of `old`.
-    fn key_from(&self, old: &Self, spec: &KeySpec, generator: &mut Generator) -> SeededKey {
+    fn key_from(&self, old: &Self, spec: &KeySpec, generator: &mut Generator) -> Seeded {
         let parameters = self.ring.parameters();
         let basis = spec.basis();
         let n = parameters.n();
@@ -159,6 +159,6 @@ impl SecretKey {
                 }
             }
         });
-        SeededKey { seed, words }
+        Seeded { seed, words }
     }
 }

@@ -40,7 +40,7 @@ pub fn compile(mut program: Program, options: &Options, observer: Observer) -> R
     }
     show(observer, "elaborate", Ir::Tensor(&program));
     front::limits::admit(&program)?;
-    let Found { decisions, readings, effort } = match search::decide(&program, options) {
+    let Found { decisions, readings, effort, .. } = match search::decide(&program, options) {
         Ok(found) => found,
         Err(Refused { error, approximations }) => {
             // The tensor IR is worth seeing even where no parameters will do for it.

@@ -31,6 +31,8 @@ pub struct Decisions {
 pub struct Approximations {
     /// `None` for a plan that promises nothing, and so has nothing to guard.
     pub leeway: Option<Leeway>,
+    /// Whether independent branches share their functions.
+    pub merges: bool,
     pub budget: Budget,
     pub polynomials: Library,
 }

@@ -18,10 +18,11 @@ pub enum Pass {
     CoScheduling,
     Collectives,
     Matrices,
+    Merge,
 }
 
 impl Pass {
-    pub const NAMES: [(&str, Pass); 9] = [
+    pub const NAMES: [(&str, Pass); 10] = [
         ("vertical-fusion", Pass::VerticalFusion),
         ("horizontal-fusion", Pass::HorizontalFusion),
         ("hoisting", Pass::Hoisting),
@@ -31,6 +32,7 @@ impl Pass {
         ("co-scheduling", Pass::CoScheduling),
         ("collectives", Pass::Collectives),
         ("matrices", Pass::Matrices),
+        ("merge", Pass::Merge),
     ];
 }
 

@@ -13,7 +13,7 @@ use crate::ckks::chain::Chain;
 use crate::ckks::levels::Ties;
 use crate::cost::Machine;
 use crate::decisions::{Approximations, Decisions, Execution, OutputBound, Placement};
-use crate::fit::{Budget, Form, Functions, Library};
+use crate::fit::{Budget, Form, Functions, Library, merge};
 use crate::guard::Leeway;
 use crate::interface::{client_spec, flatten_guards};
 use crate::pack::{Layouts, Packing, Refusal};
@@ -69,12 +69,16 @@ pub fn lower(
 
 pub(crate) fn tensor_passes(
     program: &Program,
-    Approximations { leeway, budget, polynomials }: &Approximations,
+    Approximations { leeway, merges, budget, polynomials }: &Approximations,
     options: &Options,
     observer: Observer,
 ) -> Result<Arithmetic, Diagnostic> {
-    let guarded = guarded(program, *leeway, options)?;
+    let mut guarded = guarded(program, *leeway, options)?;
     show(observer, "guard", Ir::Tensor(&guarded));
+    if *merges {
+        merge::run(&mut guarded)?;
+    }
+    show(observer, "merge", Ir::Tensor(&guarded));
     approximate(&Functions::new(&guarded)?, budget, &mut polynomials.clone(), observer)
 }
 

@@ -23,7 +23,7 @@ output clear = p * p
 const SMALL: &str = "input x: secret[2] in 0 .. 1\noutput y = x * x + rotate(x, 1) * [1, 2] within 0.1\n";
 
 fn options(disabled: &[Pass]) -> Options {
-    Options { insecure_test_ring: true, disabled: disabled.into(), ..Options::default() }
+    Options { insecure_test_ring: true, batch: Some(1), disabled: disabled.into(), ..Options::default() }
 }
 
 /// Its L2 holds eight limbs of the smallest ring.
@@ -78,7 +78,7 @@ fn every_ckks_pass_keeps_the_slots() {
         }
         passes += 1;
     });
-    assert_eq!(passes, 8);
+    assert_eq!(passes, 9);
 }
 
 /// Random residues for the inputs and the keys: the lower IRs must agree on any words.

@@ -46,10 +46,12 @@ template <class Body> DEVICE void add_sources(ByteSums &sums, const typename Bod
 #else
 // The twin, for the emulator and for a GPU without that instruction.
 template <class Body> DEVICE void add_sources(ByteSums &sums, const typename Body::Row &row, u32 first, u32 column, u32 at) {
-    for (u32 k = 0; k < 8; k++) {
+    for (u32 k = 0; k < 8 && first + k < Body::SOURCES; k++) {
         const Quad x = matrix_source<Body>(row, first + k, at);
         for (int own = 0; own < MATRIX_TARGETS / 4; own++) {
-            const Quad weights = planes[own / 2 * 8 + threadIdx.x % 4 * 2 + own % 2][column + k];
+            const u32 target = own / 2 * 8 + threadIdx.x % 4 * 2 + own % 2;
+            if (target >= Body::TARGETS) break;
+            const Quad weights = planes[target][column + k];
             for (int b = 0; b < 4; b++) {
                 for (int word = 0; word < 4; word++) {
                     for (int j = 0; j < 32; j += 8) {

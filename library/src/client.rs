@@ -114,7 +114,7 @@ impl Client {
     ) -> Result<Encrypted> {
         let encryptor = key.into().encryptor(self)?;
         let query = Query::new(&self.spec, named(inputs)).map_err(Error::of)?;
-        let mut bytes = room(query.bytes)?;
+        let mut bytes = room(query.bytes(&encryptor))?;
         query.write(&encryptor, &mut bytes, &quietly).map_err(Error::of)?;
         Ok(Encrypted(Source::memory("<query>", bytes)))
     }

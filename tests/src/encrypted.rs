@@ -2,7 +2,7 @@
 
 use cer_bundle::Accelerator;
 use cer_bundle::clear::Tensor;
-use cer_bundle::files::{Bundle, SeededKey};
+use cer_bundle::files::{Bundle, Seeded};
 use cer_client::{Encryptor, Garbled, Generator, SecretKey};
 use cer_compiler::tensor::Program;
 use cer_compiler::{Compiled, Options, compile};
@@ -39,7 +39,7 @@ pub fn simulate(compiled: &Compiled, program: &Program, inputs: &[Tensor], seed:
 /// Keys and one sample's inputs, for any bundle with the same client.
 pub struct Client {
     pub secret: SecretKey,
-    keys: Vec<SeededKey>,
+    keys: Vec<Seeded>,
     ciphertexts: Vec<Vec<u32>>,
     public: Vec<Tensor>,
 }
@@ -72,7 +72,7 @@ impl Client {
     }
 
     pub fn load_keys(&self, bundle: &Bundle, model: &mut LoadedModel) -> Result<LoadedKeys, DeviceError> {
-        let key = |index: usize| Ok(SeededKey { seed: self.keys[index].seed, words: self.keys[index].words.clone() });
+        let key = |index: usize| Ok(Seeded { seed: self.keys[index].seed, words: self.keys[index].words.clone() });
         model.load_keys(&bundle.spec, self.secret.owner(), key)
     }
 

@@ -6,6 +6,7 @@ pub mod encrypted;
 pub mod forge;
 pub mod frozen;
 pub mod fuzz;
+pub mod job;
 pub mod nvrtc;
 pub mod random_premise;
 pub mod random_program;

@@ -36,6 +36,9 @@ struct Thread {
     unsigned arrivals;
     bool must_wait;
     bool has_waited;
+    // The instructions of its warp that it has come to. No lane is two ahead of another, so two offers are kept.
+    unsigned gathers;
+    Operands offers[2];
 };
 
 struct Block {
@@ -177,6 +180,7 @@ void run_cluster(size_t cluster) {
         thread->arrivals = 0;
         thread->must_wait = false;
         thread->has_waited = false;
+        thread->gathers = 0;
     }
     while (living_threads > 0) {
         Block *runnable[MAX_CLUSTER];
@@ -197,6 +201,24 @@ void emulator::barrier(int line) {
     block.barrier_line = line;
     block.met_barrier = true;
     stop_at(line);
+}
+
+unsigned emulator::gather_warp(int line, Operands own, Operands (&all)[WARP_SIZE]) {
+    Thread &self = *running;
+    const size_t number = &self - running_block->threads;
+    const size_t first = number - number % WARP_SIZE;
+    const unsigned round = self.gathers++;
+    self.offers[round % 2] = own;
+    if (first + WARP_SIZE > thread_order.size()) diverge(line);
+    for (unsigned lane = 0; lane < WARP_SIZE; lane++) {
+        const Thread &peer = running_block->threads[first + lane];
+        while (peer.gathers <= round) {
+            if (peer.stopped_at != RUNNABLE) diverge(line);
+            stop_at(RUNNABLE);
+        }
+        all[lane] = peer.offers[round % 2];
+    }
+    return number % WARP_SIZE;
 }
 
 void emulator::cluster_arrive() {

@@ -25,6 +25,17 @@ struct Entry {
 // Suspends the running thread until its whole block has come to the barrier on this line.
 void barrier(int line);
 
+constexpr unsigned WARP_SIZE = 32;
+
+// What one thread gives to an instruction of its whole warp.
+struct Operands {
+    unsigned word[6];
+};
+
+// Suspends the running thread until its warp has come to the instruction on this line. Gives each lane's operands, and
+// returns the thread's own lane.
+unsigned gather_warp(int line, Operands own, Operands (&all)[WARP_SIZE]);
+
 // The two halves of the cluster's barrier: a wait lasts until every thread of the cluster has arrived, or ended.
 void cluster_arrive();
 void cluster_wait();

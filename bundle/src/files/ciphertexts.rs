@@ -1,11 +1,12 @@
 //! `.ct` files: for each group of samples, one record for each tensor and guard, with both polynomials of each of its ciphertexts.
+//! Where the secret key made them, a seed stands for the second polynomials.
 
 use std::collections::HashSet;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, Owner, Reader, Sink, Source, Writer, refuse};
+use super::{Kind, Owner, Reader, Seeded, Sink, Source, Writer, refuse};
 use crate::{ClientSpec, Error, Guard, Promise, TensorSpec};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -19,12 +20,15 @@ pub struct CiphertextHeader {
     /// Of a result. They follow its tensors, and have as many samples as those.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub guards: Vec<Guard>,
+    /// Whether its tensors are [`Seeded`].
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub seeded: bool,
 }
 
 impl CiphertextHeader {
     /// Of a file that is no result.
     pub fn new(owner: Owner, tensors: Vec<(TensorSpec, Option<usize>)>) -> Self {
-        Self { owner, tensors, promise: None, guards: Vec::new() }
+        Self { owner, tensors, promise: None, guards: Vec::new(), seeded: false }
     }
 
     /// The groups of each tensor, and then of each guard.
@@ -44,7 +48,8 @@ impl CiphertextHeader {
     }
 
     fn records(&self) -> usize {
-        self.counts().fold(0, |sum, groups| groups.unwrap_or(1).saturating_add(sum))
+        let groups = self.counts().fold(0, |sum, groups| groups.unwrap_or(1).saturating_add(sum));
+        groups.saturating_mul(if self.seeded { Seeded::RECORDS } else { 1 })
     }
 }
 
@@ -58,6 +63,11 @@ impl<'a> CiphertextWriter<'a> {
     /// Takes the next ciphertext: group by group, and within a group each tensor that has it, then each guard.
     pub fn push(&mut self, words: &[u32]) -> Result<(), Error> {
         self.0.record(bytemuck::cast_slice(words))
+    }
+
+    /// The same, where the header says so.
+    pub fn push_seeded(&mut self, ciphertexts: &Seeded) -> Result<(), Error> {
+        ciphertexts.write(&mut self.0)
     }
 
     pub fn finish(self) {
@@ -80,6 +90,9 @@ impl CiphertextReader {
         let names: HashSet<_> = header.tensors.iter().map(|(tensor, _)| &tensor.name).collect();
         if names.is_empty() || names.len() < header.tensors.len() {
             return Err(reader.damaged("it holds no tensor, or one twice"));
+        }
+        if header.seeded && !header.guards.is_empty() {
+            return Err(reader.damaged("it has both seeds and guards"));
         }
         header.guards.iter().try_for_each(Guard::check).map_err(|cause| reader.damaged(&cause))?;
         Ok(Self { header, reader })
@@ -117,8 +130,13 @@ impl CiphertextReader {
     pub fn read(&mut self, spec: &ClientSpec, tensor: usize, group: usize) -> Result<Vec<u32>, Error> {
         let encoding = &self.header.tensors[tensor].0.encoding;
         let window = spec.parameters.window(encoding.level);
-        let count = 2 * encoding.layout.ciphertexts();
-        self.reader.polynomials(self.header.record(tensor, group), &spec.parameters, window, count)
+        let count = encoding.layout.ciphertexts();
+        let record = self.header.record(tensor, group);
+        if self.header.seeded {
+            return Ok(Seeded::read(&mut self.reader, record, &spec.parameters, window, count)?
+                .whole(&spec.parameters, window));
+        }
+        self.reader.polynomials(record, &spec.parameters, window, 2 * count)
     }
 
     pub fn read_guard(&mut self, spec: &ClientSpec, guard: usize, group: usize) -> Result<Vec<u32>, Error> {

@@ -3,7 +3,7 @@
 use rand_chacha::ChaCha12Rng;
 use rand_chacha::rand_core::{Rng, SeedableRng};
 
-/// Stands for the uniform half of a key.
+/// Stands for the uniform half of a key or of a ciphertext.
 pub type Seed = [u8; 32];
 
 /// The words of one ChaCha block.

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use cer_bundle::files::SeededKey;
+use cer_bundle::files::Seeded;
 use cer_bundle::{Basis, KeyKind};
 
 use super::{N, encoding, spec};
@@ -57,8 +57,11 @@ fn keys_share_no_mask_and_no_error() {
     let generator = &mut Generator::insecure_from_seed(2);
     let secret = SecretKey::generate(&spec.parameters, generator);
     let public = secret.public_key(&spec, generator);
-    let pair = |key: &SeededKey, basis: Basis, digit: usize| {
-        (key.words[digit * basis.len() * N..][..N].to_vec(), key.uniform(secret.ring(), basis, digit)[..N].to_vec())
+    let pair = |key: &Seeded, basis: Basis, digit: usize| {
+        (
+            key.words[digit * basis.len() * N..][..N].to_vec(),
+            key.uniform(secret.ring().parameters(), basis, digit)[..N].to_vec(),
+        )
     };
     let mut pairs = vec![pair(&public.key, public.basis, 0)];
     spec.keys.retain(|key| key.kind != KeyKind::ToSparse);

@@ -124,7 +124,8 @@ fn encoded(mut slots: Vec<f64>, lanes: usize, scale: f64, index: usize) -> Vec<f
     // A few slots from all along the period mostly suffice to show that.
     if period < DRAWN_PERIOD || squares(GLANCE) < enough && squares(1) < enough {
         let all: Vec<_> = slots.iter().flat_map(|&slot| std::iter::repeat_n(slot, lanes)).collect();
-        return rounded(&all, scale).iter().skip(index % lanes).step_by(lanes).map(|slot| slot.re).collect();
+        let lane = rounded(&all, scale).into_iter().cycle().skip(index % lanes).step_by(lanes);
+        return lane.take(slots.len()).map(|slot| slot.re).collect();
     }
     let deviation = (period as f64 / 12.0).sqrt() / scale;
     let draws = &REAL_DRAWS[index * DRAWN_STRIDE % (REAL_DRAWS.len() - period)..];

@@ -13,6 +13,7 @@ mod extremes;
 mod groups;
 mod kinks;
 mod library;
+pub mod merge;
 mod power;
 mod quotients;
 mod remez;

@@ -71,7 +71,7 @@ pub fn insert(program: &Program, is_calibrated: bool, leeway: Leeway) -> Result<
 type Outputs = BTreeSet<usize>;
 
 /// For each value, the outputs that rest on it.
-struct Reach {
+pub(crate) struct Reach {
     /// The outputs that only show the value's elements.
     shown: Vec<Outputs>,
     /// The outputs that compute with the value's elements.
@@ -79,7 +79,7 @@ struct Reach {
 }
 
 impl Reach {
-    fn new(program: &Program) -> Self {
+    pub fn new(program: &Program) -> Self {
         let none = vec![Outputs::new(); program.nodes.len()];
         let mut reach = Self { shown: none.clone(), computed: none };
         for (index, output) in program.outputs.iter().enumerate() {
@@ -100,7 +100,7 @@ impl Reach {
         reach
     }
 
-    fn all(&self, value: ValueId) -> Outputs {
+    pub fn all(&self, value: ValueId) -> Outputs {
         &self.shown[value.index()] | &self.computed[value.index()]
     }
 }

@@ -18,6 +18,8 @@ pub struct Search<'a> {
     pub arithmetic: &'a Arithmetic,
     pub estimator: ErrorEstimator<'a>,
     pub options: &'a Options,
+    /// Whether another search competes with this one, so that even a lone candidate needs its score.
+    pub has_rival: bool,
     pub packings: &'a AtomicUsize,
 }
 

@@ -3,6 +3,7 @@
 //! | Decides | Where | By |
 //! | --- | --- | --- |
 //! | The guards' leeway, and the approximations' share of each `within` | here | The first that some parameters will do for |
+//! | Whether independent branches share their functions | here | The cost model, after a search of each form |
 //! | Under calibration, each function's tolerance | [`Trial`] | Runs on the samples |
 //! | The lanes that the samples of a batch take | [`tiling`] | The cost model, for all the groups |
 //! | Layouts | [`ring`], with `pack::choose` | Their cost in key switches |
@@ -29,18 +30,21 @@ use crate::calibration::trial::Trial;
 use crate::decisions::{Approximations, Decisions, OutputBound};
 use crate::estimate::readings::Reading;
 use crate::estimate::{Bound, ErrorEstimator};
-use crate::fit::{self, Budget, Functions, Library};
+use crate::fit::{self, Budget, Functions, Library, merge};
 use crate::front::limits;
 use crate::guard::Leeway;
 use crate::pipeline::{self, Arithmetic};
 use crate::stage::unseen;
 use crate::tensor::{Def, Diagnostic, Hint, Output, Program};
-use crate::{Options, Samples};
+use crate::{Options, Pass, Samples};
 use candidate::{Candidate, Failure, Search};
 
 /// The approximations' share of each `within`: half, and less where the estimator then finds too much error. The last is
 /// for a root at zero, whose margin shrinks with the square of its share, down to float64's rounding.
 const SHARES: [f64; 5] = [0.5, 0.125, 1.0 / 64.0, 1.0 / 4096.0, 0.95];
+
+/// Merged branches take masks and keys, and no longer fold into one function. So they must leave at most this share of the score.
+const WORTH_MERGING: f64 = 0.9;
 
 /// The candidates that a search judged.
 #[derive(Debug, Default)]
@@ -56,6 +60,7 @@ pub struct Found {
     /// From the estimate of the winner, for the account.
     pub readings: Vec<Reading>,
     pub effort: Effort,
+    score: f64,
 }
 
 pub struct Refused {
@@ -68,6 +73,15 @@ impl From<Diagnostic> for Refused {
     fn from(error: Diagnostic) -> Self {
         Self { error, approximations: None }
     }
+}
+
+/// Whether a program's independent branches share their functions.
+#[derive(Clone, Copy, PartialEq)]
+enum Branches {
+    /// It has none that could.
+    None,
+    Apart,
+    Merged,
 }
 
 /// All the decisions that bear on the promise.
@@ -86,9 +100,22 @@ pub fn decide(program: &Program, options: &Options) -> Result<Found, Refused> {
 }
 
 fn decide_as_asked(program: &Program, options: &Options) -> Result<Found, Refused> {
+    if !options.runs(Pass::Merge) || !merge::has_work(program) {
+        return with_branches(program, Branches::None, options);
+    }
+    let apart = with_branches(program, Branches::Apart, options);
+    // A given client has the keys of one form, so there is nothing to weigh.
+    if apart.is_ok() && options.compatible.is_some() {
+        return apart;
+    }
+    let is_better = |merged: &Found| apart.as_ref().ok().is_none_or(|apart| merged.score < WORTH_MERGING * apart.score);
+    with_branches(program, Branches::Merged, options).ok().filter(is_better).map_or(apart, Ok)
+}
+
+fn with_branches(program: &Program, branches: Branches, options: &Options) -> Result<Found, Refused> {
     let _span = tracing::info_span!("search").entered();
     let effort = Effort::default();
-    let attempt = |leeway| with_leeway(program, leeway, options, &effort);
+    let attempt = |leeway| with_leeway(program, leeway, branches, options, &effort);
     let assumes = program.nodes.iter().any(|node| matches!(node.def, Def::Hint(Hint::Assume(_), _)));
     let Winner { approximations, arithmetic, candidate } = match options.nominal {
         Some(_) => attempt(None)?,
@@ -96,7 +123,7 @@ fn decide_as_asked(program: &Program, options: &Options) -> Result<Found, Refuse
         None => attempt(Some(Leeway::Usual))?,
     };
 
-    let Candidate { layouts, chain, placement, mut packing, estimate, .. } = candidate;
+    let Candidate { layouts, chain, placement, mut packing, estimate, score } = candidate;
     let bound = |(bound, output): (&Bound, &Output)| OutputBound {
         magnitude: bound.magnitude,
         error: bound.error,
@@ -109,13 +136,14 @@ fn decide_as_asked(program: &Program, options: &Options) -> Result<Found, Refuse
     pipeline::shrink(&mut bound.module, &arithmetic.positions, plaintext_bytes, &mut unseen);
     let execution = execution::choose(&bound.module, plaintext_bytes, options);
     let decisions = Decisions { approximations, layouts, chain, placement, outputs, execution };
-    Ok(Found { decisions, readings: estimate.readings, effort })
+    Ok(Found { decisions, readings: estimate.readings, effort, score })
 }
 
 /// Tries each of the [`SHARES`] until the parameters no longer fail for want of precision.
 fn with_leeway(
     written: &Program,
     leeway: Option<Leeway>,
+    branches: Branches,
     options: &Options,
     effort: &Effort,
 ) -> Result<Winner, Refused> {
@@ -125,8 +153,12 @@ fn with_leeway(
     if has_functions && options.nominal.is_none() && !has_trials {
         limits::admit_to_analysis(written)?;
     }
-    let guarded = pipeline::guarded(written, leeway, options)?;
+    let mut guarded = pipeline::guarded(written, leeway, options)?;
     let samples: Option<Samples> = is_calibrated.then(|| probes::extend(&options.calibration, written, &guarded));
+    let merges = branches == Branches::Merged;
+    if merges {
+        merge::run(&mut guarded)?;
+    }
     let functions = Functions::new(&guarded)?;
     let trial = samples.as_ref().map(|samples| Trial::new(&functions, samples));
     let mut polynomials = Library::default();
@@ -143,7 +175,7 @@ fn with_leeway(
             Err(_) if refused.is_some() => continue,
             arithmetic => arithmetic?,
         };
-        let approximations = Approximations { leeway, budget, polynomials: polynomials.clone() };
+        let approximations = Approximations { leeway, merges, budget, polynomials: polynomials.clone() };
         let measure = || trial.as_ref()?.measure(&approximations.budget, false, &mut polynomials).ok()?;
         let calibration = measured.take().or_else(measure);
         let estimator = ErrorEstimator {
@@ -153,7 +185,8 @@ fn with_leeway(
             nominal: options.nominal,
             count: &effort.estimates,
         };
-        let search = Search { arithmetic: &arithmetic, estimator, options, packings: &effort.packings };
+        let has_rival = branches != Branches::None;
+        let search = Search { arithmetic: &arithmetic, estimator, options, has_rival, packings: &effort.packings };
         match search.cheapest().map(|candidate| search.fill(candidate)) {
             Ok(candidate) => return Ok(Winner { approximations, arithmetic, candidate }),
             Err(Failure::Precision(error)) => {

@@ -188,7 +188,8 @@ impl Search<'_> {
         let prices =
             |level: usize| cost_table.at(&chain.parameters.levels[level.min(chain.parameters.levels.len() - 1)]);
         // With no rival, its cost is not worth working out.
-        let score = if is_shallow && progress.pending.is_empty() { 0.0 } else { self.score(&ring, log_n, prices) };
+        let is_alone = is_shallow && progress.pending.is_empty() && !self.has_rival;
+        let score = if is_alone { 0.0 } else { self.score(&ring, log_n, prices) };
         let layouts = ring.layouts.clone();
         let packing = ring.levelled.clone();
         progress.consider(Candidate { layouts, chain, placement: Placement::default(), packing, estimate, score });

@@ -44,13 +44,19 @@ fn drop_dead_nodes(program: &mut Program) {
             node.def.arguments().iter().for_each(|argument| live[argument.index()] = true);
         }
     }
-    let mut renamed = Vec::with_capacity(live.len());
-    for (mut node, live) in mem::take(&mut program.nodes).into_iter().zip(live) {
-        renamed.push(ValueId::new(program.nodes.len()));
-        if live {
-            node.def.arguments_mut().iter_mut().for_each(|argument| *argument = renamed[argument.index()]);
-            program.nodes.push(node);
-        }
+    let kept: Vec<_> = program.values().map(|(value, _)| value).filter(|value| live[value.index()]).collect();
+    reorder(program, &kept);
+}
+
+/// Keeps these nodes alone, in this order, in which each must follow its arguments.
+pub fn reorder(program: &mut Program, order: &[ValueId]) {
+    let mut nodes: Vec<_> = mem::take(&mut program.nodes).into_iter().map(Some).collect();
+    let mut renamed = vec![ValueId::new(0); nodes.len()];
+    for value in order {
+        let mut node = nodes[value.index()].take().expect("no node is kept twice");
+        node.def.arguments_mut().iter_mut().for_each(|argument| *argument = renamed[argument.index()]);
+        renamed[value.index()] = ValueId::new(program.nodes.len());
+        program.nodes.push(node);
     }
     program.outputs.iter_mut().for_each(|output| output.value = renamed[output.value.index()]);
 }

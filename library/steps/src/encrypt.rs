@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use anyhow::{Result, bail};
 use cer_bundle::files::{CiphertextHeader, CiphertextWriter, Kind, PublicKey, Sink, Source};
 use cer_bundle::{ClientSpec, InputSpec, Progress, PublicSpec};
-use cer_client::{Encryptor, Generator, SECRET_KEY, SecretKey};
+use cer_client::{Encryptor, Fresh, Generator, SECRET_KEY, SecretKey};
 
 use crate::batch::Batch;
 use crate::inputs::{self, Inputs};
@@ -23,8 +23,6 @@ pub struct Query<'a> {
     spec: &'a ClientSpec,
     given: Vec<(&'a InputSpec, Batch)>,
     pub samples: usize,
-    /// About the size of its file.
-    pub bytes: u64,
 }
 
 impl<'a> Query<'a> {
@@ -48,8 +46,13 @@ impl<'a> Query<'a> {
             bail!("there is nothing to encrypt\nhelp: add `--input NAME=DATA`; the secret inputs are: {names}");
         }
         let count = inputs::common_count(given.iter().map(|(input, samples)| (&input.name, samples.count())))?;
-        let each = given.iter().map(|(input, samples)| crate::bytes(spec, &input.encoding, samples.len()));
-        Ok(Self { spec, bytes: each.fold(0, u64::saturating_add), given, samples: count.unwrap_or(1) })
+        Ok(Self { spec, given, samples: count.unwrap_or(1) })
+    }
+
+    /// About the size of its file.
+    pub fn bytes(&self, encryptor: &Encryptor) -> u64 {
+        let each = self.given.iter().map(|(input, samples)| crate::bytes(self.spec, &input.encoding, samples.len()));
+        each.fold(0, u64::saturating_add) >> u32::from(encryptor.is_seeded())
     }
 
     /// Of the largest input's ciphertexts, for one group.
@@ -64,11 +67,18 @@ impl<'a> Query<'a> {
     pub fn write(&self, encryptor: &Encryptor, sink: &mut dyn Sink, progress: Progress) -> Result<()> {
         let generator = &mut Generator::from_system()?;
         let tensors = self.given.iter().map(|&(input, ref samples)| (input.clone(), samples.count())).collect();
-        let mut file = CiphertextWriter::new(sink, &CiphertextHeader::new(encryptor.owner().clone(), tensors))?;
+        let header = CiphertextHeader {
+            seeded: encryptor.is_seeded(),
+            ..CiphertextHeader::new(encryptor.owner().clone(), tensors)
+        };
+        let mut file = CiphertextWriter::new(sink, &header)?;
         for group in self.spec.groups(self.samples) {
             for (input, samples) in self.given.iter().filter(|(_, samples)| group.start < samples.len()) {
                 let values = samples.group(group.clone())?;
-                file.push(&encryptor.encrypt_group(input, &Vec::from_iter(values.iter().map(Cow::as_ref)), generator))?;
+                match encryptor.encrypt_group(input, &Vec::from_iter(values.iter().map(Cow::as_ref)), generator) {
+                    Fresh::Seeded(ciphertexts) => file.push_seeded(&ciphertexts)?,
+                    Fresh::Whole(words) => file.push(&words)?,
+                }
             }
             progress(group.end, self.samples);
         }

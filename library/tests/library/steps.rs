@@ -114,7 +114,7 @@ fn a_false_assume_breaks_the_promise() -> cer::Result<()> {
 #[test]
 fn more_samples_than_fit_in_memory_are_refused_at_once() -> cer::Result<()> {
     let source = "input x: secret in 0 .. 1\ninput p: public in 0 .. 1\noutput y = x * p";
-    let bundle = Program::from_source(source).log_n(17).compile()?;
+    let bundle = Program::from_source(source).log_n(17).batch(1).compile()?;
     // They would take two tebibytes or more.
     let client = bundle.client();
     let keys = bundle.client().keygen()?;

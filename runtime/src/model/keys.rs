@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock, Weak};
 
 use cer_bundle::ClientSpec;
-use cer_bundle::files::{Owner, SeededKey};
+use cer_bundle::files::{Owner, Seeded};
 use cer_bundle::plan::{Block, Split};
 
 use super::LoadedModel;
@@ -46,7 +46,7 @@ impl LoadedModel<'_> {
         &mut self,
         spec: &ClientSpec,
         owner: &Owner,
-        mut key: impl FnMut(usize) -> Result<SeededKey, E>,
+        mut key: impl FnMut(usize) -> Result<Seeded, E>,
     ) -> Result<LoadedKeys, E> {
         if spec.parameters != self.bundle.spec.parameters || spec.keys != self.bundle.spec.keys {
             let cause = "the keys were made for another bundle; run `cer keygen` on this bundle's client.json";
@@ -90,7 +90,7 @@ impl LoadedModel<'_> {
     }
 
     /// Loads the key at `index` in the client's list, expanding its seed, in each form that the plan reads.
-    fn load_key(&mut self, index: usize, key: &SeededKey) -> Result<(), DeviceError> {
+    fn load_key(&mut self, index: usize, key: &Seeded) -> Result<(), DeviceError> {
         let _range = NvtxRange::new("load a key");
         let keys = &self.bundle.spec.keys;
         let blocks = self.split.whole().keys();
@@ -100,7 +100,7 @@ impl LoadedModel<'_> {
             |block: Block, row: usize, limbs: usize| block.part(row * limbs, limbs).expect("the bundle was checked");
         let derived = self.bundle.klss.iter().zip(&blocks[keys.len()..]).filter(|(own, _)| own.source == index);
         for (digit, words) in key.words.chunks_exact(basis.len() * hybrid.words).enumerate() {
-            for (half, words) in [words, &key.uniform(&self.ring, basis, digit)].into_iter().enumerate() {
+            for (half, words) in [words, &key.uniform(self.ring.parameters(), basis, digit)].into_iter().enumerate() {
                 if hybrid.limbs > 0 {
                     self.device.write(row(hybrid, 2 * digit + half, basis.len()), words)?;
                 }

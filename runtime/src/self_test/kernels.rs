@@ -1,6 +1,6 @@
 //! The kernels of test plans.
 
-use cer_bundle::plan::{Body, Direction, Kernel, Op, Value};
+use cer_bundle::plan::{Body, Direction, Kernel, Matrix, Op, Value};
 use cer_kernels::MAX_TERMS;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
@@ -27,6 +27,7 @@ pub(super) fn random_kernels(seed: u64, log_n: u32) -> Vec<Kernel> {
         let y = d.push(Op::Neg(y));
         d.push(Op::Sub(y, sum))
     }));
+    kernels.push(Kernel::Limbs(Matrix { sources: rng.random_range(1..=7), targets: rng.random_range(1..=5) }.body()));
     kernels.extend([false, true].map(|exact| Kernel::Convert { sources: rng.random_range(1..=3), exact }));
     kernels
 }
@@ -78,6 +79,7 @@ pub fn heavy_kernels() -> Vec<Kernel> {
         shared_sums(BodyBuilder::load, BodyBuilder::load),
         shared_sums(BodyBuilder::gather, BodyBuilder::plain),
     ];
+    kernels.push(Kernel::Limbs(Matrix { sources: Matrix::MAX_SOURCES, targets: 2 }.body()));
     let conversions = [(1, false), (8, true), (12, false), (20, true), (24, true), (40, false), (64, true)];
     kernels.extend(conversions.map(|(sources, exact)| Kernel::Convert { sources, exact }));
     kernels

@@ -120,7 +120,7 @@ impl<'a> Writer<'a> {
         let seeded = self.plan.abi.seeded(kernel as usize);
         let place = |(index, op): (usize, &Op)| match op {
             Op::Store(..) => operand(*targets.next().expect("each store has a slot"), primes.start),
-            Op::Plain(_) => operand((Space::Plain(self.plaintext()), 0), primes.start),
+            Op::Plain(_) | Op::Weighted(_) => operand((Space::Plain(self.plaintext()), 0), primes.start),
             Op::Gather(_) => {
                 let galois = 2 * self.rng.random_range(0..1 << self.plan.log_n) + 1;
                 Operand { galois, ..operand(self.readable(), primes.start) }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::LazyLock;
 
 use cer_bundle::clear::Tensor;
-use cer_bundle::files::{Bundle, Owner, SeededKey};
+use cer_bundle::files::{Bundle, Owner, Seeded};
 use cer_bundle::plan::interpret::Interpreter;
 use cer_bundle::plan::{Kernel, Op, Place, Region, Schedule, Split, Work};
 use cer_bundle::{Diagonal, Phases};
@@ -79,7 +79,7 @@ fn serve(bundle: &Bundle, mut model: LoadedModel) -> Result<(), DeviceError> {
     let spec = &bundle.spec;
     let zeros = |limbs: usize| vec![0; limbs * spec.parameters.n()];
     let owner = Owner { parameters: spec.parameters.fingerprint(), key: String::new() };
-    let key = |index: usize| Ok(SeededKey { seed: [0; 32], words: zeros(spec.keys[index].limbs() / 2) });
+    let key = |index: usize| Ok(Seeded { seed: [0; 32], words: zeros(spec.keys[index].limbs() / 2) });
     let keys = model.load_keys::<DeviceError>(spec, &owner, key)?;
     let mut request = Request::new(&mut model, &keys)?;
     for (index, encoding) in spec.inputs.iter().map(|input| &input.encoding).enumerate() {

@@ -157,7 +157,7 @@ fn the_written_out_bootstrap_gives_the_slots_back_in_the_clear() {
         }
     };
     compile(program, &test_ring(), &mut observer).unwrap();
-    assert_eq!(results.iter().map(|result| result.0).collect::<Vec<_>>(), [1, 1, 1, 1, 1, 5, 5, 5]);
+    assert_eq!(results.iter().map(|result| result.0).collect::<Vec<_>>(), [1, 1, 1, 1, 1, 5, 5, 5, 5]);
     assert!(results.iter().all(|(_, slots)| slots.iter().zip(x.iter().cycle()).all(|(a, b)| (a - b).norm() < 1e-4)));
 }
 

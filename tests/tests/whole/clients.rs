@@ -10,6 +10,7 @@ use cer_steps::inputs::{Data, Inputs};
 use cer_steps::keygen;
 use cer_steps::run::{Given, Keys, Work};
 use cer_tests::encrypted::{Client, assert_promise, build, one_thread, parse, test_ring};
+use cer_tests::job::quietly;
 use cer_tests::random_program::random_inputs;
 use cer_tests::{emulator, frozen};
 
@@ -17,8 +18,6 @@ use cer_tests::{emulator, frozen};
 const LAYER: &str = "input x: secret[8] in -1 .. 1
 input p: public[8] in -1 .. 1
 output y = (x @ (sin(reshape(arange(64), [8, 8])) / 8)) ** 2 + p within 1e-3";
-
-fn quietly(_: usize, _: usize) {}
 
 fn encoded(model: &LoadedModel) -> usize {
     model.encoded().on_host + model.encoded().on_device

@@ -1,7 +1,7 @@
 //! Every variant of the CUDA kernels gives the interpreter's words: from its source, and from the PTX that NVRTC makes.
 
 use cer_bundle::plan::abi::{Routine, Variant, Variants};
-use cer_bundle::plan::{Kernel, Schedule};
+use cer_bundle::plan::{Kernel, Matrix, Schedule};
 use cer_compiler::Options;
 use cer_compiler::cost::Machine;
 use cer_compiler::cuda::emit;
@@ -90,11 +90,13 @@ fn the_loss_of_any_barrier_is_noticed() {
         let Kernel::Limbs(mut gathering) = kernels[0].clone() else { panic!("the first kernel is a bare transform") };
         gathering.ops[0] = cer_bundle::plan::Op::Gather(0);
         *kernels.last_mut().unwrap() = Kernel::Limbs(gathering);
+        // A matrix product needs its first barrier only when it loads weights for the second time.
+        kernels.push(Kernel::Limbs(Matrix { sources: 33, targets: 2 }.body()));
         let case = Case::new(0, 11, 7, &kernels, &[Variant::FusedConversion, Variant::SeededKeys].into());
         let source = emit(&case.plan);
         let expected = case.expected();
         let barriers: Vec<_> = source.match_indices("__syncthreads();").collect();
-        assert_eq!(barriers.len(), 8);
+        assert_eq!(barriers.len(), 10);
         for (at, barrier) in barriers {
             let broken = format!("{}{}", &source[..at], &source[at + barrier.len()..]);
             let mut device = CudaDevice::new(&case.schedule, &broken).unwrap();

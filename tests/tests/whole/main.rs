@@ -1,6 +1,8 @@
 //! Whole programs on every back end. They are one binary, so that a long test leaves no core idle.
 
+mod batches;
 mod bootstrap;
+mod branches;
 mod clients;
 mod cpu;
 mod cuda;
@@ -29,5 +31,6 @@ mod shapes;
 mod simulator;
 mod split;
 mod strips;
+mod tall_products;
 mod transformers;
 mod unused_slots;

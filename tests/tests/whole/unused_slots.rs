@@ -16,7 +16,7 @@ fn largest_unused(source: &str, keep_unused_slots: bool) -> f64 {
     let mut largest = 0.0;
     for (output, result) in bundle.spec.outputs.iter().zip(&results) {
         let encoding = &output.tensor.encoding;
-        let slots = client.secret.slots(encoding, result);
+        let slots = encoding.layout.sample(0, &client.secret.slots(encoding, result));
         largest = encoding.layout.gaps().map(|slot| slots[slot].norm() / output.within).fold(largest, f64::max);
     }
     largest

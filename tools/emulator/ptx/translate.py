@@ -15,6 +15,7 @@ import bits  # noqa: F401
 import control  # noqa: F401
 import doubles  # noqa: F401
 import integers  # noqa: F401
+import warps  # noqa: F401
 from instruction import Instruction, look_up
 from scope import Frame, Scope
 from syntax import Block, Kernel, Label, Module, Parser, Refused, Statement, Variable
@@ -108,7 +109,7 @@ def translate(text: str) -> str:
             kernels += translate_kernel(kernel, module, statics)
         except Refused as refusal:
             raise Refused(f"{kernel.name}, {refusal}") from None
-    head = ['#include "arithmetic.h"', '#include "memory.h"', "using namespace emulator::ptx;"]
+    head = ['#include "arithmetic.h"', '#include "memory.h"', '#include "warps.h"', "using namespace emulator::ptx;"]
     # Each kernel lays out its own shared variables in these bytes.
     head.append(f"alignas(1024) static char shared[{MAX_SHARED_BYTES}];")
     for name, variable in statics.items():

@@ -88,8 +88,8 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
             let inputs = spec.inputs.iter().zip(meaning.group(true, group)).enumerate();
             // An input with no sample axis stays on the device.
             for (index, (input, values)) in inputs.filter(|(_, (input, _))| is_first || meaning.varies(&input.name)) {
-                request
-                    .set_input(index, &timed(&mut encrypting, || encryptor.encrypt_group(input, &values, generator)))?;
+                let fresh = timed(&mut encrypting, || encryptor.encrypt_group(input, &values, generator));
+                request.set_input(index, &fresh.whole(&spec.parameters, &input.encoding))?;
             }
         }
         anyhow::Ok(())

@@ -18,7 +18,7 @@ use crate::{inputs, needs};
 pub struct Arguments {
     /// A bundle, or its client.json
     client: PathBuf,
-    /// public.key or secret.key
+    /// public.key, or secret.key for a file of half the size
     #[arg(long)]
     key: PathBuf,
     #[command(flatten)]
@@ -36,7 +36,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     let encryptor = encryptor(&spec, &Source::open(&arguments.key)?)?;
     let query = Query::new(&spec, inputs::all(&arguments.inputs))?;
     cer_steps::advice::on_bytes(&spec, query.samples).into_iter().for_each(note);
-    needs::require("encrypting", query.memory(&spec), Some((&arguments.output, query.bytes)))?;
+    needs::require("encrypting", query.memory(&spec), Some((&arguments.output, query.bytes(&encryptor))))?;
     let start = Instant::now();
     let mut file = Kind::Ciphertexts.stage(&arguments.output)?;
     Bar::during("encrypting", |progress| query.write(&encryptor, &mut file, progress))?;

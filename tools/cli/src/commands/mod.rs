@@ -10,6 +10,7 @@ pub mod encrypt;
 pub mod eval;
 pub mod import;
 pub mod inspect;
+mod jobs;
 pub mod keygen;
 mod ladder;
 pub mod run;

@@ -1,9 +1,9 @@
 //! A benchmark's client, with throwaway keys and data from a seed.
 
-use anyhow::{Context, Result, bail};
-use cer_bundle::ClientSpec;
+use anyhow::{Result, bail};
 use cer_bundle::clear::Tensor;
 use cer_bundle::files::Bundle;
+use cer_bundle::{ClientSpec, InputSpec};
 use cer_client::{Generator, SecretKey};
 use cer_runtime::{LoadedKeys, LoadedModel, Request};
 use rand::rngs::StdRng;
@@ -15,7 +15,8 @@ pub struct Specimen<'a> {
     spec: &'a ClientSpec,
     secret: SecretKey,
     keys: LoadedKeys,
-    inputs: Vec<Tensor>,
+    /// The inputs of each sample of a full group.
+    samples: Vec<Vec<Tensor>>,
     ciphertexts: Vec<Vec<u32>>,
 }
 
@@ -29,14 +30,18 @@ impl<'a> Specimen<'a> {
         let generator = &mut Generator::insecure_from_seed(seed);
         let (secret, encryptor, keys) = make_keys(spec, model, generator)?;
         let mut data = StdRng::seed_from_u64(!seed);
-        let mut inputs = Vec::new();
-        let mut ciphertexts = Vec::new();
-        for input in &spec.inputs {
-            let value = Tensor::vector((0..input.shape[0]).map(|_| data.random_range(-1.0..1.0)).collect());
-            ciphertexts.push(encryptor.encrypt(input, &value, generator));
-            inputs.push(value);
-        }
-        Ok(Self { spec, secret, keys, inputs, ciphertexts })
+        let mut draw = |input: &InputSpec| {
+            let ends = input.range.lo.stretched(&input.shape).zip(input.range.hi.stretched(&input.shape));
+            Tensor::new(input.shape.clone(), ends.map(|(lo, hi)| data.random_range(lo..hi)).collect())
+        };
+        let samples: Vec<Vec<_>> =
+            (0..spec.group_size()).map(|_| spec.inputs.iter().map(&mut draw).collect()).collect();
+        let encrypt = |(index, input): (usize, &InputSpec)| {
+            let values: Vec<_> = samples.iter().map(|sample| &sample[index]).collect();
+            encryptor.encrypt_group(input, &values, generator).whole(&spec.parameters, &input.encoding)
+        };
+        let ciphertexts = spec.inputs.iter().enumerate().map(encrypt).collect();
+        Ok(Self { spec, secret, keys, samples, ciphertexts })
     }
 
     /// A request that is ready to run.
@@ -54,14 +59,18 @@ impl<'a> Specimen<'a> {
         expected: impl Fn(&[Tensor]) -> Vec<f64>,
     ) -> Result<(String, Vec<f64>)> {
         let mut result = Vec::new();
-        let mut values = Vec::new();
+        let mut values = vec![Vec::new(); self.samples.len()];
         for (index, output) in self.spec.outputs.iter().enumerate() {
             let words = request.output(index)?;
-            let value = self.secret.decrypt(output, &words).with_context(|| format!("`{name}` gave a wrong result"))?;
-            values.extend(value.into_data());
+            let (samples, fault) = self.secret.decrypt_group(output, &words, values.len());
+            if let Some(fault) = fault {
+                bail!("`{name}` gave a wrong result: {fault}");
+            }
+            values.iter_mut().zip(samples).for_each(|(all, value)| all.extend(value.into_data()));
             result.extend(words);
         }
-        let errors: Vec<_> = values.iter().zip(expected(&self.inputs)).map(|(a, b)| (a - b).abs()).collect();
+        let exact = self.samples.iter().flat_map(|inputs| expected(inputs));
+        let errors: Vec<_> = values.iter().flatten().zip(exact).map(|(a, b)| (a - b).abs()).collect();
         let error = errors.iter().copied().fold(0.0, f64::max);
         if error > self.spec.outputs[0].within {
             bail!("`{name}` gave a wrong result: it is off by {error:.1e}");

@@ -3,7 +3,7 @@
 use cer_bundle::files::{CiphertextReader, CiphertextWriter, Source, Staged, commit, read_client};
 use cer_tests::forge::records;
 
-use crate::harness::{DECRYPT, Desk, ENCRYPT, RUN};
+use crate::harness::{DECRYPT, Desk, ENCRYPT, RUN, SHOP};
 
 /// Each binary file, with a command that reads all of it.
 const READERS: [(&str, &str); 6] = [
@@ -59,7 +59,9 @@ fn a_newer_format_is_refused() {
 
 #[test]
 fn records_cannot_change_places() {
-    let desk = Desk::with_result();
+    let desk = Desk::with_program(SHOP);
+    desk.ok("compile program.cer -o bundle --batch 1");
+    desk.ok("keygen bundle -o keys");
     desk.ok(&ENCRYPT.replace("[1,2,4]", "[[1,2,4],[4,2,1]]"));
     let mut bytes = desk.read("query.ct");
     // The two samples of `price`, with `amount` between them.

@@ -19,7 +19,7 @@ const RUN: &str = "run bundle --keys keys/eval.keys query.ct";
 fn prepared(flags: &str) -> Desk {
     let desk = Desk::with_program(PROGRAM);
     desk.write("x.json", json!(Vec::from_iter((0..5).map(|at| [0.125 * f64::from(at), 1.0, -0.5, 0.0]))).to_string());
-    desk.ok(&format!("compile program.cer -o bundle {RING} {flags}"));
+    desk.ok(&format!("compile program.cer -o bundle --batch 1 {RING} {flags}"));
     desk.ok(&format!("keygen bundle -o keys {RING}"));
     desk.ok(&format!(
         "encrypt bundle --key keys/public.key --input x=x.json --input fixed=[1,0.5,0,-1] -o query.ct {RING}"

@@ -3,7 +3,7 @@
 use cer_tests::forge::{Container, Forgery, sealed_client};
 use serde_json::{Value, json};
 
-use crate::harness::{DECRYPT, Desk, ENCRYPT, RUN};
+use crate::harness::{DECRYPT, Desk, ENCRYPT, RUN, SHOP};
 
 /// Gives the desk's bundle a change, and gives it back as it was.
 fn with_forgery(desk: &Desk, change: impl FnOnce(&mut Forgery), check: impl FnOnce()) {
@@ -91,13 +91,15 @@ fn keys_and_ciphertexts_hold_only_what_they_may() {
 
 #[test]
 fn a_client_checks_what_the_server_tells_it() {
-    let desk = Desk::with_result();
+    let desk = Desk::with_program(SHOP);
+    desk.ok("compile program.cer -o bundle --batch 1");
     let original: Value = serde_json::from_slice(&desk.read("bundle/client.json")).unwrap();
     for (place, value, words) in [
         ("/parameters/log_n", json!(10), "not secure"),
         ("/parameters/primes/0", json!(1 << 29), "not distinct NTT primes"),
         ("/keys/0/digits/0", json!([[100, 128]]), "a key's basis"),
         ("/inputs/0/encoding/layout/map/0/0", json!(1 << 20), "encoding of `price`"),
+        ("/inputs/0/encoding/layout/period", json!(1 << 20), "encoding of `price`"),
         ("/inputs/0/encoding/level", json!(99), "encoding of `price`"),
     ] {
         let mut client = original.clone();

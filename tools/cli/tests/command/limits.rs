@@ -21,7 +21,7 @@ fn a_program_past_a_limit_is_refused_at_its_place() {
         (sum.as_str(), "1000000 operators"),
         (brackets.as_str(), "nested more than 200"),
         ("for i in 0 .. 10000001 { }", "10000000 steps"),
-        ("input z: secret[2 ** 27 + 1] in 0 .. 1", "134217728 elements"),
+        ("input z: secret[2 ** 29 + 1] in 0 .. 1", "536870912 elements"),
         ("output y = reshape(x, ones([33]))", "32 axes"),
         ("output y = poly(x, ones([4098]))", "4096"),
         ("input a: secret[600, 600] in 0 .. 1; output y = a @ a", "216000000 products"),

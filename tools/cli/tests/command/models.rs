@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Desk, assert_close, code_blocks, numbers, winners};
+use crate::harness::{Desk, assert_close, code_blocks, numbers};
 
 const PATIENTS: &str = "models/wdbc-risk/patients.csv";
 const FEATURES: usize = 30;
@@ -69,17 +69,34 @@ fn three_parties_get_their_weighted_average() {
 }
 
 #[test]
-fn each_query_finds_the_row_that_it_was_made_from() {
+fn each_question_finds_its_answer_in_a_public_or_a_secret_table() {
     let desk = Desk::like_the_root();
-    let [table, queries, sources] = ["table", "queries", "sources"]
-        .map(|name| desk.tensor(&format!("models/similarity-search/embeddings.npz:{name}")));
-    let sources: Vec<_> = sources.data().iter().map(|&row| row as usize).collect();
-    let cosines = |query| table.data().chunks(64).map(|row| dot(row, query)).collect::<Value>();
-    let one_hot = |&source| (0..200).map(|row| u8::from(row == source)).collect::<Value>();
-    let found = follow_readme(&desk, "similarity-search");
-    assert_close(&found["similarity"], &queries.data().chunks(64).map(cosines).collect(), 1e-3);
-    assert_close(&found["matches"], &sources.iter().map(one_hot).collect(), 0.01);
-    assert_eq!(winners(&found["similarity"]), sources);
+    let [table, questions] =
+        ["sentences", "questions"].map(|name| desk.tensor(&format!("models/similarity-search/{name}.npy")));
+    let blocks = code_blocks("models/similarity-search/README.md");
+    let printed = desk.shell(&blocks[0], "").exits(0).stdout;
+    let answers: Vec<_> = printed.lines().filter(|line| line.starts_with("query ")).collect();
+    let words = ["fall asleep", "debt adviser", "written notice", "router"];
+    assert!(answers.len() == 4 && answers.iter().zip(words).all(|(line, word)| line.contains(word)), "{printed}");
+    let assert_scores = |rows: usize| {
+        let cosines = |question| {
+            table
+                .data()
+                .chunks(384)
+                .map(|row| dot(row, question))
+                .chain(std::iter::repeat(0.0))
+                .take(rows)
+                .collect::<Value>()
+        };
+        assert_close(
+            &desk.tensor("scores.json:scores").to_json(),
+            &questions.data().chunks(384).map(cosines).collect(),
+            1e-3,
+        );
+    };
+    assert_scores(10_000);
+    desk.shell(&blocks[1], "").exits(0);
+    assert_scores(48);
 }
 
 #[test]
