@@ -265,7 +265,7 @@ fn limb_passes(
     drop(polynomials);
     show(observer, "lower", Ir::Limb(&limbs));
     if options.runs(Pass::VerticalFusion) {
-        limb::early::keeping_sums(&mut limbs, limb::vertical::run);
+        limb::early::keeping_sums(&mut limbs, machine, limb::vertical::run);
     }
     show(observer, "vertical-fusion", Ir::Limb(&limbs));
     if options.runs(Pass::Collectives) {

@@ -10,16 +10,20 @@ use std::ops::AddAssign;
 use cer_bundle::plan::{Op, Space};
 
 use super::{Address, Function, Module, Source, Work};
+use crate::cost::Machine;
 
 /// A sum with more loads than this is stored rather than put off, since to store it costs only a write and a read.
 const MOST_LATE_LOADS: usize = 2;
+/// A CPU finds a few loads still in its cache.
+const MOST_LATE_LOADS_ON_CPU: usize = 12;
 /// A piece of a sum ends once it reads this many keys and plaintexts. Two such pieces fit one kernel.
 const PIECE: usize = 16;
 
 /// Runs `fusion` with the chosen sums marked as results, so that it stores them.
-pub fn keeping_sums(module: &mut Module, fusion: fn(&mut Module)) {
+pub fn keeping_sums(module: &mut Module, machine: &Machine, fusion: fn(&mut Module)) {
+    let most_late = if machine.gpu.is_some() { MOST_LATE_LOADS } else { MOST_LATE_LOADS_ON_CPU };
     for function in &mut module.functions {
-        for buffer in kept_sums(function) {
+        for buffer in kept_sums(function, most_late) {
             let buffer = &mut function.buffers[buffer];
             buffer.home.get_or_insert(Address { space: Space::Frame, first: 0, layout: buffer.limbs });
         }
@@ -48,7 +52,7 @@ impl AddAssign for Reads {
     }
 }
 
-fn kept_sums(function: &Function) -> Vec<usize> {
+fn kept_sums(function: &Function, most_late: usize) -> Vec<usize> {
     let count = function.buffers.len();
     let mut readers = vec![0; count];
     function.steps.iter().flat_map(|step| step.reads()).for_each(|buffer| readers[buffer.index()] += 1);
@@ -66,7 +70,7 @@ fn kept_sums(function: &Function) -> Vec<usize> {
             own += match (op, operand.view.0[0].1) {
                 (Op::Load(_), Source::Buffer(buffer)) if readers[buffer.index()] == 1 => {
                     let Reads { loads, keys, plaintexts } = reads[buffer.index()];
-                    let is_late = stages[buffer.index()] < stage && loads > MOST_LATE_LOADS;
+                    let is_late = stages[buffer.index()] < stage && loads > most_late;
                     if is_late || keys > 0 && plaintexts > 1 && keys + plaintexts >= PIECE {
                         kept.push(buffer.index());
                         STORED

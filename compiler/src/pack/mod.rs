@@ -186,7 +186,7 @@ pub fn orders(program: &Program, layouts: &Layouts) -> Vec<Order> {
     let is_free = |id: &ValueId| !tall.contains_key(id) && tall.values().all(|tall| tall.matrix != *id);
     let secrets = || program.values().filter(|(id, node)| node.kind == Kind::Secret && is_free(id)).map(|both| both.1);
     // In any other order, each such layer would first have to move its argument.
-    if secrets().any(|node| strips::needs_strips(program, node, slots)) {
+    if secrets().any(|node| strips::needs_strips(program, node)) {
         return vec![Order::Strips];
     }
     let inputs = || secrets().filter(|node| matches!(node.def, Def::Input(_))).map(|node| &node.shape);
@@ -201,7 +201,8 @@ pub fn orders(program: &Program, layouts: &Layouts) -> Vec<Order> {
         inputs().any(|dims| padded_size(dims) > slots.min(ORDERED) && dims.iter().filter(|&&dim| dim > 1).count() > 1);
     let turned =
         wide && secrets().any(|node| matches!(node.def, Def::Op(tensors::Op::Move(Move::Transpose { .. }), _)));
-    let long = inputs().any(|dims| strip_width(dims, slots).is_some());
+    // Strips of one column are the order by columns.
+    let long = inputs().any(|dims| strip_width(dims, slots) > Some(1));
     let all = [(Order::Rows, true), (Order::Strips, long), (Order::Columns, wide), (Order::Tiles, turned)];
     all.into_iter().filter_map(|(order, is_tried)| is_tried.then_some(order)).collect()
 }
@@ -209,7 +210,7 @@ pub fn orders(program: &Program, layouts: &Layouts) -> Vec<Order> {
 /// Of [`Order::Strips`], where the tensor has several.
 fn strip_width(dims: &[usize], slots: usize) -> Option<usize> {
     let (&columns, rows) = dims.split_last()?;
-    Some(slots / padded_size(rows)).filter(|width| (2..columns.min(slots)).contains(width))
+    Some((slots / padded_size(rows)).max(1)).filter(|&width| width < columns.min(slots))
 }
 
 fn padded_size(dims: &[usize]) -> usize {
@@ -375,7 +376,7 @@ impl<'a> Packer<'a> {
                 Table::keyed((0..elements).map(place)).0
             }
             (Order::Strips, &[.., columns]) if let Some(width) = strip_width(dims, self.slots) => {
-                strips::table(&dims[..dims.len() - 1], columns, width)
+                strips::table(&dims[..dims.len() - 1], columns, width, self.slots)
             }
             _ => Table::strided(dims, &padded_strides(dims, order == Order::Columns), self.slots),
         };

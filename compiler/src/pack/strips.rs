@@ -3,6 +3,9 @@
 //! Each ciphertext holds a strip of `width` columns of all the rows, row after row. Every row meets the same weights, so
 //! each diagonal has period `width`. A rotation carries the end of one row into the next, where a diagonal must be zero; so
 //! two strips are joined by `2 * width - 1` diagonals, from `1 - width` to `width - 1`.
+//!
+//! Rows that fill a ciphertext are cut into *bands*, and a strip is then one column. Its diagonals are numbers, so the
+//! product becomes [one of integer matrices](crate::ckks::matrices).
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,7 +17,7 @@ use super::value::{Block, Packed};
 use super::{MAX_OPERATIONS, Order, Packer, Result, padded_size, strip_width};
 use crate::ckks::Diagonal;
 use crate::cost::relative::{BABY_STEP, GIANT_STEP};
-use crate::front::limits::MAX_TERMS;
+
 use crate::tensor::thin::layer_terms;
 use crate::tensor::{Kind, Node, Program, ValueId};
 
@@ -23,19 +26,17 @@ const MOST_LISTED: usize = 1 << 24;
 /// Each baby step needs a key.
 const MOST_BABY_STEPS: usize = 64;
 
-/// Whether the node is a layer that is packed in strips, whatever the program's [`Order`]. One whose rows leave no room
-/// for two columns in a ciphertext is listed for as long as it can be.
-pub fn needs_strips(program: &Program, node: &Node, slots: usize) -> bool {
-    let terms = layer_terms(program, node);
-    let has_room = || 2 * padded_size(&node.shape[..node.shape.len() - 1]) <= slots;
-    terms > MAX_TERMS || terms > MOST_LISTED && has_room()
+/// Whether the node is a layer that is packed in strips, whatever the program's [`Order`].
+pub fn needs_strips(program: &Program, node: &Node) -> bool {
+    layer_terms(program, node) > MOST_LISTED
 }
 
-/// `rows` has the lengths of all axes but the last.
-pub(super) fn table(rows: &[usize], columns: usize, width: usize) -> Table {
-    let rows = Table::strided(rows, &padded_strides(rows, false), padded_size(rows));
-    let row = |first: usize| (0..columns).map(move |column| (column / width, first + column % width));
-    Table::keyed(rows.cells.iter().flat_map(|cell| row(cell.slot() * width))).0
+/// `rows` has the lengths of all axes but the last. The blocks are the strips of one band, then those of the next.
+pub(super) fn table(rows: &[usize], columns: usize, width: usize, slots: usize) -> Table {
+    let rows = Table::strided(rows, &padded_strides(rows, false), slots / width);
+    let row =
+        |band: usize, first: usize| (0..columns).map(move |column| ((band, column / width), first + column % width));
+    Table::keyed(rows.cells.iter().flat_map(|cell| row(cell.block(), cell.slot() * width))).0
 }
 
 /// The shape of one product.
@@ -99,43 +100,52 @@ impl Packer<'_> {
         let node = &self.program[self.at];
         let in_strips = self.layouts.order == Order::Strips && strip_width(self.shape(a), self.slots).is_some();
         let is_public_layer = layer_terms(self.program, node) > 0 && self.program[b].kind == Kind::Public;
-        needs_strips(self.program, node, self.slots) || is_public_layer && in_strips
+        needs_strips(self.program, node) || is_public_layer && in_strips
     }
 
     pub(super) fn strips_product(&mut self, a: ValueId, b: ValueId) -> Result<Packed> {
         let (&inner, rows) = self.shape(a).split_last().expect("it has an axis");
         let columns = self.shape(b)[1];
-        let width = (self.slots / padded_size(rows)).min(inner.max(columns).next_power_of_two());
+        let width = (self.slots / padded_size(rows)).clamp(1, inner.max(columns).next_power_of_two());
         let strips = |columns: usize| columns.div_ceil(width);
+        let bands = Table::strided(rows, &padded_strides(rows, false), self.slots).blocks;
         // Each diagonal is a product and a sum.
-        if width == 0 || strips(inner.max(columns)) > MAX_BLOCKS || 2 * strips(inner) * columns > MAX_OPERATIONS {
+        if bands * strips(inner.max(columns)) > MAX_BLOCKS || 2 * bands * strips(inner) * columns > MAX_OPERATIONS {
             return Err(self.too_large());
         }
-        let wanted = table(rows, inner, width);
-        let table = table(rows, columns, width);
+        let wanted = table(rows, inner, width, self.slots);
+        let table = table(rows, columns, width, self.slots);
         let x = self.secret(a).expect("it is a layer");
         let x = self.move_to(x, &wanted)?;
-        let sources: Vec<_> = (0..strips(inner)).map(|strip| &x.blocks[x.table.cells[strip * width].block()]).collect();
-        let period = x.table.period.max(padded_size(rows) * width);
+        let period = x.table.period.max(self.slots.min(padded_size(rows) * width));
         let shape = Strips { width, inner, columns, period };
         let weights = self.export(b);
-
-        // A row that holds no elements gives zeros if it has zeros.
-        let is_empty = |first: usize| sources.iter().all(|x| (first..first + width).all(|slot| x.is_zero_at(slot)));
-        let empty: Vec<_> = (0..period).step_by(width).map(is_empty).collect();
-        let nodes: Vec<_> = sources.iter().map(|source| source.node).collect();
         let known = self.program[b].constant();
         let is_zero = |map: &IndexMap| known.is_some_and(|known| map.pairs().all(|(_, at)| known.data()[at] == 0.0));
-        let mut blocks = Vec::new();
-        for to in 0..strips(columns) {
-            let weigh = |(diagonal, map)| {
+        let mut weigh = |to: usize| {
+            let plain = |(diagonal, map)| {
                 let recipe = Recipe { source: Some(weights), map: Arc::new(map), period: width, factor: x.factor };
                 (diagonal, self.plaintext(recipe))
             };
-            let diagonals = shape.diagonals(to).into_iter().filter(|(_, map)| !is_zero(map)).map(weigh).collect();
-            let zero = (0..period).map(|slot| slot % width >= shape.filled(to, columns) || empty[slot / width]);
-            let node = self.linear(&nodes, diagonals);
-            blocks.push(node.map_or_else(|| self.zero_block(), |node| Block { node, zero: zero.collect() }));
+            shape.diagonals(to).into_iter().filter(|(_, map)| !is_zero(map)).map(plain).collect()
+        };
+        let diagonals: Vec<Vec<_>> = (0..strips(columns)).map(&mut weigh).collect();
+
+        // The argument's own number for each block of `wanted`.
+        let mut moved = vec![0; wanted.blocks];
+        wanted.cells.iter().zip(x.table.cells.iter()).for_each(|(cell, own)| moved[cell.block()] = own.block());
+        let mut blocks = Vec::new();
+        for band in moved.chunks(strips(inner)) {
+            let sources: Vec<_> = band.iter().map(|&block| &x.blocks[block]).collect();
+            // A row that holds no elements gives zeros if it has zeros.
+            let is_empty = |first: usize| sources.iter().all(|x| (first..first + width).all(|slot| x.is_zero_at(slot)));
+            let empty: Vec<_> = (0..period).step_by(width).map(is_empty).collect();
+            let nodes: Vec<_> = sources.iter().map(|source| source.node).collect();
+            for (to, diagonals) in diagonals.iter().enumerate() {
+                let zero = (0..period).map(|slot| slot % width >= shape.filled(to, columns) || empty[slot / width]);
+                let node = self.linear(&nodes, diagonals.clone());
+                blocks.push(node.map_or_else(|| self.zero_block(), |node| Block { node, zero: zero.collect() }));
+            }
         }
         Ok(Packed { blocks, table: table.with_period(period), factor: 1.0, depth: x.depth + 1, size: x.size })
     }

@@ -130,7 +130,7 @@ impl Search<'_> {
         // Each ciphertext that travels costs about as much as its rescale, even where the program does nothing else.
         let main = ring.packed.module.main();
         let ports = ring.groups * (main.parameters + main.results.len()) as f64 * prices(ring.depth()).rescale;
-        let words = 2 * most_live(main) * limbs(ring.depth()).min(DEEP_LIMBS) << ring.log_n;
+        let words = (2 * most_live(main) * limbs(ring.depth()).min(DEEP_LIMBS)) << ring.log_n;
         cost_table.score(Expense { seconds: work + ports, bytes: 4.0 * words as f64 })
     }
 

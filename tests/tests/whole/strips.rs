@@ -1,7 +1,7 @@
 //! Products with mapped weights, which are packed in closed form where the secret lies in strips.
 
 use cer_bundle::clear::Tensor;
-use cer_compiler::tensor;
+use cer_compiler::{Options, tensor};
 use cer_tests::encrypted::{Client, assert_promise, build, one_thread, parse, test_ring};
 use cer_tests::random_program::random_inputs;
 
@@ -19,6 +19,22 @@ fn strips_of_any_shape_give_the_product() {
         // Every row meets the same weights.
         let mapped = bundle.plaintexts.iter().zip(bundle.mapped_plaintexts()).filter(|(_, mapped)| *mapped);
         assert!(mapped.map(|(plain, _)| plain.period).max() <= Some(bundle.spec.parameters.slots() / 64), "{shape}");
+        let client = Client::new(&bundle, &program, &inputs, 1);
+        let found = client.decrypt(&bundle, &client.run(&bundle, one_thread()));
+        assert_promise(&bundle, &found, &tensor::interpret(&program, &inputs).outputs);
+    }
+}
+
+#[test]
+fn rows_that_fill_ciphertexts_meet_their_weights_as_an_integer_matrix() {
+    let options = Options { log_n: Some(10), ..test_ring() };
+    for (rows, inner, columns) in [("1100,", 130, 120), ("3, 300,", 160, 120)] {
+        let weights = format!("sin(reshape(arange({inner} * {columns}) ** 2, [{inner}, {columns}]))");
+        let program = parse(&format!("input x: secret[{rows} {inner}] in -1 .. 1\noutput y = x @ {weights} + 1"));
+        let bundle = build(&program, &options).bundle;
+        assert_eq!(bundle.report.key_switches, 0);
+        assert!(bundle.plan.to_string().contains("weighted"));
+        let inputs = random_inputs(&program, 1);
         let client = Client::new(&bundle, &program, &inputs, 1);
         let found = client.decrypt(&bundle, &client.run(&bundle, one_thread()));
         assert_promise(&bundle, &found, &tensor::interpret(&program, &inputs).outputs);

@@ -133,3 +133,16 @@ def test_a_flag_raises_with_what_is_sound():
     with pytest.raises(cer.BrokenPromiseError) as raised:
         client.decrypt(keys.secret, result, keep_flagged=True)
     assert np.isfinite(raised.value.outputs["y"]).all()
+
+
+def test_a_batch_shares_ciphertexts():
+    program = cer.Program.from_source("input x: secret[4096] in -1 .. 1\noutput y = sum(x[:8] * x[8:16])")
+    rows = np.random.default_rng(0).uniform(-1, 1, (5, 4096))
+    sizes = []
+    for batch in (1, 4):
+        bundle = program.compile(batch=batch, log_n=15)
+        keys = bundle.client.keygen()
+        result = cer.Server(bundle, keys.eval).run(bundle.client.encrypt(keys.secret, x=rows))
+        assert_allclose(bundle.client.decrypt(keys.secret, result)["y"], program.eval(x=rows)["y"], atol=1e-3)
+        sizes.append(len(result.to_bytes()))
+    assert 2 * sizes[1] < sizes[0]

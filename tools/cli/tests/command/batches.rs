@@ -65,3 +65,39 @@ fn samples_need_no_temporary_folder() {
     desk.shell(&format!("export TMPDIR=missing\ncer {}", STEPS.join("\ncer ")), "").exits(0);
     assert_in_order(&desk, 40);
 }
+
+#[test]
+fn hundreds_of_samples_for_a_bundle_of_one_are_told_of_batch() {
+    let desk = Desk::with_program("input x: secret[4] in 0 .. 1\noutput y = sum(x * x)\n");
+    desk.write("x.json", serde_json::json!(vec![[0.5; 4]; 200]).to_string());
+    for (batch, groups) in [(1, 200), (200, 1)] {
+        desk.ok(&format!("compile program.cer -o bundle --batch {batch} --insecure-test-ring"));
+        desk.ok("keygen bundle -o keys --force --insecure-test-ring");
+        let encrypted =
+            desk.cer("encrypt bundle --key keys/secret.key --input x=x.json -o query.ct --insecure-test-ring");
+        let run = desk.cer("run bundle --keys keys/eval.keys query.ct -o result.ct --json").exits(0);
+        assert_eq!(run.json()["batch"]["groups"], groups);
+        assert!([encrypted.exits(0), run].iter().all(|step| step.stderr.contains("`--batch 200`") == (batch == 1)));
+    }
+}
+
+#[test]
+fn try_takes_its_batch_from_its_data_and_keeps_broken_samples_apart() {
+    let desk = Desk::with_program("input x: secret in -9 .. 9\noutput y = tanh(assume(x, -1, 1)) within 0.01\n");
+    let found = desk.cer("try program.cer --input x=[0,0.5,9,-1,1] --insecure-test-ring --json").exits(3).json();
+    assert_eq!(found["batch"], serde_json::json!({"group": 8, "samples": 5, "groups": 2}));
+    let flagged = found["outputs"]["y"].as_array().unwrap().iter().map(|y| y.is_null());
+    assert_eq!(Vec::from_iter(flagged), [false, false, true, false, false]);
+}
+
+#[test]
+fn the_jobs_of_bench_are_checked_and_set_beside_numpy() {
+    let desk = Desk::empty();
+    let path = cer_tests::root().join(".venv/bin");
+    for (job, samples) in [("batch-lola", 512), ("search", 1)] {
+        let script = format!("PATH={}:$PATH\ncer bench {job}", path.display());
+        let line = desk.shell(&script, "--repeat 1 --json").exits(0).json();
+        assert_eq!(line["samples"], samples);
+        assert!(line["numpy_seconds"].is_f64() && line["max_error"].as_f64().unwrap() < 1e-3, "{line}");
+    }
+}

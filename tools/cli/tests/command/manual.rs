@@ -51,7 +51,12 @@ fn the_walk_through_works_in_two_folders() {
 /// A block that starts with `# NAME` is that file. In the others, a command prints the lines below it in that order, among others.
 #[test]
 fn the_guide_and_the_tour_of_the_irs_show_what_their_commands_print() {
-    for page in ["guide/first-program", "guide/your-own-model", "internals/architecture"] {
+    for (page, least) in [
+        ("guide/first-program", 5),
+        ("guide/your-own-model", 5),
+        ("guide/many-samples", 2),
+        ("internals/architecture", 5),
+    ] {
         let desk = Desk::empty();
         let mut commands = 0;
         for block in code_blocks(&format!("docs/{page}.md")) {
@@ -70,7 +75,7 @@ fn the_guide_and_the_tour_of_the_irs_show_what_their_commands_print() {
                 commands += 1;
             }
         }
-        assert!(commands >= 5, "{page}");
+        assert!(commands >= least, "{page}");
     }
 }
 

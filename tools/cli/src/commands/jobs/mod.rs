@@ -30,7 +30,7 @@ pub const JOBS: [Job; 2] = [
         name: "batch-lola",
         source: include_str!("lola.cer"),
         // These lead to the parameters of the trained network.
-        weights: &[("conv", &[5, 1, 5, 5], 0.3), ("hidden", &[32, 720], 0.005), ("out", &[10, 32], 45.0)],
+        weights: &[("conv", &[5, 1, 5, 5], 0.2), ("hidden", &[32, 720], 0.003), ("out", &[10, 32], 20.0)],
         batch: 1024,
         runs: 11,
     },
