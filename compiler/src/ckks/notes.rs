@@ -30,6 +30,10 @@ pub struct Note {
 }
 
 impl Note {
+    pub fn constant(&self, index: usize, element: usize) -> f64 {
+        self.constants[index].data()[element.min(self.constants[index].len() - 1)]
+    }
+
     /// The least error that a slot may carry into the region, if the note enters one.
     pub fn margin(&self) -> Option<f64> {
         matches!(self.kind, NoteKind::Enter { .. }).then(|| self.constants[2].min() / self.factor.abs())

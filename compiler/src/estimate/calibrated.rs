@@ -8,6 +8,7 @@ use rayon::prelude::*;
 
 use super::readings::Watch;
 use super::simulation::{self, Run, Sample, Simulator};
+use super::sweep::Sweep;
 use super::{Bound, ErrorEstimate, ErrorEstimator, QUIET_GUARD};
 use crate::calibration::trial::Calibration;
 use crate::ckks::noise::Model;
@@ -29,6 +30,8 @@ const FIRST_RUNS: usize = 2;
 /// Every third run has this many times the noise. A polynomial that noise pushes off its interval fails all at once, and no
 /// margin on the outputs of ordinary runs would show how near that is.
 const STRESS: f64 = 6.0;
+/// A larger program has so many uses of its functions that some of them lie at their noisiest places.
+const MOST_SWEPT_OPERATIONS: usize = 5000;
 /// No sample need lie where a polynomial is steepest. So the margin of each must be this many roundings wide.
 const ROUNDINGS_IN_MARGIN: f64 = 32.0;
 /// A bootstrap is sized for the probes, and for this many times the slots that these runs of given samples show.
@@ -61,7 +64,15 @@ impl ErrorEstimator<'_> {
     ) -> ErrorEstimate {
         let _span = tracing::info_span!("calibrate").entered();
         let Calibration { samples, fitted, .. } = calibration;
-        let simulator = Simulator::new(packing, model.clone());
+        let mut simulator = Simulator::new(packing, model.clone());
+        let is_outside_softmax =
+            |node: &Node| !calibration.softmaxes.contains(&self.program.nodes[node.site.index()].origin);
+        if packing.module.operations() <= MOST_SWEPT_OPERATIONS
+            && let Some(sweep) = Sweep::new(&packing.module, is_outside_softmax)
+        {
+            let [secret, public] = self.inputs_of(calibration, 0);
+            simulator.allow_for(packing, Sample { secret: &secret, public: &public }, sweep);
+        }
         let run = |(run, &sample): (usize, &usize)| {
             let [secret, public] = self.inputs_of(calibration, sample);
             let stress = if run % 3 == 2 { STRESS } else { 1.0 };

@@ -8,6 +8,7 @@ pub mod simulation;
 mod sizes;
 mod slot;
 mod sources;
+mod sweep;
 
 use std::f64::consts::SQRT_2;
 use std::sync::atomic::{AtomicUsize, Ordering};

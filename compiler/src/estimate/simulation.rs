@@ -1,5 +1,6 @@
 //! Runs a packed program without calls on samples: with the roundings and the noise of a model, or exactly.
 
+use std::collections::HashMap;
 use std::f64::consts::FRAC_1_SQRT_2;
 use std::sync::{Arc, LazyLock, OnceLock};
 
@@ -12,6 +13,7 @@ use rand::rngs::SmallRng;
 use rand::{Rng, RngExt, SeedableRng};
 
 use super::readings::Watch;
+use super::sweep::Sweep;
 use super::{by_port, elements};
 use crate::ckks::evaluate::{Semantics, evaluate};
 use crate::ckks::noise::{Model, rounded};
@@ -55,6 +57,8 @@ pub struct Simulator {
     /// By node and term, for the short plaintexts that are the same in each run. Rounding one takes two transforms.
     /// A long one is made again, which is quicker than to fetch it from memory.
     kept: Vec<Vec<Option<Kept>>>,
+    /// For some nodes that leave a region, the deviation of noise that stands for its worst place.
+    worst: HashMap<Id, f64>,
 }
 
 /// The inputs of one run, each kind in the program's order.
@@ -79,7 +83,25 @@ impl Simulator {
             (period < DRAWN_PERIOD && source.is_none_or(|source| values[source.index()].is_some())).then(OnceLock::new)
         };
         let kept = module.main().nodes.iter().map(|node| node.op.plaintexts().iter().map(keep).collect()).collect();
-        Self { model, kept }
+        Self { model, kept, worst: HashMap::new() }
+    }
+
+    /// Has later runs take each region of the sweep to be at its noisiest.
+    pub fn allow_for(&mut self, packing: &Packing, sample: Sample, sweep: Sweep) {
+        let run = |stress: f64| {
+            let mut sweep = sweep.clone();
+            run_passes(packing, sample, |_, inputs, clear| {
+                let pass = Pass { packing, inputs, clear, watch: None };
+                let rng = SmallRng::seed_from_u64(0);
+                evaluate(
+                    &packing.module.functions,
+                    &mut Noisy { pass, simulator: self, stress, rng, sweep: Some(&mut sweep) },
+                )
+            });
+            sweep
+        };
+        let (noisy, exact) = rayon::join(|| run(1.0), || run(0.0));
+        self.worst = noisy.deviations(&exact);
     }
 
     /// With `stress` times the model's noise. The watch sees the first pass.
@@ -87,7 +109,7 @@ impl Simulator {
         let results = run_passes(packing, sample, |pass, inputs, clear| {
             let rng = SmallRng::seed_from_u64(seed + ((pass as u64) << 32));
             let pass = Pass { packing, inputs, clear, watch: watch.filter(|_| pass == 0) };
-            evaluate(&packing.module.functions, &mut Noisy { pass, simulator: self, stress, rng })
+            evaluate(&packing.module.functions, &mut Noisy { pass, simulator: self, stress, rng, sweep: None })
         });
         let output = |(port, blocks): (&Port, &[Vec<Complex64>])| {
             // Decryption averages the copies of a slot. Summing their offsets from the first adds no rounding.
@@ -216,6 +238,7 @@ struct Noisy<'a> {
     simulator: &'a Simulator,
     stress: f64,
     rng: SmallRng,
+    sweep: Option<&'a mut Sweep>,
 }
 
 impl Semantics for Noisy<'_> {
@@ -245,9 +268,13 @@ impl Semantics for Noisy<'_> {
             // The sample's own imaginary error stands for its twin's.
             Op::Join => value.map(|slot| Complex64::new(slot.re - slot.im, slot.im)),
             Op::Bootstrap(refresh) => self.bootstrap(refresh, &value.to_vec()),
+            Op::Note(note) if let Some(sweep) = &mut self.sweep => {
+                sweep.apply(id, &self.pass.packing.module.notes[note], value)
+            }
             _ => value,
         };
-        let deviation = self.simulator.model.added(main, node);
+        let deviation =
+            self.simulator.worst.get(&id).copied().unwrap_or_else(|| self.simulator.model.added(main, node));
         if deviation > NEGLIGIBLE * self.simulator.model.fresh(Type::at(node.ty.level)) {
             value = self.perturb(self.whitened(value), 1.0 + self.simulator.model.drift(main, node), deviation);
         }

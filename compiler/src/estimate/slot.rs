@@ -109,7 +109,7 @@ impl Regions {
         let mut slots = slots.lengthened(note.period).to_vec();
         let size = note.factor.abs();
         for (first, element) in note.places.pairs() {
-            let constant = |index: usize| note.constants[index].data()[element.min(note.constants[index].len() - 1)];
+            let constant = |index: usize| note.constant(index, element);
             let ends = [constant(0) / note.factor, constant(1) / note.factor];
             let lo = ends[0].min(ends[1]);
             let hi = ends[0].max(ends[1]);

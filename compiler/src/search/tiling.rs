@@ -157,14 +157,15 @@ impl Search<'_> {
     }
 
     /// Gives further samples the slots that a plan for one only repeats itself in, as far as that costs nothing. A
-    /// guarded program gets none unasked, since a sample that raised a guard would flag its neighbours.
+    /// guarded program gets none unasked, since a sample that raised a guard would flag its neighbours. Nor does a calibrated one, since
+    /// the copies of a slot average away noise that its samples may not show.
     pub(super) fn fill(&self, candidate: Candidate) -> Candidate {
         let Candidate { packing, chain, .. } = &candidate;
         let is_asked = self.options.batch.is_some() || self.options.compatible.is_some();
         if is_asked
             || !packing.guards.is_empty()
             || chain.parameters.bootstrap.is_some()
-            || self.options.nominal.is_some()
+            || !self.estimator.is_analysing()
         {
             return candidate;
         }

@@ -6,9 +6,10 @@ use cer_bundle::clear::Tensor;
 use cer_bundle::files::Bundle;
 use cer_bundle::plan::{Kernel, Matrix};
 use cer_bundle::{Imaginary, KeyKind};
+
 use cer_compiler::cost::Machine;
 use cer_compiler::tensor::{self, Program};
-use cer_compiler::{Options, Pass, compile};
+use cer_compiler::{Options, Pass, calibrate, compile};
 use cer_kernels::simd::Simd;
 use cer_runtime::Backend;
 use cer_tests::encrypted::{build, one_thread, parse, test_ring};
@@ -179,6 +180,21 @@ fn a_broken_assumption_flags_its_group_and_no_other() {
         all[broken][0] = Tensor::vector(vec![0.0, value]);
         let job = Job::new(&bundle, &program, &all);
         assert_eq!(job.check(&job.run(one_thread())), Vec::from_iter(group));
+    }
+}
+
+#[test]
+fn a_calibrated_batch_is_right_at_a_kink_that_no_sample_shows() {
+    for kink in [0.0, 0.3, -0.77] {
+        let written = parse(&format!("input x: secret in -1 .. 1\noutput y = relu(x - {kink}) within 1e-3"));
+        let given = [-1.0, -0.5, 0.5, 1.0].map(|x| vec![Tensor::scalar(x)]);
+        let (program, calibration) = calibrate(&written, given.into()).unwrap();
+        let bundle = build(&program, &Options { calibration, batch: Some(2000), ..Options::default() }).bundle;
+        let all: Vec<_> = (-1000..1000).map(|at| vec![Tensor::scalar(kink + f64::from(at) * 1e-5)]).collect();
+        let job = Job::new(&bundle, &program, &all);
+        let found = job.decrypt(&job.run(one_thread()));
+        let errors = found.outputs[0].value.data().iter().zip(&all).map(|(y, x)| y - (x[0].data()[0] - kink).max(0.0));
+        assert!(found.flags.is_empty() && errors.into_iter().all(|error| error.abs() <= 1e-3), "{kink}");
     }
 }
 

@@ -50,7 +50,7 @@ pub struct Arguments {
 /// What is timed, and what it must give.
 enum Subject {
     Operation(&'static Workload),
-    Job(Prepared),
+    Job(Box<Prepared>),
 }
 
 impl Subject {
@@ -82,7 +82,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
             (Some(workload), _) => (workload.compile(&options), Subject::Operation(workload), workload.runs),
             (_, Some(job)) => {
                 let prepared = job.prepare(arguments.seed)?;
-                (prepared.compile(&options)?, Subject::Job(prepared), job.runs)
+                (prepared.compile(&options)?, Subject::Job(prepared.into()), job.runs)
             }
             _ if name == ladder::NAME => {
                 arguments.ladder.run(&options, &arguments.run, machine.as_mut(), arguments.seed, json)?;
