@@ -21,6 +21,8 @@ pub struct Compiled {
     pub split: Split,
     pub decisions: Decisions,
     pub effort: Effort,
+    /// Its products of secrets in a row.
+    pub(crate) depth: usize,
     packing: Packing,
     simulator: Simulator,
 }
@@ -55,9 +57,9 @@ pub fn compile(mut program: Program, options: &Options, observer: Observer) -> R
         observer(pass, ir);
     })?;
     recorder.into_iter().for_each(|recorder| recorder.close(&mut lowered, &readings));
-    let Lowered { bundle, split, packing, .. } = lowered;
+    let Lowered { bundle, split, packing, arithmetic } = lowered;
     let simulator = Simulator::new(&packing, noise_model(&decisions.chain, &packing.module));
-    Ok(Compiled { bundle, split, decisions, effort, packing, simulator })
+    Ok(Compiled { bundle, split, decisions, effort, depth: arithmetic.least_depth(), packing, simulator })
 }
 
 impl Compiled {

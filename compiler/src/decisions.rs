@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::bootstrap::place::Placed;
 use crate::ckks::chain::Chain;
+use crate::ckks::compose::Paths;
 use crate::fit::{Budget, Library};
 use crate::guard::Leeway;
 use crate::pack::Layouts;
@@ -31,10 +32,30 @@ pub struct Decisions {
 pub struct Approximations {
     /// `None` for a plan that promises nothing, and so has nothing to guard.
     pub leeway: Option<Leeway>,
-    /// Whether independent branches share their functions.
-    pub merges: bool,
+    pub form: Form,
     pub budget: Budget,
     pub polynomials: Library,
+}
+
+/// The ways to compute functions that pay in some programs only. The default is each function as it is written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Form {
+    /// Whether a `max` compares many pairs at once, and a `softmax` squares where it can do without one.
+    pub is_wide: bool,
+    /// Whether a chain of functions of one value is fitted as a whole.
+    pub fuses: bool,
+    /// Whether independent branches share their functions.
+    pub merges: bool,
+}
+
+impl Form {
+    pub fn with(self, other: Self) -> Self {
+        Self {
+            is_wide: self.is_wide | other.is_wide,
+            fuses: self.fuses | other.fuses,
+            merges: self.merges | other.merges,
+        }
+    }
 }
 
 /// Its default is that of a chain with no bootstrap.
@@ -44,8 +65,7 @@ pub struct Placement {
     /// Whether a guard watches them, since their sizes rest on a premise.
     pub is_guarded: bool,
     pub output_level: Level,
-    /// The steps of the rotations that get no key of their own.
-    pub composed_rotations: BTreeSet<usize>,
+    pub composed_rotations: Paths,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -30,6 +30,7 @@ pub mod switching;
 pub mod tensor;
 pub mod workloads;
 
+pub use calibration::advice::advice;
 pub use calibration::{Samples, calibrate};
 pub use compile::{Compiled, Simulated, compile};
 pub use decisions::Decisions;

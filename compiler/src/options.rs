@@ -19,10 +19,11 @@ pub enum Pass {
     Collectives,
     Matrices,
     Merge,
+    Chains,
 }
 
 impl Pass {
-    pub const NAMES: [(&str, Pass); 10] = [
+    pub const NAMES: [(&str, Pass); 11] = [
         ("vertical-fusion", Pass::VerticalFusion),
         ("horizontal-fusion", Pass::HorizontalFusion),
         ("hoisting", Pass::Hoisting),
@@ -33,6 +34,7 @@ impl Pass {
         ("collectives", Pass::Collectives),
         ("matrices", Pass::Matrices),
         ("merge", Pass::Merge),
+        ("chains", Pass::Chains),
     ];
 }
 
@@ -80,6 +82,8 @@ pub struct Options {
     pub gpus: usize,
     /// The samples to plan for. With none, a group has as many as cost nothing.
     pub batch: Option<usize>,
+    /// The most bytes that the evaluation keys may take in memory.
+    pub max_keys: Option<u64>,
     /// The only ring to try.
     pub log_n: Option<u32>,
     pub disabled: Vec<Pass>,

@@ -12,8 +12,8 @@ use crate::bootstrap::precision::noise_model;
 use crate::ckks::chain::Chain;
 use crate::ckks::levels::Ties;
 use crate::cost::Machine;
-use crate::decisions::{Approximations, Decisions, Execution, OutputBound, Placement};
-use crate::fit::{Budget, Form, Functions, Library, merge};
+use crate::decisions::{Approximations, Decisions, Execution, Form, OutputBound, Placement};
+use crate::fit::{Budget, Functions, Library, Spelling, chains, merge};
 use crate::guard::Leeway;
 use crate::interface::{client_spec, flatten_guards};
 use crate::pack::{Layouts, Packing, Refusal};
@@ -27,6 +27,19 @@ pub(crate) struct Arithmetic {
     pub program: Program,
     pub ranges: Vec<Range>,
     pub positions: Positions,
+}
+
+impl Arithmetic {
+    /// The products of secrets in a row, which no layout can shorten.
+    pub fn least_depth(&self) -> usize {
+        let program = &self.program;
+        let mut depths = Vec::<usize>::new();
+        for node in &program.nodes {
+            let before = node.def.arguments().iter().map(|argument| depths[argument.index()]).max().unwrap_or(0);
+            depths.push(before + usize::from(pack::is_secret_product(program, node)));
+        }
+        program.outputs.iter().map(|output| depths[output.value.index()]).max().unwrap_or(0)
+    }
 }
 
 /// The ckks IR with its keys and encodings, and what the client and the report are told of it.
@@ -69,17 +82,25 @@ pub fn lower(
 
 pub(crate) fn tensor_passes(
     program: &Program,
-    Approximations { leeway, merges, budget, polynomials }: &Approximations,
+    Approximations { leeway, form, budget, polynomials }: &Approximations,
     options: &Options,
     observer: Observer,
 ) -> Result<Arithmetic, Diagnostic> {
-    let mut guarded = guarded(program, *leeway, options)?;
+    let guarded = guarded(program, *leeway, options)?;
     show(observer, "guard", Ir::Tensor(&guarded));
-    if *merges {
-        merge::run(&mut guarded)?;
+    approximate(&functions(guarded, *form, observer)?, budget, &mut polynomials.clone(), observer)
+}
+
+pub(crate) fn functions(mut program: Program, form: Form, observer: Observer) -> Result<Functions, Diagnostic> {
+    if form.fuses {
+        chains::run(&mut program)?;
     }
-    show(observer, "merge", Ir::Tensor(&guarded));
-    approximate(&Functions::new(&guarded)?, budget, &mut polynomials.clone(), observer)
+    show(observer, "chains", Ir::Tensor(&program));
+    if form.merges {
+        merge::run(&mut program)?;
+    }
+    show(observer, "merge", Ir::Tensor(&program));
+    Functions::new(&program, form.is_wide)
 }
 
 pub(crate) fn guarded(program: &Program, leeway: Option<Leeway>, options: &Options) -> Result<Program, Diagnostic> {
@@ -93,7 +114,7 @@ pub(crate) fn approximate(
     polynomials: &mut Library,
     observer: Observer,
 ) -> Result<Arithmetic, Diagnostic> {
-    let mut program = functions.replace(budget, Form::Spelled, polynomials)?;
+    let mut program = functions.replace(budget, Spelling::Products, polynomials)?;
     show(observer, "approximate", Ir::Tensor(&program));
     for &(name, pass) in tensor::PASSES {
         pass(&mut program);

@@ -168,14 +168,14 @@ impl Workload {
 
 /// The chain with the quickest bootstrap that meets the goal and leaves `depth` levels.
 fn bootstrapped(goal: &Goal, depth: u32, options: &Options) -> Option<Chain> {
-    let designs = designs(goal);
+    let designs = designs(goal, false);
     let cost_table = options.cost_table(goal.log_n);
     let primes = Primes::new(goal.log_n);
     let all_priced = designs
         .iter()
         .filter_map(|design| PricedDesign::new(design, goal, Level(design.bootstrap.floor().0 + depth), &cost_table));
     let mut all_priced: Vec<_> = all_priced.collect();
-    all_priced.sort_by(|a, b| a.seconds(goal).total_cmp(&b.seconds(goal)));
+    all_priced.sort_by(|a, b| a.seconds(goal, &cost_table).total_cmp(&b.seconds(goal, &cost_table)));
     all_priced.iter().find_map(|priced| priced.chain(goal, &primes, &cost_table))
 }
 
@@ -219,6 +219,6 @@ fn bundle(
 }
 
 fn finish(bound: BoundModule, options: &Options) -> Result<Bundle, Diagnostic> {
-    let execution = search::execution::choose(&bound.module, u64::MAX, options);
+    let execution = search::execution::choose(&bound.module, u64::MAX, 0.0, options);
     pipeline::bundle(bound, &execution, options, &mut unseen).map(|(bundle, _)| bundle)
 }

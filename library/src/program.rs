@@ -28,6 +28,7 @@ pub struct Program {
     calibration: Inputs,
     compatible: Option<Client>,
     batch: Option<usize>,
+    max_keys: Option<u64>,
     machine: String,
     gpus: usize,
     log_n: Option<u32>,
@@ -51,6 +52,7 @@ impl Program {
             calibration,
             compatible,
             batch: None,
+            max_keys: None,
             machine: "cpu".into(),
             gpus: 1,
             log_n,
@@ -89,6 +91,11 @@ impl Program {
     /// Plans for so many samples at once, which then share ciphertexts and runs, as `--batch` does.
     pub fn batch(self, samples: usize) -> Self {
         Self { batch: Some(samples), ..self }
+    }
+
+    /// Keeps the evaluation keys within so many bytes of memory, or refuses to compile, as `--max-keys` does.
+    pub fn max_keys(self, bytes: u64) -> Self {
+        Self { max_keys: Some(bytes), ..self }
     }
 
     /// Keeps this client, so that its keys and ciphertexts serve new weights, or refuses to compile.
@@ -144,7 +151,7 @@ impl Program {
     }
 
     fn load(&self) -> anyhow::Result<(tensor::Program, Options)> {
-        let Self { batch, gpus, log_n, keep_unused_slots, insecure_test_ring, .. } = *self;
+        let Self { batch, max_keys, gpus, log_n, keep_unused_slots, insecure_test_ring, .. } = *self;
         anyhow::ensure!((1..=MAX_DEVICES).contains(&gpus), "a plan has 1 to {MAX_DEVICES} GPUs, not {gpus}");
         anyhow::ensure!(batch != Some(0), "a batch has at least one sample");
         self.compatible.iter().filter(|_| !insecure_test_ring).try_for_each(Client::require_secure)?;
@@ -152,6 +159,7 @@ impl Program {
         let machine = Machine::find(&self.machine).map_err(anyhow::Error::msg)?;
         let options = Options {
             batch,
+            max_keys,
             machine,
             gpus,
             log_n,

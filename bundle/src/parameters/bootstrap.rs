@@ -63,6 +63,10 @@ pub struct Bootstrap {
     pub sine: Sine,
     /// A second pass bootstraps the error of the first, and takes it away.
     pub passes: u32,
+    /// Whether the trace and the baby steps of CoeffsToSlots repeat one rotation where they could hoist several. That
+    /// takes far fewer keys, and more time (Kim et al., 2022).
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub chained: bool,
 }
 
 impl Bootstrap {

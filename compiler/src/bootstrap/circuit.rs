@@ -19,7 +19,7 @@ pub enum Part {
     /// The rotations are the baby steps of a matrix, if it has one, and else they are summed.
     Head { span: usize, matrix: Option<Step> },
     /// The sum of the rotations by each multiple of `stride` below `span`, which adds up copies of a short period.
-    Trace { span: usize, stride: usize },
+    Trace { span: usize, stride: usize, chained: bool },
 }
 
 impl Part {
@@ -28,6 +28,16 @@ impl Part {
             Part::Matrix(step) => Some(step),
             Part::Head { matrix, .. } => matrix,
             Part::Trace { .. } => None,
+        }
+    }
+
+    /// The number of its keys under the dense secret.
+    pub fn keys(self) -> usize {
+        match self {
+            Part::Matrix(step) => step.keys(),
+            Part::Head { .. } => 0,
+            Part::Trace { chained: true, .. } => 1,
+            Part::Trace { span, stride, .. } => span / stride - 1,
         }
     }
 }
@@ -40,11 +50,13 @@ pub fn slots_to_coefficients(bootstrap: &Bootstrap, period: usize) -> Vec<(Part,
 /// From level 0 up to the summit, and down to where EvalMod begins.
 pub fn coefficients_to_slots(bootstrap: &Bootstrap, period: usize, slots: usize) -> Vec<(Part, Level)> {
     let span = slots >> bootstrap.head;
+    let chained = bootstrap.chained;
     let mut steps = Step::all(&bootstrap.up, period.min(bootstrap.longest_period())).rev();
     let matrix = if bootstrap.longest_period() > span { steps.next() } else { None };
     // Counted from the top, so that all periods share keys.
     let spans = std::iter::successors(Some(span), |span| Some(span / TRACE_RADIX)).take_while(|&span| span > period);
-    let trace = spans.map(|span| Part::Trace { span, stride: (span / TRACE_RADIX).max(period) });
+    let trace = spans.map(|span| Part::Trace { span, stride: (span / TRACE_RADIX).max(period), chained });
+    let steps = steps.map(|step| Step { chained, ..step });
     levelled([Part::Head { span, matrix }].into_iter().chain(trace).chain(steps.map(Part::Matrix)), bootstrap.summit())
 }
 
@@ -65,6 +77,8 @@ pub struct Step {
     /// Whether it has the last, so that its diagonals wrap round.
     pub cyclic: bool,
     pub baby_steps: i32,
+    /// Whether each baby step is made from the one before.
+    pub chained: bool,
 }
 
 impl Step {
@@ -75,7 +89,13 @@ impl Step {
                 |count: usize| matrices[..count].iter().map(|matrix| matrix.stages).sum::<u32>().min(period.ilog2());
             let first = end(at);
             let baby_steps = matrices[at].baby_steps as i32;
-            Step { first, stages: end(at + 1) - first, cyclic: end(at + 1) == period.ilog2(), baby_steps }
+            Step {
+                first,
+                stages: end(at + 1) - first,
+                cyclic: end(at + 1) == period.ilog2(),
+                baby_steps,
+                chained: false,
+            }
         })
     }
 
@@ -90,19 +110,21 @@ impl Step {
 
     /// The number of giant steps that a diagonal takes; a baby step makes up the rest.
     pub fn giants(self, distance: i32) -> i32 {
-        if self.distances().len() as i32 <= self.baby_steps { 0 } else { distance.div_euclid(self.baby_steps) }
+        let has_all = !self.chained && self.distances().len() as i32 <= self.baby_steps;
+        if has_all { 0 } else { distance.div_euclid(self.baby_steps) }
     }
 
     /// The baby steps, and the giant steps to the right and to the left.
     pub fn rotations(self) -> [usize; 3] {
         let Range { start, end } = self.distances();
-        [(end - start).min(self.baby_steps) - 1, -self.giants(start), self.giants(end - 1)].map(|count| count as usize)
+        let babies = if self.chained && start < 0 { self.baby_steps } else { (end - start).min(self.baby_steps) };
+        [babies - 1, -self.giants(start), self.giants(end - 1)].map(|count| count as usize)
     }
 
     /// The giant steps of each direction go through one key.
     pub fn keys(self) -> usize {
         let [babies, right, left] = self.rotations();
-        babies + right.min(1) + left.min(1)
+        (if self.chained { babies.min(1) } else { babies }) + right.min(1) + left.min(1)
     }
 
     /// Of its plaintexts, in whole polynomials.

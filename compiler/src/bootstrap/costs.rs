@@ -6,6 +6,7 @@ use cer_bundle::{Basis, Level, Parameters};
 use super::circuit::{Part, Step, coefficients_to_slots, slots_to_coefficients};
 use super::design::{Design, Goal, MOST_STAGES};
 use super::eval_mod::{EvalMod, Work};
+use crate::ckks::Refresh;
 use crate::ckks::chain::{Chain, MAIN_BITS, MOST_TERMINALS, Primes, TERMINAL_BITS};
 use crate::cost::{CostTable, Prices};
 use crate::graph::Site;
@@ -14,6 +15,9 @@ use crate::graph::Site;
 const MOST_KEY_BYTES: usize = 96 << 10;
 /// A key also has the terminal primes that its levels leave idle, which are about so many.
 const IDLE_TERMINALS: usize = 3;
+
+/// The keys to conjugate and to relinearise, in all bands, are as large as so many where EvalMod begins.
+const OTHER_KEYS: usize = 4;
 
 /// In seconds.
 #[derive(Clone)]
@@ -34,7 +38,8 @@ impl Costs {
         let sparse = cost_table.with_digits(&[prices[bootstrap.summit().index()].limbs], prices[0].limbs + 1);
         let part = |(part, level): (Part, Level)| match (part, &prices[level.index()]) {
             (Part::Matrix(step), at) => price(step, at, slots),
-            (Part::Trace { span, stride }, at) => at.hoisted(span / stride - 1) + at.lower,
+            (Part::Trace { span, stride, chained: true }, at) => (span / stride - 1) as f64 * at.switch(),
+            (Part::Trace { span, stride, .. }, at) => at.hoisted(span / stride - 1) + at.lower,
             (Part::Head { span, matrix }, _) => {
                 let diagonals = matrix.map_or(0, |step| step.distances().len()) as f64;
                 sparse.rescale + (slots / span) as f64 * sparse.product + diagonals * sparse.plaintext + sparse.lower
@@ -75,8 +80,8 @@ impl Costs {
 fn price(step: Step, prices: &Prices, slots: usize) -> f64 {
     let [babies, right, left] = step.rotations();
     let giant_steps = (right + left) as f64 * (prices.hoisted(1) + prices.lower / 2.0);
-    let seconds =
-        prices.hoisted(babies) + step.distances().len() as f64 * prices.plaintext + giant_steps + prices.lower;
+    let baby_steps = if step.chained { babies as f64 * prices.switch() } else { prices.hoisted(babies) };
+    let seconds = baby_steps + step.distances().len() as f64 * prices.plaintext + giant_steps + prices.lower;
     seconds + (step.keys() as f64 * prices.product + step.stored(slots) * prices.plaintext) / 2.0
 }
 
@@ -86,10 +91,15 @@ fn choose_baby_steps<'a>(
     matrices: impl Iterator<Item = &'a mut Matrix>,
     prices: &[Prices],
     period: usize,
+    cost_table: &CostTable,
 ) {
     for (&(part, level), matrix) in parts.iter().filter(|(part, _)| part.matrix().is_some()).zip(matrices) {
         let Part::Matrix(step) = part else { continue };
-        let cost = |baby_steps: i32| price(Step { baby_steps, ..step }, &prices[level.index()], period);
+        let cost = |baby_steps: i32| {
+            let step = Step { baby_steps, ..step };
+            let at = &prices[level.index()];
+            price(step, at, period) + cost_table.key_weight(step.keys() * at.key_limbs)
+        };
         let costs = (0..=MOST_STAGES).map(|bits| (cost(1 << bits), 1 << bits));
         matrix.baby_steps = costs.min_by(|a, b| a.0.total_cmp(&b.0)).map_or(1, |(_, baby_steps)| baby_steps);
     }
@@ -101,6 +111,8 @@ pub struct PricedDesign<'a> {
     /// About the most special primes that the security limit leaves.
     special: usize,
     pub costs: Costs,
+    /// About the limbs of all its keys, with those that the program needs for its products.
+    pub key_limbs: usize,
 }
 
 impl<'a> PricedDesign<'a> {
@@ -124,12 +136,19 @@ impl<'a> PricedDesign<'a> {
         let mut bootstrap = Bootstrap { top, ..design.bootstrap.clone() };
         let period = design.bootstrap.longest_period();
         let slots = 1 << (goal.log_n - 1);
-        choose_baby_steps(&slots_to_coefficients(&bootstrap, period), bootstrap.down.iter_mut(), &prices, period);
+        choose_baby_steps(
+            &slots_to_coefficients(&bootstrap, period),
+            bootstrap.down.iter_mut(),
+            &prices,
+            period,
+            cost_table,
+        );
         choose_baby_steps(
             &coefficients_to_slots(&bootstrap, period, slots),
             bootstrap.up.iter_mut().rev(),
             &prices,
             period,
+            cost_table,
         );
         let key_limbs = coefficients_to_slots(&bootstrap, period, slots).into_iter().map(|(part, level)| match part {
             Part::Matrix(step) => step.keys() * prices[level.index()].key_limbs,
@@ -137,12 +156,21 @@ impl<'a> PricedDesign<'a> {
         });
         (4 * key_limbs.sum::<usize>() <= MOST_KEY_BYTES || cost_table.most_special_primes().is_some()).then_some(())?;
         let costs = Costs::new(&bootstrap, &design.work, &prices, cost_table, slots);
-        Some(Self { design, bootstrap, special, costs })
+        let shortest = goal.refreshes.iter().map(|refresh| refresh.period).min().unwrap_or(period);
+        let trace =
+            coefficients_to_slots(&bootstrap, shortest, slots).into_iter().filter(|(part, _)| part.matrix().is_none());
+        let matrices = [slots_to_coefficients(&bootstrap, period), coefficients_to_slots(&bootstrap, period, slots)];
+        let parts = matrices.into_iter().flatten().filter(|(part, _)| part.matrix().is_some()).chain(trace);
+        let rotations: usize = parts.map(|(part, level)| part.keys() * prices[level.index()].key_limbs).sum();
+        let head = (2 * (limbs[steps.len()] + limbs[0] + 1)) << bootstrap.head;
+        let key_limbs = rotations + head + OTHER_KEYS * prices[bootstrap.middle().index()].key_limbs;
+        Some(Self { design, bootstrap, special, costs, key_limbs })
     }
 
-    /// What the bootstraps of the goal would cost, one by one.
-    pub fn seconds(&self, goal: &Goal) -> f64 {
-        goal.refreshes.iter().map(|refresh| self.costs.bootstraps(refresh.period, 1)).sum()
+    /// What the bootstraps of the goal would cost, one by one, with the weight of their keys.
+    pub fn seconds(&self, goal: &Goal, cost_table: &CostTable) -> f64 {
+        let each = |refresh: &Refresh| self.costs.bootstraps(refresh.period, 1) + cost_table.key_weight(self.key_limbs);
+        goal.refreshes.iter().map(each).sum()
     }
 
     /// `None` where the real primes pass a limit.

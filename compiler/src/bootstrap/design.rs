@@ -10,6 +10,7 @@ use super::precision::{common_exponent, fixed_share, linear_noise};
 use crate::ckks::bootstrap_error::bend;
 use crate::ckks::chain::{
     Limits, MAIN_BITS, MAX_SCALE_BITS, MIN_SCALE_BITS, MOST_TERMINALS, SCALE_STEP, TERMINAL_BITS, bits, counts,
+    steps_for,
 };
 use crate::ckks::noise::Model;
 use crate::ckks::slots::largest;
@@ -25,6 +26,7 @@ const NOISE_SHARES: [f64; 3] = [0.3, 0.55, 0.75];
 pub(super) const MOST_STAGES: u32 = 7;
 /// The bits of the head, where it has a matrix and where it only begins the trace. Each one more doubles its keys.
 const HEAD: [u32; 2] = [5, 4];
+const CHAINED_HEAD: [u32; 2] = [3, 3];
 /// The most matrices in SlotsToCoeffs and in CoeffsToSlots.
 const MOST_MATRICES: [u32; 2] = [4, 6];
 /// The degrees of the cosine that are tried, each the most that its levels allow, and the most doublings after it.
@@ -86,15 +88,16 @@ fn splits(stages: u32, most: u32) -> impl Iterator<Item = Vec<Matrix>> {
     (stages.div_ceil(MOST_STAGES).max(1)..=most.min(stages.max(1))).map(split)
 }
 
-/// Every design that meets the goal.
-pub fn designs(goal: &Goal) -> Vec<Design> {
+/// Every design that meets the goal, with or without [chained](Bootstrap::chained) rotations.
+pub fn designs(goal: &Goal, chained: bool) -> Vec<Design> {
+    let [with_matrix, without] = if chained { CHAINED_HEAD } else { HEAD };
     let stages = goal.period().ilog2();
-    let below_head = goal.log_n - 1 - HEAD[0];
+    let below_head = goal.log_n - 1 - with_matrix;
     let (head, ups): (_, Vec<_>) = if stages > below_head {
-        let last = Matrix { stages: stages - below_head, baby_steps: 1 << HEAD[0] };
-        (HEAD[0], splits(below_head, MOST_MATRICES[1] - 1).map(|others| [others, vec![last]].concat()).collect())
+        let last = Matrix { stages: stages - below_head, baby_steps: 1 << with_matrix };
+        (with_matrix, splits(below_head, MOST_MATRICES[1] - 1).map(|others| [others, vec![last]].concat()).collect())
     } else {
-        (HEAD[1], splits(stages, MOST_MATRICES[1]).collect())
+        (without, splits(stages, MOST_MATRICES[1]).collect())
     };
     let mut designs = Vec::new();
     for (passes, arcsine) in [(1, false), (1, true), (2, false), (2, true)] {
@@ -122,7 +125,8 @@ pub fn designs(goal: &Goal) -> Vec<Design> {
             for (down, up) in
                 splits(stages, MOST_MATRICES[0]).flat_map(|down| ups.iter().map(move |up| (down.clone(), up.clone())))
             {
-                let bootstrap = Bootstrap { top: Level(down.len() as u32), ratio, down, up, head, sine, passes };
+                let bootstrap =
+                    Bootstrap { top: Level(down.len() as u32), ratio, down, up, head, sine, passes, chained };
                 let design = Design {
                     bootstrap,
                     base: (0, 0),
@@ -157,15 +161,8 @@ fn eval_mod_steps(goal: &Goal, eval_mod: &EvalMod, ratio: f64, deviation: f64) -
     }
     let mut needs: Vec<_> = slopes.iter().map(|slope| libm::log2(rounding * slope / (size * allowed))).collect();
     needs[depth] = libm::log2(rounding * INPUT_ROUNDINGS * RADIUS / (NOISE_SHARES[1] * deviation));
-    let mut bits = f64::from(goal.scale_bits);
-    let step = |&need: &f64| {
-        let step = (((2.0 * need - bits) / f64::from(SCALE_STEP)).ceil() as u32)
-            .saturating_mul(SCALE_STEP)
-            .max(MIN_SCALE_BITS);
-        bits = bits.midpoint(step.into());
-        (step <= MAX_SCALE_BITS).then_some(step)
-    };
-    needs[1..].iter().map(step).collect()
+    needs[0] = goal.scale_bits.into();
+    Some(steps_for(&needs)).filter(|steps| steps.iter().all(|&step| step <= MAX_SCALE_BITS))
 }
 
 impl Design {

@@ -59,7 +59,7 @@ pub struct Path {
     /// Each value that is bootstrapped, with the rank from which on its users take the fresh one.
     refreshed: HashMap<Id, usize>,
     /// With the bootstraps that were asked for.
-    pub score: f64,
+    pub expense: Expense,
 }
 
 impl Path {
@@ -90,7 +90,9 @@ impl Placer<'_> {
     pub fn cheapest(&self) -> Path {
         let arrivals = &self.ties.bootstrap[usize::from(self.ties.fed_back.is_empty())..];
         let placements = arrivals.iter().map(|level| self.shortest_path(level.index()));
-        placements.min_by(|a, b| a.score.total_cmp(&b.score)).expect("there is a level")
+        placements
+            .min_by(|a, b| self.cost_table.score(a.expense).total_cmp(&self.cost_table.score(b.expense)))
+            .expect("there is a level")
     }
 
     fn shortest_path(&self, arrival: usize) -> Path {
@@ -114,8 +116,11 @@ impl Placer<'_> {
         let start = layers.depth() + 1;
         let mut ways = vec![None::<Way>; start + 1];
         let mut live = vec![Vec::new(); start + 1];
-        ways[start] =
-            Some(Way { expense: Expense { seconds: self.asked(), bytes: 0.0 }, from: start, refreshed: Vec::new() });
+        ways[start] = Some(Way {
+            expense: Expense { seconds: self.asked(), ..Expense::default() },
+            from: start,
+            refreshed: Vec::new(),
+        });
         live[start] = main
             .iter()
             .filter(|(id, _)| layers.ranks[id.index()].is_none())
@@ -187,7 +192,7 @@ impl Placer<'_> {
             };
             way.refreshed.iter().map(move |&id| (id, from(id)))
         });
-        Path { refreshed: refreshed.collect(), score: self.cost_table.score(best.expense) }
+        Path { refreshed: refreshed.collect(), expense: best.expense }
     }
 
     /// Sets the levels of the values before a step, and of those that it makes. Gives them all.

@@ -57,6 +57,10 @@ impl Transform {
             let rounding = (step.period() as f64 / 6.0).sqrt() / (model.scale(Type::at(level)) * entry);
             variance += diagonals / digits * (rounding.powi(2) + (2.0 * f64::EPSILON).powi(2));
             variance += white * (model.switch(level) / signal).powi(2);
+            if step.chained {
+                let each = model.switch(level).hypot(model.fresh(Type::at(level)));
+                variance += white * step.rotations()[0] as f64 * (each / signal).powi(2);
+            }
             signal *= entry * digits.sqrt();
             variance += white * (model.fresh(Type::at(level.below())) / signal).powi(2);
             if let Part::Head { span, .. } = part {
@@ -84,7 +88,13 @@ impl Transform {
                     let babies: BTreeMap<_, _> = (0..).zip(sums.into_iter().flatten()).collect();
                     matrix.map_or(babies[&0], |step| writer.matrix(module, babies, step, true, entry))
                 }
-                Part::Trace { span, stride } => {
+                Part::Trace { span, stride, chained: true } => {
+                    (0..(span / stride).ilog2()).fold(value, |sum, stage| {
+                        let copy = (0..1 << stage).fold(sum, |copy, _| writer.rotate(copy, stride as i64));
+                        writer.push(Op::Add, &[sum, copy])
+                    })
+                }
+                Part::Trace { span, stride, .. } => {
                     let steps = (stride..span).step_by(stride);
                     let copies: Vec<_> = steps.map(|steps| writer.rotate(value, steps as i64)).collect();
                     copies.into_iter().fold(value, |sum, copy| writer.push(Op::Add, &[sum, copy]))
@@ -149,8 +159,11 @@ impl Writer {
         inverse: bool,
         entry: f64,
     ) -> Id {
-        let Step { first, stages, cyclic, baby_steps } = step;
+        let Step { first, stages, cyclic, baby_steps, chained } = step;
         let value = babies[&0];
+        for baby in (1..=step.rotations()[0] as i32).filter(|_| chained) {
+            babies.insert(baby, self.rotate(babies[&(baby - 1)], 1 << first));
+        }
         let mut groups = BTreeMap::<i32, Id>::new();
         for distance in step.distances() {
             let count = step.giants(distance);

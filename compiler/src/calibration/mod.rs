@@ -1,5 +1,6 @@
 //! Calibration: ranges and errors from sample inputs, where analysis of the declared ranges is too gloomy.
 
+pub mod advice;
 pub mod probes;
 pub mod trial;
 

@@ -16,7 +16,7 @@ use rayon::prelude::*;
 use super::Samples;
 use super::probes::{Heard, listen};
 use crate::ckks::slots::largest;
-use crate::fit::{Budget, Form, Functions, Group, Library, Member};
+use crate::fit::{Budget, Functions, Group, Library, Member, Spelling};
 use crate::tensor::{self, Def, Diagnostic, Kind, Origin, Program};
 
 /// The share of each `within` that the approximations are seen to take at most.
@@ -125,7 +125,7 @@ impl<'a> Trial<'a> {
         let bearable = fewest(most.max(FEWEST_HALVINGS), |times| self.bears(&shares(times)));
         // What cannot be fitted is too fine, not too coarse.
         let mut times = fewest(bearable, |times| {
-            let Ok(fitted) = self.functions.replace(&Budget::Relative(shares(times)), Form::Whole, library) else {
+            let Ok(fitted) = self.functions.replace(&Budget::Relative(shares(times)), Spelling::Whole, library) else {
                 return true;
             };
             self.searched.par_iter().all(|&sample| self.accepts(&self.run(&fitted, sample).1))
@@ -152,7 +152,7 @@ impl<'a> Trial<'a> {
         library: &mut Library,
     ) -> Result<Option<Calibration<'a>>, Diagnostic> {
         let _span = tracing::info_span!("calibrate").entered();
-        let fitted = self.functions.replace(budget, Form::Whole, library)?;
+        let fitted = self.functions.replace(budget, Spelling::Whole, library)?;
         let run = |sample| Some(self.run(&fitted, sample)).filter(|(_, errors)| !is_strict || self.accepts(errors));
         let runs: Option<Vec<_>> = (0..self.samples.inputs.len()).into_par_iter().map(run).collect();
         let Some((fitted, seen)) = runs.map(|runs| runs.into_iter().unzip::<_, _, _, Vec<_>>()) else {

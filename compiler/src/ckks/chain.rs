@@ -9,7 +9,7 @@ use cer_bundle::{Basis, Level, LevelParameters, Parameters, Scale, secure_bits};
 use cer_kernels::{MAX_LOG_N, MAX_PRIME, MAX_SOURCES, MIN_PRIME, Modulus};
 use serde::{Deserialize, Serialize};
 
-use crate::cost::CostTable;
+use crate::cost::{CostTable, KeyPrice};
 
 /// The bits in a main prime, and in a terminal one.
 pub const MAIN_BITS: usize = 30;
@@ -24,6 +24,8 @@ pub const MAX_SCALE_BITS: u32 = 240;
 
 /// A level gets a smaller `P` than the one above, and so keys of its own, once that saves this share of a key switch.
 const WORTH_A_BAND: f64 = 0.03;
+/// Between two bootstraps, the keys of a band serve about so many switches.
+const SWITCHES_IN_A_BAND: f64 = 8.0;
 /// With these bits between a digit and `P`, a key adds less noise than a rounding.
 const DIGIT_MARGIN: f64 = 4.5;
 /// A product is relinearised at the square of its scale, so there a digit may exceed `P` by the scale less these bits.
@@ -72,7 +74,7 @@ impl DropStep {
     pub fn new(parameters: &Parameters, from: Level, to: Level) -> Self {
         let mut kept = parameters.window(from);
         let target = parameters.window(to);
-        let least = parameters.bits(target) + parameters.scale(to).bits() - 1.0;
+        let least = parameters.bits(target) + parameters.scale(to).bits().max(parameters.scale(from).bits()) - 1.0;
         for prime in (kept - target).iter().collect::<Vec<_>>().into_iter().rev() {
             let without = kept - Basis::range(prime..prime + 1);
             if parameters.bits(without) >= least {
@@ -90,16 +92,43 @@ pub struct Demand {
     pub switches: Vec<usize>,
     /// The levels at which inputs arrive.
     pub inputs: Vec<Level>,
+    /// The highest level of each key, and what keys count as.
+    pub keys: Vec<Level>,
+    pub key_price: KeyPrice,
+    /// The bits of the scale at level 0, and those that each level adds to the one below.
     pub scale_bits: u32,
+    pub steps: Vec<u32>,
+    /// Whether a rotation must add less noise than a rounding. That takes shorter digits.
+    pub is_quiet: bool,
     /// The least bits at level 0.
     pub base_bits: f64,
     /// The most bits in any key.
     pub limit: f64,
 }
 
+impl Demand {
+    /// With one scale at every level.
+    pub fn set_scale(&mut self, bits: u32) {
+        self.scale_bits = bits;
+        self.steps = vec![bits; self.switches.len() - 1];
+    }
+}
+
 /// The bits in this many (main, terminal) primes.
 pub fn bits((mains, terminals): (usize, usize)) -> usize {
     MAIN_BITS * mains + TERMINAL_BITS * terminals
+}
+
+/// The fewest bits that each level must add to the one below, for its scale to have the bits that it needs. Level 0 comes first.
+pub fn steps_for<Bits: Copy + Into<f64>>(needs: &[Bits]) -> Vec<u32> {
+    let mut bits: f64 = needs[0].into();
+    let step = |&need: &Bits| {
+        let steps = ((2.0 * need.into() - bits) / f64::from(SCALE_STEP)).ceil() as u32;
+        let step = steps.saturating_mul(SCALE_STEP).max(MIN_SCALE_BITS);
+        bits = bits.midpoint(step.into());
+        step
+    };
+    needs[1..].iter().map(step).collect()
 }
 
 /// The (main, terminal) primes of each level. `None` where a low level has fewer bits than the terminals that it needs.
@@ -188,7 +217,9 @@ impl Primes {
         let mut count = most;
         for level in parameters.levels.iter_mut().rev() {
             let best = cost_table.prices(level.window.len(), most);
-            if best.switch() < (1.0 - WORTH_A_BAND) * cost_table.exactly(level.window.len(), count).switch() {
+            let own_keys = cost_table.key_weight(best.key_limbs) / SWITCHES_IN_A_BAND;
+            if best.switch() + own_keys < (1.0 - WORTH_A_BAND) * cost_table.exactly(level.window.len(), count).switch()
+            {
                 count = best.special;
             }
             level.special = Basis::range(first..first + count);
@@ -197,9 +228,9 @@ impl Primes {
             let band: Vec<_> =
                 parameters.levels.iter().copied().filter(|other| other.special == level.special).collect();
             let all = band.iter().map(|other| other.window).collect();
-            let most = parameters.bits(level.special) - DIGIT_MARGIN;
+
             *digits = Digits {
-                rotations: cut(all, |digit| parameters.bits(digit) <= most),
+                rotations: quiet_digits(&parameters, all, level.special),
                 products: product_digits(&parameters, all, &band),
             };
         }
@@ -209,15 +240,24 @@ impl Primes {
     /// The chain that meets the demand at the least modelled cost.
     pub fn cheapest(&self, demand: &Demand, cost_table: &CostTable) -> Option<Chain> {
         let mut best = None::<(f64, Chain)>;
-        let steps = vec![demand.scale_bits; demand.switches.len() - 1];
+        let steps = &demand.steps;
+        let widest = steps.iter().copied().fold(demand.scale_bits, u32::max);
         for terminals in 0..=MOST_TERMINALS {
             let fewest = ((demand.base_bits - bits((0, terminals)) as f64) / MAIN_BITS as f64)
                 .clamp(0.0, Basis::CAPACITY as f64) as usize;
-            for special in 1..=MAX_SOURCES - (demand.scale_bits as usize / TERMINAL_BITS + MOST_TERMINALS + 1) {
-                let build = |mains| self.chain(&steps, demand.scale_bits, (mains, terminals), special);
+            for special in 1..=MAX_SOURCES - (widest as usize / TERMINAL_BITS + MOST_TERMINALS + 1) {
+                let build = |mains| self.chain(steps, demand.scale_bits, (mains, terminals), special);
                 let holds =
                     |chain: &Chain| chain.parameters.bits(chain.parameters.window(Level(0))) >= demand.base_bits;
-                let Some(chain) = (fewest..=fewest + MOST_TERMINALS).filter_map(build).find(holds) else { break };
+                let Some(mut chain) = (fewest..=fewest + MOST_TERMINALS).filter_map(build).find(holds) else { break };
+                if demand.is_quiet {
+                    let quiet = quiet_digits(
+                        &chain.parameters,
+                        chain.digits[0].rotations.iter().copied().collect(),
+                        chain.parameters.special,
+                    );
+                    chain.digits.iter_mut().for_each(|digits| digits.rotations = quiet.clone());
+                }
                 if chain.largest_key(demand) > demand.limit || special > chain.parameters.primes.len() - special {
                     break;
                 }
@@ -241,6 +281,12 @@ fn cut(primes: Basis, fits: impl Fn(Basis) -> bool) -> Vec<Basis> {
         }
     }
     digits
+}
+
+/// The digits of rotation keys that add less noise than a rounding.
+fn quiet_digits(parameters: &Parameters, primes: Basis, special: Basis) -> Vec<Basis> {
+    let most = parameters.bits(special) - DIGIT_MARGIN;
+    cut(primes, |digit| parameters.bits(digit) <= most)
 }
 
 /// The digits of the relinearisation key for a band of levels that share their `P`.
@@ -274,14 +320,20 @@ impl Chain {
         parameters.bits(switched).max(parameters.bits(self.public_key(&demand.inputs)))
     }
 
-    /// The chain's modelled seconds. Each level pays for its key switches and one rescale.
+    /// The chain's modelled seconds, with what its keys count as. Each level pays for its key switches and one rescale.
     fn cost(&self, demand: &Demand, cost_table: &CostTable) -> f64 {
         let Parameters { special, levels, .. } = &self.parameters;
-        let seconds = |(level, &switches): (&LevelParameters, &usize)| {
+        let prices = |level: &LevelParameters| {
             let digits: Vec<_> = self.digits[0].rotations.iter().map(|&digit| (digit & level.window).len()).collect();
-            switches as f64 * cost_table.with_digits(&digits, special.len()).switch()
-                + 2.0 * cost_table.transforms(level.window.len())
+            cost_table.with_digits(&digits, special.len())
         };
-        levels.iter().zip(&demand.switches).map(seconds).sum()
+        let seconds = |(level, &switches): (&LevelParameters, &usize)| {
+            switches as f64 * prices(level).switch() + 2.0 * cost_table.transforms(level.window.len())
+        };
+        let key_limbs: usize = demand.keys.iter().map(|level| prices(&levels[level.index()]).key_limbs).sum();
+        demand.key_price.added_to(
+            levels.iter().zip(&demand.switches).map(seconds).sum(),
+            key_limbs as f64 * cost_table.limb_bytes(),
+        )
     }
 }

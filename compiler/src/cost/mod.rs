@@ -4,6 +4,7 @@ pub(crate) mod batch;
 mod cache;
 mod gpu;
 pub mod instructions;
+mod keys;
 mod links;
 mod live;
 mod prices;
@@ -19,6 +20,7 @@ use cer_bundle::plan::{Body, Kernel, Op, Region, Row, Split, Work};
 use serde::{Deserialize, Serialize};
 
 pub use gpu::{Estimate, Gpu};
+pub use keys::{KeyPrice, Thrift};
 pub use live::{live_bytes, live_profile};
 pub use prices::{CostTable, Expense, KlssPrices, Prices};
 pub use timeline::Order;

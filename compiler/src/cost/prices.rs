@@ -6,7 +6,7 @@ use std::collections::HashMap;
 use cer_bundle::LevelParameters;
 use cer_kernels::MAX_SOURCES;
 
-use super::{AMPLE_SHARE, Machine};
+use super::{AMPLE_SHARE, KeyPrice, Machine};
 
 /// With fewer digits KLSS has more of every operation than hybrid switching.
 const LEAST_KLSS_DIGITS: usize = 5;
@@ -59,11 +59,12 @@ impl Prices {
     }
 }
 
-/// What a stretch of a program takes: its time, and the bytes of its own keys and plaintexts.
+/// What a stretch of a program takes: its time, the bytes of its own keys and plaintexts, and those of the keys alone.
 #[derive(Clone, Copy, Default)]
 pub struct Expense {
     pub seconds: f64,
     pub bytes: f64,
+    pub keys: f64,
 }
 
 /// The prices in one ring.
@@ -71,6 +72,8 @@ pub struct CostTable<'a> {
     machine: &'a Machine,
     log_n: u32,
     klss: bool,
+    /// The seconds that each limb of a key counts as, each time that the key is used.
+    key_weight: f64,
     /// The seconds of no transform, which is their launch, and of each.
     transform: [f64; 2],
     conversions: Memo<f64>,
@@ -104,7 +107,36 @@ impl<'a> CostTable<'a> {
         let known = RefCell::default();
         let even = Memo::new();
         let cheapest = Memo::new();
-        Self { machine, log_n, klss, transform: [none, one - none], conversions, known, even, cheapest }
+        Self {
+            machine,
+            log_n,
+            klss,
+            key_weight: 0.0,
+            transform: [none, one - none],
+            conversions,
+            known,
+            even,
+            cheapest,
+        }
+    }
+
+    /// The same prices, but its choices count each byte of a key as so many seconds at each use.
+    pub fn weighing_keys(&self, seconds: f64) -> Self {
+        Self { key_weight: seconds * self.limb_bytes(), ..Self::new(self.machine, self.log_n, self.klss) }
+    }
+
+    pub fn limb_bytes(&self) -> f64 {
+        f64::from(4 << self.log_n)
+    }
+
+    /// What one use of keys with so many limbs counts as, besides its time.
+    pub fn key_weight(&self, limbs: usize) -> f64 {
+        self.key_weight * limbs as f64
+    }
+
+    /// [`CostTable::score`], with what the keys count as.
+    pub fn score_with(&self, price: KeyPrice, expense: Expense) -> f64 {
+        self.score(Expense { seconds: price.added_to(expense.seconds, expense.keys), ..expense })
     }
 
     /// What the search minimises. Time decides between plans that fit the machine well, and memory between the others.
@@ -146,7 +178,10 @@ impl<'a> CostTable<'a> {
             // A conversion takes `P` with the primes that a rescale drops.
             let sizes = (2..=most.clamp(2, MAX_SOURCES / 2)).map(|special| self.exactly(limbs, special));
             // About half of the switches are hoisted, and those gain nothing from KLSS.
-            let mean = |prices: &Prices| prices.switch().midpoint(prices.raise + prices.product + prices.lower);
+            let mean = |prices: &Prices| {
+                prices.switch().midpoint(prices.raise + prices.product + prices.lower)
+                    + self.key_weight(prices.key_limbs)
+            };
             sizes.min_by(|a, b| mean(a).total_cmp(&mean(b))).expect("there is a size")
         })
     }
@@ -157,7 +192,10 @@ impl<'a> CostTable<'a> {
         *self.known.borrow_mut().entry((digits.clone(), special)).or_insert_with(|| {
             let hybrid = self.hybrid(&digits, special);
             let allowed = self.klss && digits.len() >= LEAST_KLSS_DIGITS;
-            let pays = |klss: &KlssPrices| klss.single() + hybrid.lower < self.machine.klss_margin() * hybrid.switch();
+            let pays = |klss: &KlssPrices| {
+                let larger = self.key_weight(klss.key_limbs.saturating_sub(hybrid.key_limbs));
+                klss.single() + hybrid.lower + larger < self.machine.klss_margin() * hybrid.switch()
+            };
             let klss = allowed.then(|| self.best_klss(&digits, special)).flatten().filter(pays);
             Prices { klss, key_limbs: klss.map_or(hybrid.key_limbs, |klss| klss.key_limbs), ..hybrid }
         })

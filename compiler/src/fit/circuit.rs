@@ -55,7 +55,12 @@ impl Stage {
 
 /// The depth and the number of terms.
 fn size(series: &Series) -> (u32, usize) {
-    (bits(series.degree() as u64), series.0.iter().filter(|&&coefficient| coefficient != 0.0).count())
+    // A whole multiple takes no level.
+    let is_free = series.degree() == 1 && series.0[1] == 1.0;
+    (
+        bits(series.degree() as u64) - u32::from(is_free),
+        series.0.iter().filter(|&&coefficient| coefficient != 0.0).count(),
+    )
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -82,6 +87,13 @@ impl From<Fit> for Circuit {
 impl Circuit {
     pub fn chain(stages: Vec<Stage>, error: f64) -> Self {
         Self { stages, join: Join::Product, error }
+    }
+
+    /// With the noise of all its inner stages counting for only this share. All of that passes through the last.
+    pub fn discounted(&self, share: f64) -> Self {
+        let mut circuit = self.clone();
+        circuit.stages.last_mut().into_iter().for_each(|last| last.slope *= share);
+        circuit
     }
 
     /// The circuit's cost in levels: its depth, plus one for every [`TERMS_PER_LEVEL`] terms.

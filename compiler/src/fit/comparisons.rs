@@ -29,6 +29,14 @@ const QUIET_OVER_ERROR: usize = 4;
 /// The gap over the error of `argmax`'s rough `max`: a chosen split, which leaves the `step` most of the gap.
 const GAP_OVER_MAX_ERROR: f64 = 8.0;
 
+/// What an element is given in its comparisons, which is also their gap.
+#[derive(Clone, Copy)]
+pub enum Lead {
+    OverItself(f64),
+    /// The largest then wins for certain, and so may those within twice this of it.
+    OverAll(f64),
+}
+
 /// How a comparison is guarded.
 pub struct Check {
     watch: Watch,
@@ -119,7 +127,7 @@ impl Emitter<'_> {
         }
         let by_pairs = x.range.lo.len().saturating_mul(len) <= MOST_PAIRS && shape.len() < shape::MAX_RANK;
         let mut one_hot = |tolerance: f64, margin: f64| match by_pairs {
-            true => self.beats_all(x, axis, gap, tolerance, margin),
+            true => self.beats_all(x, axis, Lead::OverItself(gap), tolerance, margin),
             false => self.is_near_max(x, axis, gap, tolerance),
         };
         let Some(Check { watch, .. }) = check else { return one_hot(tolerance, MARGIN) };
@@ -162,7 +170,7 @@ impl Emitter<'_> {
         self.affine(sign, &Tensor::scalar(0.5), &Tensor::scalar(0.5))
     }
 
-    fn doubt(&mut self, x: &Operand, range: Interval, error: f64) -> Operand {
+    pub fn doubt(&mut self, x: &Operand, range: Interval, error: f64) -> Operand {
         let [lo, hi, error] = [range.lo, range.hi, error].map(Operand::scalar);
         self.builder.hint(Hint::Doubt, &[x, &lo, &hi, &error], self.origin)
     }
@@ -181,23 +189,23 @@ impl Emitter<'_> {
     }
 
     /// `argmax` as the product of `step` against every rival. `share` is as for [`Emitter::sign_chain`].
-    fn beats_all(&mut self, x: Argument, axis: usize, gap: f64, tolerance: f64, share: f64) -> Applied {
+    pub fn beats_all(&mut self, x: Argument, axis: usize, lead: Lead, tolerance: f64, share: f64) -> Applied {
+        let (Lead::OverItself(gap) | Lead::OverAll(gap)) = lead;
         let shape = x.range.lo.shape();
         let len = shape[axis];
-        // A new first axis holds each element's rivals. An element beats itself by the gap.
+        // Along a new first axis, each element meets itself and then each rival in turn. That takes a rotation for each, and no fold.
         let mut rivals = [&[len], shape].concat();
-        let mut strides = shape::strides(shape);
-        strides.insert(0, strides[axis]);
-        strides[axis + 1] = 0;
-        let others = self.op(Op::Move(Move::View { start: 0, shape: rivals.clone(), strides }), &[x.value]);
-        let mut square = vec![1; rivals.len()];
-        square[0] = len;
-        square[axis + 1] = len;
-        let diagonal =
-            Tensor::new(square, (0..len * len).map(|at| if at % (len + 1) == 0 { gap } else { 0.0 }).collect());
+        let stride = shape::strides(shape)[axis] as usize;
+        let rival = |turn: usize, at: usize| at - at / stride % len * stride + (at / stride + turn) % len * stride;
+        let indices = (0..len).flat_map(|turn| (0..x.range.lo.len()).map(move |at| rival(turn, at))).collect();
+        let others = self.op(Op::Move(Move::Gather { shape: rivals.clone(), indices }), &[x.value]);
+        let is_over_all = matches!(lead, Lead::OverAll(_));
+        let leads = (0..len).map(|turn| if is_over_all || turn == 0 { gap } else { 0.0 });
+        let leads = Tensor::new([&[len], &vec![1; shape.len()][..]].concat(), leads.collect());
         let difference = self.sub(x.value, &others);
-        let lead = self.add(&difference, &diagonal.into());
-        let range = Range::full(&rivals, Interval::around((2.0 * x.range.hull().radius()).max(gap)));
+        let width = 2.0 * x.range.hull().radius();
+        let lead = self.add(&difference, &constant(&leads));
+        let range = Range::full(&rivals, Interval::around(if is_over_all { width + gap } else { width.max(gap) }));
         let each = tolerance.min(SMALL_ERROR) / (HIGHER_ORDERS * len.next_power_of_two() as f64);
         let lead = Argument { value: &lead, range: &range };
         let (signs, asked) = self.sign_chain(lead, &Tensor::scalar(gap), 2.0 * each, share)?;

@@ -54,7 +54,7 @@ impl<'a> Function<'a> {
         (result != argument).then_some(Self { program, argument, nodes })
     }
 
-    fn eval(&self, points: Vec<f64>) -> Vec<f64> {
+    pub fn eval(&self, points: Vec<f64>) -> Vec<f64> {
         let len = points.len();
         let mut values = HashMap::from([(self.argument, Tensor::vector(points))]);
         let mut last = self.argument;

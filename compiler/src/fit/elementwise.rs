@@ -29,6 +29,11 @@ const SQUEEZE_FROM: f64 = 16.0;
 /// A power's least argument over its margin, for each unit of the exponent, so that noise changes the slope little.
 const LEAST_OVER_MARGIN: f64 = 16.0;
 
+/// A rough reciprocal is at most this many times as steep as the exact one, for its size.
+const RIPPLE_SLOPE: f64 = 2.0;
+/// A safety factor on the relative effect of a stage's noise, which is measured where the result is largest.
+const DISCOUNT_SAFETY: f64 = 2.0;
+
 /// A result, with what it asks of its argument.
 pub type Applied = Option<(Operand, Demand)>;
 
@@ -40,6 +45,8 @@ pub enum Accuracy<'a> {
     /// A share of the result. The result must then be multiplied by values such that no product exceeds `reach` times
     /// their largest size, since its error is declared for a result of size `reach`.
     Relative { share: f64, reach: f64 },
+    /// The same for a reciprocal that may be any value within that share. The analysis then takes the polynomial for the truth.
+    Rough { share: f64, reach: f64 },
 }
 
 /// Picks the cheaper circuit: that with one scale for all elements, or with a scale for each. The latter costs a
@@ -221,7 +228,7 @@ impl Emitter<'_> {
         };
         let (mut tolerance, relative) = match accuracy {
             Accuracy::Absolute(tolerance) => (tightest(tolerance, &units.map(gain)), false),
-            Accuracy::Relative { share, .. } => (share, true),
+            Accuracy::Relative { share, .. } | Accuracy::Rough { share, .. } => (share, true),
         };
         // A positive power has no margin at zero, so its argument is moved up by as much as the tolerance allows.
         let mut shift = 0.0;
@@ -245,16 +252,30 @@ impl Emitter<'_> {
         let margin = margin / top;
         let shift = shift / top;
         let lift = if relative { 1.0 } else { gain(top) };
-        let circuit = self.library.find(Goal::Law { law, least: domain.lo, relative }, tolerance / lift)?;
+        let is_rough = matches!(accuracy, Accuracy::Rough { .. });
+        let goal = if is_rough {
+            Goal::Reciprocal { least: domain.lo }
+        } else {
+            Goal::Law { law, least: domain.lo, relative }
+        };
+        let mut circuit = self.library.find(goal, tolerance / lift)?;
+        let mut range = Interval { lo: least / top, hi: 1.0 / top }.image(|u| law.eval(u), &[]);
         let (slope, error) = match accuracy {
             Accuracy::Absolute(_) => (law.slope(domain), circuit.error + moved / lift),
-            Accuracy::Relative { reach, .. } => {
+            Accuracy::Relative { reach, .. } | Accuracy::Rough { reach, .. } => {
                 let smallest = gains.map(|gain| if gain == 0.0 { f64::INFINITY } else { gain.abs() }).min();
-                let size = (reach / smallest).min(law.eval(domain.lo).max(1.0)) * RELATIVE_SAFETY;
-                (size * law.elasticity(1.0) / domain.lo, size * circuit.error)
+                let largest = law.eval(domain.lo).max(1.0);
+                let size = (reach / smallest).min(largest) * RELATIVE_SAFETY;
+                let slope = size * law.elasticity(1.0) / domain.lo;
+                circuit = circuit.discounted((DISCOUNT_SAFETY * size / largest).min(1.0)).into();
+                if is_rough {
+                    range = range * Interval::point(1.0).widened(circuit.error);
+                    (RIPPLE_SLOPE * (1.0 + circuit.error) * slope, 0.0)
+                } else {
+                    (slope, size * circuit.error)
+                }
             }
         };
-        let range = Interval { lo: least / top, hi: 1.0 / top }.image(|u| law.eval(u), &[]);
         let claim = Claim { margin: margin / domain.radius(), range, slope: slope * domain.radius(), error };
         let finite = gains.data().iter().chain([&claim.slope, &error]).all(|number| number.is_finite());
         finite.then(|| (circuit, Scaled { units: units.map(|unit| unit * top), gains, shift, domain, claim }))

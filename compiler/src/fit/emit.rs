@@ -2,7 +2,7 @@
 
 use cer_bundle::clear::{Move, Op, Tensor};
 
-use super::Form;
+use super::Spelling;
 use super::circuit::{Circuit, Join, Step};
 use super::library::Library;
 use crate::tensor::builder::{Builder, Operand};
@@ -16,7 +16,7 @@ pub struct Emitter<'a> {
     pub builder: &'a mut Builder,
     pub library: &'a mut Library,
     pub origin: Origin,
-    pub form: Form,
+    pub spelling: Spelling,
 }
 
 /// What a region tells the error analysis, in the units of its circuit.
@@ -89,7 +89,7 @@ impl Emitter<'_> {
     }
 
     fn series(&mut self, t: &Operand, reach: f64, series: &Series) -> Operand {
-        if self.form == Form::Whole {
+        if self.spelling == Spelling::Whole {
             // Most series are even or odd, or even but for one term, so the two halves take half the time.
             let square = self.mul(t, t);
             let t2 = self.affine(&square, &Tensor::scalar(2.0), &Tensor::scalar(-1.0));

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::circuit::Circuit;
 use super::power::{self, Law};
 use super::sign::Plateaus;
-use super::{kinks, smooth};
+use super::{kinks, reciprocal, smooth};
 use crate::tensor::interval::Interval;
 
 /// A function whose domain is mapped to -1 .. 1.
@@ -30,6 +30,10 @@ pub enum Goal {
         law: Law,
         least: f64,
         relative: bool,
+    },
+    /// `1 / u` on `least .. 1` by [`reciprocal`] alone, whose slope is known as well as its error.
+    Reciprocal {
+        least: f64,
     },
 }
 
@@ -56,13 +60,25 @@ pub struct Library {
     /// Whether the error is estimated from samples, so that a circuit's typical error counts for more than its largest.
     #[serde(skip)]
     pub(super) typical: bool,
+    /// [`crate::decisions::Form::is_wide`], and whether any function so far had such a way.
+    #[serde(skip)]
+    is_wide: bool,
+    #[serde(skip)]
+    pub(crate) has_wide_ways: bool,
 }
 
 impl Library {
     /// Starts a replacement of a program's functions. `typical` must be the same each time for one library.
-    pub(super) fn begin(&mut self, typical: bool) {
+    pub(super) fn begin(&mut self, typical: bool, is_wide: bool) {
         self.typical = typical;
+        self.is_wide = is_wide;
         self.earlier.append(&mut self.used);
+    }
+
+    /// Whether a function that has a wide way takes it.
+    pub(super) fn takes_wide_way(&mut self) -> bool {
+        self.has_wide_ways = true;
+        self.is_wide
     }
 
     pub(super) fn find_named(
@@ -91,6 +107,7 @@ impl Library {
             Goal::Smooth(Unary::Cos, domain) => smooth::cosine(domain, 0.0, tolerance),
             Goal::Smooth(f, domain) => smooth::direct(f, domain, tolerance),
             Goal::Squeezed(f, radius) => smooth::squeezed(plateaus, f, radius, tolerance),
+            Goal::Reciprocal { least } => reciprocal::circuit(least, tolerance),
             Goal::Law { law, least, relative } => power::circuit(law, least, tolerance, relative),
         })
     }

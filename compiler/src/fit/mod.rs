@@ -4,6 +4,7 @@
 //! Chebyshev series stands in for it, between hints that tell the error analysis its range, slope and error.
 
 mod budget;
+pub mod chains;
 mod circuit;
 mod comparisons;
 mod custom;
@@ -14,8 +15,10 @@ mod groups;
 mod kinks;
 mod library;
 pub mod merge;
+mod pairs;
 mod power;
 mod quotients;
+mod reciprocal;
 mod remez;
 mod series;
 mod shapes;
@@ -78,16 +81,16 @@ impl Budget {
 
 /// How a series is written.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Form {
+pub(crate) enum Spelling {
     /// As products and sums, for the packer.
-    Spelled,
+    Products,
     /// By `chebyshev`, which is far quicker to interpret.
     Whole,
 }
 
 /// The program with polynomials alone on secrets. In exact arithmetic each output is within `share` of its `within`.
 pub fn approximate(program: &Program, share: f64) -> Result<Program, Diagnostic> {
-    Functions::new(program)?.replace(&Budget::Analysed(share), Form::Spelled, &mut Library::default())
+    Functions::new(program, false)?.replace(&Budget::Analysed(share), Spelling::Products, &mut Library::default())
 }
 
 /// A program whose functions are about to be replaced, perhaps under several budgets.
@@ -96,32 +99,34 @@ pub(crate) struct Functions {
     pub program: Program,
     /// The range of each node. It is empty where the program has no functions.
     ranges: Vec<Range>,
+    /// [`crate::decisions::Form::is_wide`].
+    is_wide: bool,
 }
 
 impl Functions {
-    pub fn new(written: &Program) -> Result<Self, Diagnostic> {
+    pub fn new(written: &Program, is_wide: bool) -> Result<Self, Diagnostic> {
         let mut program = written.clone();
         rewrite(&mut program, |builder, _, node, replacements| match squared_under_root(written, node) {
             Some(x) => builder.op(Op::Unary(Unary::Abs), &[&replacements[x.index()]], node.origin),
             None => copy(builder, node, replacements),
         });
-        let ranges = if is_needed(&program) { tensor::ranges(&program)? } else { Vec::new() };
-        Ok(Self { program, ranges })
+        let ranges = if is_needed(&program) { tensor::tight_ranges(&program)? } else { Vec::new() };
+        Ok(Self { program, ranges, is_wide })
     }
 
     /// The groups that a [`Budget::Relative`] has a share for.
     pub fn groups(&self) -> Vec<Group> {
-        groups::find(&Fitter::new(self, &mut Library::default(), Form::Whole))
+        groups::find(&Fitter::new(self, &mut Library::default(), Spelling::Whole))
     }
 
     /// The program with polynomials in place of its functions. They come from `library`, which fits any that it lacks.
-    pub fn replace(&self, budget: &Budget, form: Form, library: &mut Library) -> Result<Program, Diagnostic> {
+    pub fn replace(&self, budget: &Budget, spelling: Spelling, library: &mut Library) -> Result<Program, Diagnostic> {
         let mut result = self.program.clone();
-        library.begin(matches!(budget, Budget::Relative(_)));
+        library.begin(matches!(budget, Budget::Relative(_)), self.is_wide);
         if !is_needed(&result) {
             return Ok(result);
         }
-        let mut fitter = Fitter::new(self, library, form);
+        let mut fitter = Fitter::new(self, library, spelling);
         let tolerances = match budget {
             Budget::Analysed(share) => budget::tolerances(&mut fitter, *share)?,
             Budget::Relative(shares) => groups::tolerances(&fitter, shares),
@@ -205,16 +210,16 @@ struct Fitter<'a> {
     /// For each node, the user's function if the node is an `approx` that can be one polynomial.
     functions: Vec<Option<Function<'a>>>,
     library: &'a mut Library,
-    form: Form,
+    spelling: Spelling,
 }
 
 impl<'a> Fitter<'a> {
-    fn new(Functions { program, ranges }: &'a Functions, library: &'a mut Library, form: Form) -> Self {
+    fn new(Functions { program, ranges, .. }: &'a Functions, library: &'a mut Library, spelling: Spelling) -> Self {
         let function = |node: &Node| match &node.def {
             Def::Hint(Hint::Approx, arguments) => Function::between(program, arguments[1], arguments[0]),
             _ => None,
         };
-        Self { program, ranges, functions: program.nodes.iter().map(function).collect(), library, form }
+        Self { program, ranges, functions: program.nodes.iter().map(function).collect(), library, spelling }
     }
 
     fn is_approximated(&self, id: ValueId) -> bool {
@@ -255,7 +260,7 @@ impl<'a> Fitter<'a> {
         let ids = self.arguments(id);
         let arguments: Vec<_> =
             values.iter().zip(ids).map(|(value, at)| Argument { value, range: &self.ranges[at.index()] }).collect();
-        let emitter = &mut Emitter { builder, library: self.library, origin: node.origin, form: self.form };
+        let emitter = &mut Emitter { builder, library: self.library, origin: node.origin, spelling: self.spelling };
         let result = &self.ranges[id.index()];
         let lowered = match (&node.def, &self.functions[id.index()]) {
             (Def::Op(op, _), _) => {
@@ -341,7 +346,13 @@ impl Emitter<'_> {
             Op::Argmax { axis } => self.argmax(x, *axis, last.range.lo.min(), tolerance.min(), check),
             Op::Max { axes } | Op::Min { axes } => {
                 let direction = if matches!(op, Op::Max { .. }) { 1.0 } else { -1.0 };
-                let (value, demand) = self.extreme_over(direction, x, axes, tolerance.min(), true)?;
+                let has_contest = x.range.hull().radius() > tolerance.min();
+                let (value, demand) = match pairs::heats(x.range.lo.shape(), axes)
+                    .filter(|_| has_contest && self.library.takes_wide_way())
+                {
+                    Some(heats) => self.extreme_by_pairs(direction, x, axes, &heats, tolerance.min())?,
+                    None => self.extreme_over(direction, x, axes, tolerance.min(), true)?,
+                };
                 Some((self.reshape(&value, shape), demand))
             }
             _ => unreachable!("`{}` is a polynomial", op.name()),

@@ -6,7 +6,7 @@
 
 use super::circuit::{Circuit, Join, Stage, cheapest};
 use super::series::{Fit, fit};
-use super::{HIGHER_ORDERS, SMALL_ERROR};
+use super::{HIGHER_ORDERS, SMALL_ERROR, reciprocal};
 use crate::tensor::chebyshev::Series;
 use crate::tensor::interval::Interval;
 
@@ -66,6 +66,11 @@ pub fn circuit(law: Law, least: f64, tolerance: f64, relative: bool) -> Option<C
     let (factor, floor) = step();
     let mut iterations = vec![Iteration { domain: Interval { lo: least, hi: 1.0 }, margin: 0.0, gain: 1.0 }];
     let mut circuits = Vec::new();
+    if law == Law::Power(-1.0) {
+        let size = if relative { 1.0 } else { 1.0 / least };
+        circuits
+            .extend(reciprocal::circuit(least, tolerance / size).map(|own| Circuit { error: own.error * size, ..own }));
+    }
     loop {
         let least = iterations[iterations.len() - 1].domain.lo;
         if least > LEAST_FOR_SERIES || (iterations.len() == 1 && matches!(law, Law::Power(p) if p > 0.0) && !relative) {

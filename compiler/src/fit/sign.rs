@@ -17,7 +17,7 @@ const LAST_LEVELS: usize = 6;
 /// Enough levels for any gap that float64 can tell from zero.
 const MOST_LEVELS: usize = 72;
 /// A plateau is made for a gap of at least this over its degree: see [`Plateaus::get`].
-const LEAST_GAP_TIMES_DEGREE: f64 = 0.5;
+const LEAST_GAP_TIMES_DEGREE: f64 = 0.125;
 /// A plateau is made for a gap of at most this, so that its interval does not shrink to a point.
 const WIDEST_GAP_FITTED: f64 = 0.99;
 /// Gaps are rounded down to so many steps for each unit of `log(gap / (1 - gap))`, so that like gaps share a plateau.
@@ -63,7 +63,7 @@ struct Prefix {
 }
 
 impl Plateaus {
-    /// The plateau of degree `2^levels - 1`. Its gap is at least half the inverse degree: a smaller one would gain
+    /// The plateau of degree `2^levels - 1`. Its gap is at least an eighth of the inverse degree: a smaller one would gain
     /// little slope, and would fold large arguments back to near zero, where noise harms them.
     pub fn get(&mut self, levels: usize, gap: f64) -> Option<Arc<Plateau>> {
         let degree = (1 << levels) - 1;

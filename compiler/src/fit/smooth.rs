@@ -14,6 +14,8 @@ use crate::tensor::interval::Interval;
 const MOST_STAGES: u32 = 40;
 /// The levels of each stage that squeezes a wide range.
 const SQUEEZE_LEVELS: usize = 4;
+/// Each such stage is made for a gap of this over its degree. A smaller one would lower its knee.
+const STRETCH_GAP_TIMES_DEGREE: f64 = 0.5;
 /// On a domain of a larger radius, the grid of a usual series is too coarse to see a feature of size 1.
 const WIDEST_RESOLVED: f64 = 1024.0;
 /// The noise before each squaring or doubling may move the result by about 1 over this: a chosen margin.
@@ -93,7 +95,7 @@ pub fn squeezed(plateaus: &mut Plateaus, f: Unary, radius: f64, tolerance: f64) 
     let tolerance = (tolerance / weight).min(SMALL_ERROR);
     let mut stretches = Vec::new();
     for levels in 2..=SQUEEZE_LEVELS {
-        let plateau = plateaus.get(levels, 0.0)?;
+        let plateau = plateaus.get(levels, STRETCH_GAP_TIMES_DEGREE / f64::from((1 << levels) - 1))?;
         let series = plateau.series.affine(plateau.gain(MARGIN), 0.0);
         let knee = plateau.values.lo * plateau.gain(MARGIN) - MARGIN;
         stretches.push(Stretch { derivative: series.derivative(), series, knee });

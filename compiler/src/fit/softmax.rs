@@ -17,16 +17,35 @@ const DIRECT_BITS: f64 = 26.0;
 /// How far the `max` may be off. Any shift gives the same result.
 const ROUGH: f64 = 0.5;
 /// The widest range of the argument of the flat softmax, which is then squared.
-const FLAT_WIDTH: f64 = 8.0;
+const FLAT_WIDTH: f64 = 8.001;
+/// Each square magnifies the worst error hundreds of times, so the analysis can follow only a few.
+const WIDEST_ANALYSED: f64 = 4.0 * FLAT_WIDTH;
 /// How far the sum of a row may be from 1 before each square.
 const ROUGH_SUM: f64 = 0.25;
+/// The slope of a square, times that of the rough reciprocal before it over the exact one's.
+const THROUGH_A_SQUARE: f64 = 6.25;
 /// A tuned threshold: on a narrower range, subtracting a rough `max` would save too few bits to be worth its depth.
 const NARROW_WIDTH: f64 = 4.0;
 /// The division gets half of the tolerance, less a safety margin that covers its [`super::RELATIVE_SAFETY`].
 const TOLERANCE_OVER_DIVISION: f64 = 2.4;
 
+/// A softmax whose argument is halved so many times.
+struct Flat<'a> {
+    /// The argument lies at most `width` below the top of its row.
+    tops: &'a Tensor,
+    width: f64,
+    squares: i32,
+    /// The least sum of a row's exponentials.
+    least: f64,
+}
+
 fn rows_of(shape: &[usize], axis: usize) -> Vec<usize> {
     [&shape[..axis], &[1], &shape[axis + 1..]].concat()
+}
+
+/// No quotient of a term by its sum exceeds 1, which is also the largest term.
+fn exact(share: f64) -> Accuracy<'static> {
+    Accuracy::Relative { share, reach: 1.0 }
 }
 
 impl Emitter<'_> {
@@ -45,20 +64,21 @@ impl Emitter<'_> {
         }
 
         // Each way gives a `shifted` whose exponentials, less `tops`, are at most 1 and sum to at least `least`.
-        let surely = reduce(
-            Op::Sum { axes: vec![axis] },
-            &product(&kept, &x.range.lo.zip(&tops, |lo, top| libm::exp(lo - top))),
-        );
-        let direct = surely.min().max(libm::exp(-width));
+        let least_sum = |gain: f64| {
+            let lows = product(&kept, &x.range.lo.zip(&tops, |lo, top| libm::exp(gain * (lo - top))));
+            reduce(Op::Sum { axes: vec![axis] }, &lows).min().max(libm::exp(-gain * width))
+        };
+        let direct = least_sum(1.0);
         let mut growth = 1.0;
         let mut margin = f64::INFINITY;
         let mut through_mask = 0.0;
         let is_direct = libm::log2(len / (direct * tolerance)) <= DIRECT_BITS || width < NARROW_WIDTH;
         let (shifted, tops, width, least) = if is_direct {
             (x.value.clone(), tops, width, direct)
-        } else if self.library.typical {
-            let value = self.softmax_by_squares(x.value, mask, axis, (&tops, width), tolerance)?;
-            return Some(Lowered { value, demands: Vec::new() });
+        } else if self.library.typical || width <= WIDEST_ANALYSED && self.library.takes_wide_way() {
+            let squares = libm::log2(width / FLAT_WIDTH).ceil().max(0.0);
+            let flat = Flat { tops: &tops, width, squares: squares as i32, least: least_sum(libm::exp2(-squares)) };
+            return self.softmax_by_squares(x.value, mask, axis, flat, tolerance);
         } else {
             // Elements that the mask drops sink to the bottom, where they cannot be the largest.
             let mut raised = self.sub(x.value, &constant(&tops.map(|top| top - width)));
@@ -82,7 +102,7 @@ impl Emitter<'_> {
             terms = self.mul(&terms, mask.value);
         }
         let (value, total) =
-            self.over_sum(&terms, axis, Interval { lo: least, hi: len }, tolerance / TOLERANCE_OVER_DIVISION)?;
+            self.over_sum(&terms, axis, Interval { lo: least, hi: len }, exact(tolerance / TOLERANCE_OVER_DIVISION))?;
 
         let slope = growth * asked.slope.max();
         let for_sum = total.margin.min() / (2.0 * len);
@@ -96,43 +116,52 @@ impl Emitter<'_> {
     }
 
     /// The softmax of `2 x` is the square of that of `x`, over its sum. A row may have any factor until the last sum, so
-    /// the others are rough. That has half the depth of a `max`, but a worst case that only samples can rule out.
+    /// the others are rough. That has half the depth of a `max`.
     fn softmax_by_squares(
         &mut self,
         x: &Operand,
         mask: Option<Argument>,
         axis: usize,
-        (tops, width): (&Tensor, f64),
+        flat: Flat,
         tolerance: f64,
-    ) -> Option<Operand> {
-        let shape = self.builder.shape(x).to_vec();
-        let squares = libm::log2(width / FLAT_WIDTH).ceil().max(0.0);
-        let len = shape[axis] as f64;
-        let gain = libm::exp2(-squares);
-        let flat = self.scale(x, gain);
-        let least = libm::exp(-width * gain);
-        let (mut terms, _) =
-            self.exp_below(&flat, &tops.map(|top| top * gain), width * gain, tolerance * gain * least)?;
+    ) -> Option<Lowered> {
+        let Flat { tops, width, squares, least } = flat;
+        let len = self.builder.shape(x)[axis] as f64;
+        let gain = libm::exp2(-f64::from(squares));
+        let first = Interval { lo: least, hi: len };
+        let later = Interval { lo: (1.0 - ROUGH_SUM).powi(2) / len, hi: (1.0 + ROUGH_SUM).powi(2) };
+        // What an error in each term does to the result, at the worst and typically.
+        let through = |sums: Interval| SLOPE_SAFETY * (1.0 + len) / sums.lo;
+        let spread = through(first) * (THROUGH_A_SQUARE * through(later)).powi(squares);
+        let (of_a_term, of_the_sum) = match self.library.typical {
+            true => (tolerance * gain * libm::exp(-width * gain), tolerance),
+            false => (tolerance / 2.0 / spread, tolerance / TOLERANCE_OVER_DIVISION),
+        };
+        let flattened = self.scale(x, gain);
+        let (mut terms, asked) = self.exp_below(&flattened, &tops.map(|top| top * gain), width * gain, of_a_term)?;
         if let Some(mask) = mask {
             terms = self.mul(&terms, mask.value);
         }
-        let mut sums = Interval { lo: least, hi: len };
-        for _ in 0..squares as u32 {
-            let (shares, _) = self.over_sum(&terms, axis, sums, ROUGH_SUM)?;
+        let mut sums = first;
+        for _ in 0..squares {
+            let (shares, _) = self.over_sum(&terms, axis, sums, Accuracy::Rough { share: ROUGH_SUM, reach: 1.0 })?;
             let shares = self.bound(&shares, &Range::full(&[], Interval { lo: 0.0, hi: 1.0 + ROUGH_SUM }));
             terms = self.mul(&shares, &shares);
-            sums = Interval { lo: (1.0 - ROUGH_SUM).powi(2) / len, hi: (1.0 + ROUGH_SUM).powi(2) };
+            sums = later;
         }
-        Some(self.over_sum(&terms, axis, sums, tolerance)?.0)
+        let (value, _) = self.over_sum(&terms, axis, sums, exact(of_the_sum))?;
+        let of_x = Demand {
+            slope: asked.slope.map(|slope| gain * slope * spread),
+            margin: asked.margin.map(|margin| margin / gain),
+        };
+        Some(Lowered { value, demands: vec![of_x, Demand::slope(Tensor::scalar(spread))] })
     }
 
-    /// Divides non-negative terms by their sum, to a relative error of `share`. The demand is on the sum.
-    fn over_sum(&mut self, terms: &Operand, axis: usize, sums: Interval, share: f64) -> Applied {
+    /// Divides non-negative terms by their sum. The demand is on the sum.
+    fn over_sum(&mut self, terms: &Operand, axis: usize, sums: Interval, accuracy: Accuracy) -> Applied {
         let rows = rows_of(self.builder.shape(terms), axis);
         let sum = self.op(Op::Sum { axes: vec![axis] }, &[terms]);
         let sum = Argument { value: &self.reshape(&sum, &rows), range: &Range::full(&rows, sums) };
-        // No quotient exceeds 1, which is also the largest term.
-        let accuracy = Accuracy::Relative { share, reach: 1.0 };
         let (inverse, demand) = self.law(Law::Power(-1.0), sum, &Tensor::scalar(1.0), accuracy)?;
         Some((self.mul(terms, &inverse), demand))
     }

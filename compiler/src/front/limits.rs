@@ -37,7 +37,7 @@ fn len(shape: &[usize]) -> u64 {
 }
 
 /// About how many operations on single numbers `op` takes.
-pub(super) fn work(op: &Op, arguments: &[&[usize]], result: &[usize]) -> u64 {
+pub(crate) fn work(op: &Op, arguments: &[&[usize]], result: &[usize]) -> u64 {
     match op {
         Op::MatMul => len(result) * len(&arguments[0][arguments[0].len() - 1..]),
         Op::Conv2d { .. } => len(result) * len(&arguments[1][1..]),

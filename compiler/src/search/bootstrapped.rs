@@ -10,19 +10,17 @@ use cer_bundle::{Level, Premise};
 use super::candidate::{Candidate, Failure, HEADROOM, Search};
 use super::ring::Ring;
 use crate::bootstrap::costs::{Costs, PricedDesign};
-use crate::bootstrap::design::{Goal, designs};
+use crate::bootstrap::design::{self, Goal, designs};
 use crate::bootstrap::place::Placer;
 use crate::bootstrap::precision::noise_model;
 use crate::ckks::chain::{Chain, MAX_SCALE_BITS, Primes, SCALE_STEP};
 use crate::ckks::levels::Ties;
 use crate::ckks::noise::Model;
-use crate::ckks::{Op, Refresh, Type, bind, compose};
-use crate::cost::CostTable;
+use crate::ckks::{Refresh, Type};
+use crate::cost::{CostTable, Expense};
 use crate::decisions::Placement;
 use crate::estimate::ErrorEstimate;
 use crate::graph::Id;
-use crate::pipeline;
-use crate::stage::unseen;
 
 /// A coarser bootstrap is no cheaper, and float64 allows no finer one.
 const LEAST_PRECISION: f64 = 6.0;
@@ -81,10 +79,16 @@ pub struct Proposal {
     precision: f64,
     chain: Chain,
     placement: Placement,
+    /// Of one run.
+    seconds: f64,
     score: f64,
 }
 
 impl Proposal {
+    fn passes(&self) -> u32 {
+        self.chain.parameters.bootstrap.as_ref().map_or(1, |circuit| circuit.passes)
+    }
+
     pub fn refreshes(&self) -> impl Iterator<Item = Refresh> {
         self.placement.bootstraps.iter().map(|placed| placed.refresh)
     }
@@ -145,14 +149,18 @@ impl<'a> Bootstrapper<'a> {
             let most = |key: fn(&Refresh) -> i64| refreshes.iter().map(key).max();
             [most(|one| one.period as i64), most(|one| one.exponent.into()), most(|one| (-one.exponent).into())]
         };
+        let mut key_weight = 0.0;
         for round in 0..MOST_ROUNDS {
-            let proposal = Proposal { precision, ..self.cheapest(&goal)? };
+            let proposal = Proposal { precision, ..self.cheapest(&goal, key_weight)? };
+            // The bootstraps of a run share the price of their keys.
+            let uses = proposal.placement.bootstraps.len() as f64 * f64::from(proposal.passes());
+            key_weight = self.search.key_price(self.ring).of_a_byte(proposal.seconds) / uses;
             let found = Vec::from_iter(proposal.refreshes().collect::<BTreeSet<_>>());
             let [own, planned] = [&found, &goal.refreshes].map(|refreshes| extremes(refreshes));
             if found.is_empty() {
                 return None;
             }
-            if own == planned || round > 0 && own.iter().zip(planned).all(|(own, planned)| *own <= planned) {
+            if round > 0 && own.iter().zip(planned).all(|(own, planned)| *own <= planned) {
                 return Some(proposal);
             }
             goal.refreshes = if round == 0 { found } else { [found, goal.refreshes].concat() };
@@ -160,9 +168,16 @@ impl<'a> Bootstrapper<'a> {
         None
     }
 
-    /// For each floor and top, takes the quickest design and places it.
-    fn cheapest(&self, goal: &Goal) -> Option<Proposal> {
-        let designs = designs(goal);
+    /// For each floor and top, takes the cheapest design and places it. A byte of its keys counts as so many seconds of each bootstrap.
+    fn cheapest(&self, goal: &Goal, key_weight: f64) -> Option<Proposal> {
+        let mut designs = designs(goal, false);
+        designs.extend((key_weight > 0.0).then(|| design::designs(goal, true)).into_iter().flatten());
+        let cost_table = &self.cost_table.weighing_keys(key_weight);
+        let price = self.search.key_price(self.ring);
+        let score = |expense: Expense, priced: &PricedDesign| {
+            let keys = expense.keys + priced.key_limbs as f64 * cost_table.limb_bytes();
+            cost_table.score_with(price, Expense { keys, ..expense }) * self.ring.groups
+        };
         let depth = self.ring.layers().depth();
         let mut all_priced = Vec::new();
         for floor in designs.iter().map(|design| design.bootstrap.floor()).collect::<BTreeSet<_>>() {
@@ -170,20 +185,27 @@ impl<'a> Bootstrapper<'a> {
             for levels in spans.take_while(|&levels| levels <= depth.max(1)) {
                 let own = designs.iter().filter(|design| design.bootstrap.floor() == floor);
                 let top = Level(floor.0 + levels as u32);
-                let all = own.filter_map(|design| PricedDesign::new(design, goal, top, &self.cost_table));
-                let Some(priced) = all.min_by(|a, b| a.seconds(goal).total_cmp(&b.seconds(goal))) else { break };
+                let all = own.filter_map(|design| PricedDesign::new(design, goal, top, cost_table));
+                let Some(priced) =
+                    all.min_by(|a, b| a.seconds(goal, cost_table).total_cmp(&b.seconds(goal, cost_table)))
+                else {
+                    break;
+                };
                 let path = self.placer(&priced.bootstrap, &priced.costs, floor).cheapest();
-                tracing::trace!("from {floor} to {top}, {} bootstraps score {:.3}", path.count(), path.score);
-                all_priced.push((path.score, priced));
+                let score = score(path.expense, &priced);
+                tracing::trace!("from {floor} to {top}, {} bootstraps score {score:.3}", path.count());
+                all_priced.push((score, priced));
             }
         }
         all_priced.sort_by(|a, b| a.0.total_cmp(&b.0));
         let primes = Primes::new(self.ring.log_n);
-        let chain = all_priced.iter().find_map(|(_, priced)| priced.chain(goal, &primes, &self.cost_table))?;
+        let (priced, chain) =
+            all_priced.iter().find_map(|(_, priced)| Some((priced, priced.chain(goal, &primes, cost_table)?)))?;
         let parameters = &chain.parameters;
         let holds_outputs = |&level: &Level| parameters.bits(parameters.window(level)) >= goal.output_bits - 1.0;
         let last = (0..=parameters.top().0).map(Level).find(holds_outputs)?;
-        Some(self.on(chain, last))
+        let (proposal, expense) = self.placed(chain, last);
+        Some(Proposal { score: score(expense, priced), ..proposal })
     }
 
     fn placer<'b>(&'b self, circuit: &Bootstrap, costs: &'b Costs, last: Level) -> Placer<'b> {
@@ -194,6 +216,11 @@ impl<'a> Bootstrapper<'a> {
 
     /// On a chain that has a bootstrap, with the outputs at `last`, or at its floor if that is lower.
     pub fn on(&self, chain: Chain, last: Level) -> Proposal {
+        self.placed(chain, last).0
+    }
+
+    /// With what it takes, but no score yet.
+    fn placed(&self, chain: Chain, last: Level) -> (Proposal, Expense) {
         let circuit = chain.parameters.bootstrap.as_ref().expect("it has a bootstrap");
         let costs = Costs::of(circuit, &chain.parameters, &self.cost_table);
         let placer = self.placer(circuit, &costs, last);
@@ -206,33 +233,17 @@ impl<'a> Bootstrapper<'a> {
             bootstraps: placer.bootstraps(&path, exponent),
             is_guarded: has_premise || self.search.estimator.calibration.is_some(),
             output_level: placer.ties.last,
-            composed_rotations: BTreeSet::new(),
+            ..Placement::default()
         };
-        Proposal { precision: 0.0, chain, placement, score: path.score * self.ring.groups }
+        (Proposal { precision: 0.0, chain, placement, seconds: path.expense.seconds, score: 0.0 }, path.expense)
     }
 
-    /// Fits its rotation keys to the machine, and estimates its error.
-    pub fn judge(&self, Proposal { chain, mut placement, score, .. }: Proposal) -> Candidate {
-        let Search { arithmetic, estimator, options, .. } = self.search;
-        let parameters = &chain.parameters;
-        let circuit = parameters.bootstrap.as_ref();
-        let lower = |placement: &Placement| {
-            let placed = pipeline::place(self.ring.packed.clone(), arithmetic, placement, circuit, &mut unseen);
-            let ties = pipeline::ties(&placed, placement, circuit);
-            pipeline::level(placed, &ties, options, &mut unseen).expect("a bootstrap is on each way round")
-        };
-        let mut packing = lower(&placement);
-        let keys = bind::keys(&packing.module, &chain);
-        let bytes = |steps: usize| {
-            let kind = Op::Rotate(steps).key(parameters);
-            keys.iter().filter(|key| Some(key.kind) == kind).map(|key| (4 * key.limbs() * parameters.n()) as u64).sum()
-        };
-        placement.composed_rotations = compose::choose(self.ring.packed.module.main(), bytes, options.room_for_keys());
-        if !placement.composed_rotations.is_empty() {
-            packing = lower(&placement);
-        }
-        let estimate = estimator.estimate(&packing, &noise_model(&chain, &packing.module));
-        Candidate { layouts: self.ring.layouts.clone(), chain, placement, packing, estimate, score }
+    /// Thins its rotation keys, and estimates its error.
+    pub fn judge(&self, Proposal { chain, mut placement, seconds, score, .. }: Proposal) -> Candidate {
+        let packing = self.search.with_fewer_keys(self.ring, &chain, &mut placement, seconds);
+        let estimate = self.search.estimator.estimate(&packing, &noise_model(&chain, &packing.module));
+        let key_seconds = self.search.key_price(self.ring).of_a_byte(seconds);
+        Candidate { layouts: self.ring.layouts.clone(), chain, placement, packing, estimate, score, key_seconds }
     }
 
     /// Raises the precision, and the scale where that stops helping, until the promise holds; or lowers it while it does.

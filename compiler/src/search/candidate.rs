@@ -4,6 +4,7 @@ use std::sync::atomic::AtomicUsize;
 
 use crate::Options;
 use crate::ckks::chain::{Chain, Limits};
+use crate::cost::Thrift;
 use crate::decisions::Placement;
 use crate::estimate::{ErrorEstimate, ErrorEstimator};
 use crate::pack::{Layouts, Packing};
@@ -18,8 +19,8 @@ pub struct Search<'a> {
     pub arithmetic: &'a Arithmetic,
     pub estimator: ErrorEstimator<'a>,
     pub options: &'a Options,
-    /// Whether another search competes with this one, so that even a lone candidate needs its score.
-    pub has_rival: bool,
+
+    pub thrift: Thrift,
     pub packings: &'a AtomicUsize,
 }
 
@@ -33,6 +34,8 @@ pub struct Candidate {
     pub estimate: ErrorEstimate,
     /// From the cost model. The least wins.
     pub score: f64,
+    /// What one more byte of keys counts as, in the seconds of a run.
+    pub key_seconds: f64,
 }
 
 pub enum Failure {

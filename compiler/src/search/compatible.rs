@@ -52,11 +52,12 @@ impl Search<'_> {
                 return Err(incompatible("the program needs more levels than its keys have"));
             }
             None => {
-                let packing = ring.levelled.clone();
+                let mut placement = Placement::default();
+                let packing = self.with_fewer_keys(ring, &chain, &mut placement, 0.0);
                 let model = noise_model(&chain, &packing.module);
                 let estimate = self.estimator.tightest(&packing, &model);
                 let layouts = ring.layouts.clone();
-                Candidate { layouts, chain, placement: Placement::default(), packing, estimate, score: 0.0 }
+                Candidate { layouts, chain, placement, packing, estimate, score: 0.0, key_seconds: 0.0 }
             }
         };
         if !candidate.keeps_promise() {

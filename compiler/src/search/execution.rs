@@ -8,7 +8,8 @@ use crate::{KeySwitch, Options, Pass, split, switching};
 /// CPU takes this many times more of them together, and reads those once.
 const WIDER_BATCHES: u64 = 32;
 
-pub fn choose(module: &Module, plaintext_bytes: u64, options: &Options) -> Execution {
+/// A byte of keys counts as `key_seconds`.
+pub fn choose(module: &Module, plaintext_bytes: u64, key_seconds: f64, options: &Options) -> Execution {
     let machine = options.device();
     let limbs = module.plaintext_limbs(options.runs(Pass::PeriodicPlaintexts));
     let log_n = module.bound().0.log_n;
@@ -17,7 +18,8 @@ pub fn choose(module: &Module, plaintext_bytes: u64, options: &Options) -> Execu
     // In a team, KLSS would send several times what the hybrid method does.
     let is_hybrid =
         options.key_switch == KeySwitch::Hybrid || options.key_switch == KeySwitch::Adaptive && split.team > 1;
-    let klss = if is_hybrid { Default::default() } else { switching::choose(module, &machine, options, stored) };
+    let klss =
+        if is_hybrid { Default::default() } else { switching::choose(module, &machine, options, stored, key_seconds) };
     let is_wide = module.sharing.group_size() > 1 && machine.gpu.is_none() && machine.accelerator.is_none();
     let batch_bytes = machine.batch_bytes.saturating_mul(if is_wide { WIDER_BATCHES } else { 1 });
     Execution { plaintext_bytes, batch_bytes, split, klss, variants: options.variants() }

@@ -1,10 +1,13 @@
 //! Chooses a chain that holds a whole program: the smallest scale that keeps every promise, and the cheapest primes.
 
+use std::collections::HashMap;
+
 use super::candidate::{Failure, HEADROOM, Search, holds};
 use super::ring::Ring;
 use crate::bootstrap::precision::noise_model;
 use crate::ckks::Module;
 use crate::ckks::chain::{Chain, Demand, MAX_SCALE_BITS, MIN_SCALE_BITS, Primes, SCALE_STEP};
+use crate::cost::KeyPrice;
 use crate::estimate::ErrorEstimate;
 use crate::pack::Packing;
 
@@ -19,12 +22,27 @@ const MOST_STEPS: f64 = 3.0;
 const FED_BACK_HEADROOM: f64 = 20.0;
 
 /// What a levelled module asks of its chain, but for the sizes.
-fn demand(module: &Module, limit: f64) -> Demand {
+pub(super) fn demand(module: &Module, limit: f64, key_price: KeyPrice) -> Demand {
     let main = module.main();
     let mut switches = vec![0; module.depth() + 1];
     main.nodes.iter().filter(|node| node.op.switches_key()).for_each(|node| switches[node.ty.level.index()] += 1);
     let inputs = main.nodes[..main.parameters].iter().map(|node| node.ty.level).collect();
-    Demand { switches, inputs, scale_bits: 0, base_bits: 0.0, limit }
+    let mut keys = HashMap::new();
+    for node in main.nodes.iter().filter(|node| node.op.switches_key()) {
+        let highest = keys.entry(&node.op).or_insert(node.ty.level);
+        *highest = node.ty.level.max(*highest);
+    }
+    Demand {
+        switches,
+        inputs,
+        keys: keys.into_values().collect(),
+        key_price,
+        scale_bits: 0,
+        steps: Vec::new(),
+        is_quiet: false,
+        base_bits: 0.0,
+        limit,
+    }
 }
 
 impl Search<'_> {
@@ -67,13 +85,13 @@ impl Search<'_> {
         mut estimate: ErrorEstimate,
     ) -> Option<(Chain, ErrorEstimate)> {
         let &Ring { log_n, levelled: ref packing, .. } = ring;
-        let mut demand = demand(&packing.module, self.limits(log_n).key_bits);
+        let mut demand = demand(&packing.module, self.limits(log_n).key_bits, self.key_price(ring));
         let primes = Primes::new(log_n);
         let headroom = HEADROOM + if packing.ties().fed_back.is_empty() { 0.0 } else { FED_BACK_HEADROOM };
         let mut bits = scale_bits;
         let mut misfits = 0;
         while bits <= MAX_SCALE_BITS && misfits < SCALES_TO_TRY {
-            demand.scale_bits = bits;
+            demand.set_scale(bits);
             demand.base_bits = estimate.base_bits(bits.into()) + headroom;
             match primes.cheapest(&demand, &self.options.cost_table(log_n)) {
                 Some(chain) => match self.estimator.estimate(packing, &noise_model(&chain, &packing.module)) {
@@ -106,8 +124,8 @@ impl Search<'_> {
         let spare = (-libm::log2(estimate.excess) - 1.0) as u32 / SCALE_STEP * SCALE_STEP;
         let scale_bits = demand.scale_bits.saturating_sub(spare).max(MIN_SCALE_BITS);
         let smaller = || {
-            let demand =
-                Demand { scale_bits, base_bits: estimate.base_bits(scale_bits.into()) + headroom, ..demand.clone() };
+            let mut demand = Demand { base_bits: estimate.base_bits(scale_bits.into()) + headroom, ..demand.clone() };
+            demand.set_scale(scale_bits);
             let smaller = primes.cheapest(&demand, &self.options.cost_table(chain.parameters.log_n))?;
             (smaller.parameters.primes.len() < chain.parameters.primes.len()).then_some(())?;
             let model = noise_model(&smaller, &packing.module);

@@ -14,10 +14,11 @@ use super::bootstrapped::Bootstrapper;
 use super::candidate::{Candidate, Failure, Search};
 use super::ring::Ring;
 use crate::Options;
+use crate::bootstrap::precision::noise_model;
 use crate::ckks::chain::{Chain, MAIN_BITS, MIN_SCALE_BITS, SCALE_STEP};
 use crate::cost::Prices;
 use crate::decisions::Placement;
-use crate::pack;
+
 use crate::tensor::Diagnostic;
 
 const SMALLEST_SECURE_LOG_N: u32 = 12;
@@ -70,7 +71,7 @@ impl Search<'_> {
             let ring = self.pack_as(client, mask_operands)?;
             return self.reuse(&ring, client).map_err(Failure::Precision);
         }
-        let depth = self.least_depth();
+        let depth = self.arithmetic.least_depth();
         let mut progress = Progress {
             best: None,
             refusal: None,
@@ -121,32 +122,20 @@ impl Search<'_> {
         }
     }
 
-    /// The products of secrets in a row, which no layout can shorten.
-    fn least_depth(&self) -> usize {
-        let program = &self.arithmetic.program;
-        let mut depths = Vec::<usize>::new();
-        for node in &program.nodes {
-            let product = pack::is_secret_product(program, node);
-            depths.push(
-                node.def.arguments().iter().map(|argument| depths[argument.index()]).max().unwrap_or(0)
-                    + usize::from(product),
-            );
-        }
-        program.outputs.iter().map(|output| depths[output.value.index()]).max().unwrap_or(0)
-    }
-
     /// Tries a chain with no bootstrap, and notes the ring if it has room for one. Says whether larger rings are of no use.
     fn try_ring(&self, log_n: u32, mask_operands: bool, progress: &mut Progress) -> Result<bool, Failure> {
         let limits = self.limits(log_n);
         let may_bootstrap = limits.sparse_bits > 0.0 && progress.best.is_none();
-        let may_hold = progress.depth as f64 * f64::from(progress.scale_bits) + OVERHEAD <= limits.key_bits;
+        let may_taper = progress.last.as_ref().is_some_and(|smaller| self.may_taper(smaller));
+        let least_bits = if may_taper { MIN_SCALE_BITS } else { progress.scale_bits };
+        let may_hold = progress.depth as f64 * f64::from(least_bits) + OVERHEAD <= limits.key_bits;
         if !may_hold && !may_bootstrap && self.options.log_n.is_none() {
             return Ok(false);
         }
         // A ring has at least the share of the ciphertexts of a smaller one that its slots leave.
         let is_beaten = |ring: &Ring, progress: &Progress| {
             let cost_table = self.options.cost_table(log_n);
-            let limbs = |level: usize| 1 + level * progress.scale_bits as usize / MAIN_BITS;
+            let limbs = |level: usize| 1 + level * least_bits as usize / MAIN_BITS;
             let least = || self.score(ring, log_n, |level| cost_table.prices(limbs(level), Basis::CAPACITY));
             progress.best.as_ref().is_some_and(|best| best.score < least() / f64::from(1 << (log_n - ring.log_n)))
         };
@@ -170,8 +159,14 @@ impl Search<'_> {
         progress.depth = progress.depth.max((ring.depth() as f64 * KEPT_DEPTH) as usize);
 
         let most = if ring.obstacle.is_some() { 0.0 } else { (limits.key_bits - OVERHEAD) / ring.depth() as f64 };
-        let exact = self.least_scale(&ring, &mut progress.scale_bits, most)?;
-        let fitted = exact.and_then(|exact| self.fit(&ring, progress.scale_bits, exact));
+        let tapers = most >= f64::from(MIN_SCALE_BITS) && self.may_taper(&ring);
+        let exact = self.least_scale(&ring, &mut progress.scale_bits, if tapers { f64::INFINITY } else { most })?;
+        let has_bits_to_spare = tapers && progress.scale_bits > MIN_SCALE_BITS;
+        let tapered = has_bits_to_spare.then(|| self.tapered(&ring, progress.scale_bits)).flatten();
+        let uniform = exact.and_then(|exact| self.fit(&ring, progress.scale_bits, exact));
+        let limbs =
+            |(chain, _): &(Chain, _)| chain.parameters.levels.iter().map(|level| level.window.len()).sum::<usize>();
+        let fitted = uniform.into_iter().chain(tapered).min_by_key(limbs);
         let is_shallow = fitted.as_ref().is_some_and(|(Chain { parameters, .. }, _)| {
             parameters.bits(Basis::range(0..parameters.primes.len()) - parameters.special) <= SHALLOW
         });
@@ -187,18 +182,35 @@ impl Search<'_> {
         let cost_table = self.options.cost_table(log_n);
         let prices =
             |level: usize| cost_table.at(&chain.parameters.levels[level.min(chain.parameters.levels.len() - 1)]);
-        // With no rival, its cost is not worth working out.
-        let is_alone = is_shallow && progress.pending.is_empty() && !self.has_rival;
-        let score = if is_alone { 0.0 } else { self.score(&ring, log_n, prices) };
+        let seconds = ring.layers().add(Default::default(), 0.., prices).seconds;
+        let score = self.score(&ring, log_n, prices);
+        let key_seconds = self.key_price(&ring).of_a_byte(seconds);
         let layouts = ring.layouts.clone();
-        let packing = ring.levelled.clone();
-        progress.consider(Candidate { layouts, chain, placement: Placement::default(), packing, estimate, score });
+        let mut placement = Placement::default();
+        let packing = self.with_fewer_keys(&ring, &chain, &mut placement, seconds);
+        let is_composed = !placement.composed_rotations.is_empty();
+        let mut candidate =
+            Candidate { layouts, chain, placement, packing, estimate: estimate.clone(), score, key_seconds };
+        if is_composed {
+            candidate.estimate =
+                self.estimator.tightest(&candidate.packing, &noise_model(&candidate.chain, &candidate.packing.module));
+        }
+        // Each further key switch adds noise, for which the scale may have no room.
+        if is_composed && !candidate.keeps_promise() {
+            candidate =
+                Candidate { placement: Placement::default(), packing: ring.levelled.clone(), estimate, ..candidate };
+        }
+        progress.consider(candidate);
         Ok(true)
     }
 
     /// Of a program with no bootstrap.
     pub(super) fn score(&self, ring: &Ring, log_n: u32, prices: impl Fn(usize) -> Prices) -> f64 {
-        ring.groups * self.options.cost_table(log_n).score(ring.layers().add(Default::default(), 0.., prices))
+        let cost_table = self.options.cost_table(log_n);
+        let mut expense = ring.layers().add(Default::default(), 0.., &prices);
+        // Those to relinearise and to conjugate.
+        expense.keys += 2.0 * prices(ring.depth()).key_limbs as f64 * cost_table.limb_bytes();
+        ring.groups * cost_table.score_with(self.key_price(ring), expense)
     }
 
     /// Tries the pending rings, the one that promises most first, while any may beat the best so far.

@@ -82,6 +82,9 @@ impl Search<'_> {
         let note = format!(
             "its {depth} levels of at least {scale_bits} bits, its outputs and its keys must share {limit} bits"
         );
-        error.note(note).help("multiply fewer times in a row, narrow the input ranges, or allow a larger `within`")
+        let samples = if self.estimator.is_analysing() { " or give `--calibrate` some sample inputs" } else { "" };
+        error.note(note).help(format!(
+            "multiply fewer times in a row, narrow the input ranges{samples}, or allow a larger `within`"
+        ))
     }
 }

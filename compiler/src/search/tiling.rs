@@ -27,8 +27,9 @@ const USUAL_SCALE_BITS: usize = 40;
 const DEEP_LIMBS: usize = 16;
 /// Twins leave `decrypt` no imaginary parts to check, so a result needs so many slots to show that it is garbled.
 const LEAST_TWIN_LANES: usize = 32;
-/// Lanes that nobody asked for may add this share to the work, by their longer plaintexts.
+/// Lanes that nobody asked for may add this share to the work, and so many bytes, by their longer plaintexts.
 const UNNOTICED: f64 = 0.02;
+const UNNOTICED_BYTES: usize = 32 << 20;
 
 /// The tilings that have been tried in one ring, and the best of them.
 struct Scan<'a> {
@@ -77,9 +78,13 @@ impl Search<'_> {
         }
     }
 
+    pub(super) fn pack_alone(&self, log_n: u32, mask_operands: bool) -> Result<Ring, Failure> {
+        Ring::new(self, log_n, self.tiling(log_n, 1, mask_operands))
+    }
+
     /// The program in one ring, with the tiling that makes the batch cheapest.
     pub(super) fn pack(&self, log_n: u32, mask_operands: bool) -> Result<Ring, Failure> {
-        let alone = Ring::new(self, log_n, self.tiling(log_n, 1, mask_operands))?;
+        let alone = self.pack_alone(log_n, mask_operands)?;
         let slots = 1 << (log_n - 1);
         let batch = self.options.batch.map_or(1, usize::next_power_of_two);
         let most = batch.min(slots);
@@ -131,7 +136,7 @@ impl Search<'_> {
         let main = ring.packed.module.main();
         let ports = ring.groups * (main.parameters + main.results.len()) as f64 * prices(ring.depth()).rescale;
         let words = (2 * most_live(main) * limbs(ring.depth()).min(DEEP_LIMBS)) << ring.log_n;
-        cost_table.score(Expense { seconds: work + ports, bytes: 4.0 * words as f64 })
+        cost_table.score(Expense { seconds: work + ports, bytes: 4.0 * words as f64, keys: 0.0 })
     }
 
     /// The program with the layouts that a client has, if any tiling gives those.
@@ -171,7 +176,12 @@ impl Search<'_> {
         }
         let slots = chain.parameters.slots();
         let mut lanes = slots / packing.longest_period();
-        while lanes > 1 && added_share(packing, lanes, slots) > UNNOTICED {
+        let limbs = chain.parameters.window(chain.parameters.top()).len();
+        let is_noticed = |lanes: usize| {
+            let read = plaintext_slots(packing) * lanes;
+            added_share(packing, read, slots) > UNNOTICED || 8 * read * limbs > UNNOTICED_BYTES
+        };
+        while lanes > 1 && is_noticed(lanes) {
             lanes /= 2;
         }
         // Longer plaintexts round more, and fewer copies of a slot average less noise away.
@@ -209,15 +219,17 @@ fn most_live(main: &Function) -> usize {
     main.nodes.iter().map(after).max().unwrap_or(0)
 }
 
-/// What it takes to read the plaintexts of a levelled program with so many lanes, over the rest of its work.
-fn added_share(Packing { module, .. }: &Packing, lanes: usize, slots: usize) -> f64 {
-    let nodes = &module.main().nodes;
-    let work = nodes.iter().map(|node| match node.op {
+/// Of all the plaintexts that a levelled program reads, but for numbers.
+fn plaintext_slots(Packing { module, .. }: &Packing) -> usize {
+    let plaintexts = module.main().nodes.iter().flat_map(|node| node.op.plaintexts());
+    plaintexts.map(|&plain| module.plaintexts[resolve(plain, &[])].period).filter(|&period| period > 1).sum()
+}
+
+/// What it takes to read so many slots of plaintexts, over the rest of a levelled program's work.
+fn added_share(Packing { module, .. }: &Packing, read: usize, slots: usize) -> f64 {
+    let work = module.main().nodes.iter().map(|node| match node.op {
         Op::Rescale | Op::Parameter(_) => RESCALE,
         ref op => f64::from(op.switches_key()),
     });
-    let plaintexts =
-        nodes.iter().flat_map(|node| node.op.plaintexts()).map(|&plain| &module.plaintexts[resolve(plain, &[])]);
-    let read: usize = plaintexts.filter(|plain| plain.period > 1).map(|plain| plain.period * lanes).sum();
     PLAINTEXT_PRODUCT / 2.0 * read as f64 / slots as f64 / work.sum::<f64>()
 }

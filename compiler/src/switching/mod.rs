@@ -49,16 +49,27 @@ impl Methods {
     }
 }
 
-/// The numbers of the classes that take KLSS: all that can, if it is asked for, and else those that it speeds up, as far as
-/// their keys fit beside `plaintext_bytes`. A switch whose auxiliary primes do not fit the list is always hybrid.
-pub fn choose(module: &Module, machine: &Machine, options: &Options, plaintext_bytes: u64) -> BTreeSet<usize> {
+/// The numbers of the classes that take KLSS: all that can, if it is asked for, and else those that it speeds up by more than
+/// their keys count as, at `key_seconds` a byte, as far as those fit beside `plaintext_bytes`. A switch whose auxiliary primes do not fit the list is always hybrid.
+pub fn choose(
+    module: &Module,
+    machine: &Machine,
+    options: &Options,
+    plaintext_bytes: u64,
+    key_seconds: f64,
+) -> BTreeSet<usize> {
     let chooser = Chooser::new(module, machine, options);
     let costs = chooser.costs();
     let chosen = if options.key_switch == KeySwitch::Klss {
         costs.iter().map(|(_, klss)| klss.is_some()).collect()
     } else {
         let bytes = ((MEMORY_SHARE * machine.memory_bytes as f64) as u64).saturating_sub(plaintext_bytes);
-        chooser.within(&costs, (bytes / (4 * module.bound().0.n() as u64)) as usize)
+        let limb = 4 * module.bound().0.n() as u64;
+        chooser.within(
+            &costs,
+            (bytes.min(options.max_keys.unwrap_or(u64::MAX)) / limb) as usize,
+            key_seconds * limb as f64,
+        )
     };
     (0..chosen.len()).filter(|&class| chosen[class]).collect()
 }
@@ -152,15 +163,14 @@ impl<'a> Chooser<'a> {
         (derived, limbs)
     }
 
-    /// Takes the classes that KLSS speeds up, those whose keys gain most for their size first, while all keys fit.
-    fn within(&self, costs: &[(f64, Option<f64>)], most_limbs: usize) -> Vec<bool> {
+    /// Takes the classes that KLSS speeds up, those whose keys gain most for their size first, while all keys fit. A
+    /// KLSS key is about twice as large, so it must gain `limb_seconds` for each limb of the hybrid one.
+    fn within(&self, costs: &[(f64, Option<f64>)], most_limbs: usize, limb_seconds: f64) -> Vec<bool> {
         let gain =
             |&(hybrid, klss): &(f64, Option<f64>)| Some(hybrid - klss.filter(|&own| own < self.margin * hybrid)?);
         let mut chosen: Vec<_> = costs.iter().map(|costs| gain(costs).is_some()).collect();
         let total = |chosen: &[bool]| self.keys(chosen).1.iter().map(|&limbs| limbs as usize).sum::<usize>();
-        if !chosen.contains(&true) || total(&chosen) <= most_limbs {
-            return chosen;
-        }
+
         let mut worth = vec![0.0; self.keys.len()];
         for (class, gain) in self.classes.iter().zip(costs).filter_map(|(class, costs)| Some((class, gain(costs)?))) {
             for &(key, _) in &class.switches {
@@ -168,6 +178,10 @@ impl<'a> Chooser<'a> {
             }
         }
         let score = |at: usize| self.classes[at].switches.iter().map(|&(key, _)| worth[key]).fold(f64::MAX, f64::min);
+        (0..chosen.len()).for_each(|at| chosen[at] &= score(at) >= limb_seconds);
+        if !chosen.contains(&true) || total(&chosen) <= most_limbs {
+            return chosen;
+        }
         let mut wanted: Vec<_> = (0..chosen.len()).filter(|&at| std::mem::take(&mut chosen[at])).collect();
         wanted.sort_by(|&a, &b| score(b).total_cmp(&score(a)));
         for at in wanted {

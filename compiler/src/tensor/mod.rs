@@ -3,6 +3,7 @@
 //! Each dynamic call has a scope of its own. No pass shares or regroups operations across scopes, so that a later stage
 //! can fold equal calls back into one function.
 
+mod affine;
 mod balance;
 pub(crate) mod builder;
 pub(crate) mod chebyshev;
@@ -24,6 +25,7 @@ mod verify;
 pub(crate) mod watch;
 
 pub use crate::source::{Diagnostic, Origin, ScopeId, Scopes, Sources};
+pub use affine::tight_ranges;
 pub use guard::{Guard, Sharpness};
 pub use interpret::{Breach, Evaluation, interpret};
 pub(crate) use interpret::{first_outside, interpret_with};

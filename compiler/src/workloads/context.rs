@@ -107,8 +107,17 @@ impl Wishes {
         if !self.bootstrap {
             let switches = vec![1; self.levels + 1];
             let inputs = vec![Level(self.levels as u32)];
-            let demand =
-                Demand { switches, inputs, scale_bits: least, base_bits: base_bits(least), limit: limits.key_bits };
+            let demand = Demand {
+                steps: vec![least; switches.len() - 1],
+                is_quiet: false,
+                switches,
+                inputs,
+                keys: Vec::new(),
+                key_price: Default::default(),
+                scale_bits: least,
+                base_bits: base_bits(least),
+                limit: limits.key_bits,
+            };
             return Primes::new(log_n).cheapest(&demand, &Singles::options().cost_table(log_n));
         }
         let error = libm::exp2(-f64::from(self.precision + self.whole_bits()));

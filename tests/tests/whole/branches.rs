@@ -78,7 +78,7 @@ fn a_broken_premise_spoils_no_output_of_another_branch() {
         output z = relu(v[0]) + relu(v[1]) + relu(v[2]) within 1e-3",
     );
     let compiled = build(&program, &test_ring());
-    assert!(compiled.decisions.approximations.merges);
+    assert!(compiled.decisions.approximations.form.merges);
     let bundle = &compiled.bundle;
     let client = Client::new(bundle, &program, &[Tensor::full(&[4], 100.0), Tensor::full(&[3, 4], 0.5)], 1);
     let (found, flags) = client.receive(bundle, &client.run(bundle, one_thread()));

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
+use bytesize::ByteSize;
 use cer_bundle::ClientSpec;
 use cer_bundle::files::read_client;
 use cer_bundle::plan::MAX_DEVICES;
@@ -27,6 +28,9 @@ pub struct CompileFlags {
     /// as many as cost nothing]
     #[arg(long, value_name = "N", value_parser = count(u32::MAX.into()))]
     batch: Option<usize>,
+    /// Keep the evaluation keys within this much memory, such as 500MB or 2GiB, or refuse. Their file is half as large
+    #[arg(long, value_name = "SIZE")]
+    max_keys: Option<ByteSize>,
     /// Give this very client.json, so that its keys and ciphertexts still serve, or refuse
     #[arg(long, value_name = "CLIENT")]
     compatible: Option<PathBuf>,
@@ -132,6 +136,7 @@ impl CompileFlags {
     fn options(&self, unnamed: impl FnOnce() -> Result<Machine>) -> Result<Options> {
         Ok(Options {
             batch: self.batch,
+            max_keys: self.max_keys.map(|size| size.as_u64()),
             log_n: self.log_n,
             nominal: self.nominal_bits.map(Nominal),
             keep_unused_slots: !self.clear_unused_slots,

@@ -67,6 +67,7 @@ class Program:
         self,
         *,
         batch: int | None = None,
+        max_keys: int | None = None,
         calibrate: Mapping[str, ArrayLike] | None = None,
         compatible: Client | None = None,
         machine: str = "cpu",

@@ -74,12 +74,13 @@ impl Program {
 
     /// Chooses the parameters and makes the plan. The arguments are the command's compile flags, and `calibrate` has
     /// samples of each input by name.
-    #[pyo3(signature = (*, batch = None, calibrate = None, compatible = None, machine = "cpu", gpus = 1, log_n = None, clear_unused_slots = true, insecure_test_ring = false))]
+    #[pyo3(signature = (*, batch = None, max_keys = None, calibrate = None, compatible = None, machine = "cpu", gpus = 1, log_n = None, clear_unused_slots = true, insecure_test_ring = false))]
     #[expect(clippy::too_many_arguments)]
     fn compile(
         &self,
         py: Python,
         batch: Option<usize>,
+        max_keys: Option<u64>,
         calibrate: Option<&Bound<PyAny>>,
         compatible: Option<&Client>,
         machine: &str,
@@ -94,6 +95,7 @@ impl Program {
         }
         program = compatible.into_iter().fold(program, |program, client| program.compatible(&client.0));
         program = batch.into_iter().fold(program, cer::Program::batch);
+        program = max_keys.into_iter().fold(program, cer::Program::max_keys);
         program = log_n.into_iter().fold(program, cer::Program::log_n);
         program = if clear_unused_slots { program } else { program.keep_unused_slots() };
         program = if insecure_test_ring { program.insecure_test_ring() } else { program };

@@ -33,8 +33,12 @@ pub struct Arguments {
 }
 
 pub fn compile(program: Program, options: &Options) -> Result<Compiled> {
-    let _bar = Bar::spinner("compiling");
-    Ok(cer_compiler::compile(program, options, &mut |_, _| {})?)
+    let bar = Bar::spinner("compiling");
+    let compiled = cer_compiler::compile(program.clone(), options, &mut |_, _| {})?;
+    let advice = cer_compiler::advice(&program, options, &compiled);
+    drop(bar);
+    advice.into_iter().for_each(note);
+    Ok(compiled)
 }
 
 pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
