@@ -108,7 +108,7 @@ impl Library {
             Goal::Smooth(f, domain) => smooth::direct(f, domain, tolerance),
             Goal::Squeezed(f, radius) => smooth::squeezed(plateaus, f, radius, tolerance),
             Goal::Reciprocal { least } => reciprocal::circuit(least, tolerance),
-            Goal::Law { law, least, relative } => power::circuit(law, least, tolerance, relative),
+            Goal::Law { law, least, relative } => power::circuit(law, least, tolerance, relative, typical),
         })
     }
 }

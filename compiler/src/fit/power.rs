@@ -61,12 +61,14 @@ impl Law {
     }
 }
 
-/// With `relative`, the tolerance and the circuit's error are shares of the result.
-pub fn circuit(law: Law, least: f64, tolerance: f64, relative: bool) -> Option<Circuit> {
+/// With `relative`, the tolerance and the circuit's error are shares of the result. `typical` says that no analysis
+/// will bound the error.
+pub fn circuit(law: Law, least: f64, tolerance: f64, relative: bool, typical: bool) -> Option<Circuit> {
     let (factor, floor) = step();
     let mut iterations = vec![Iteration { domain: Interval { lo: least, hi: 1.0 }, margin: 0.0, gain: 1.0 }];
     let mut circuits = Vec::new();
-    if law == Law::Power(-1.0) {
+    // This folds every argument back near the least, where noise harms most. The analysis allows for that, and samples might miss it.
+    if law == Law::Power(-1.0) && !typical {
         let size = if relative { 1.0 } else { 1.0 / least };
         circuits
             .extend(reciprocal::circuit(least, tolerance / size).map(|own| Circuit { error: own.error * size, ..own }));

@@ -142,9 +142,11 @@ impl Emitter<'_> {
         if let Some(mask) = mask {
             terms = self.mul(&terms, mask.value);
         }
+        let rough =
+            if self.library.typical { exact(ROUGH_SUM) } else { Accuracy::Rough { share: ROUGH_SUM, reach: 1.0 } };
         let mut sums = first;
         for _ in 0..squares {
-            let (shares, _) = self.over_sum(&terms, axis, sums, Accuracy::Rough { share: ROUGH_SUM, reach: 1.0 })?;
+            let (shares, _) = self.over_sum(&terms, axis, sums, rough)?;
             let shares = self.bound(&shares, &Range::full(&[], Interval { lo: 0.0, hi: 1.0 + ROUGH_SUM }));
             terms = self.mul(&shares, &shares);
             sums = later;

@@ -36,15 +36,18 @@ const COARSER_BITS: f64 = 8.0;
 const ANALYSED_TAIL: f64 = 32.0;
 /// The most times that the error is estimated, and that one which keeps its promise is tried with less precision.
 const MOST_TRIALS: usize = 12;
-const MOST_TRIMS: usize = 2;
-/// Less precision is worth an estimate if it saves so many bits, and this share of the score.
-const LEAST_TRIM_BITS: f64 = 1.5;
+const MOST_TRIMS: usize = 4;
+/// The cost falls in steps, so so many precisions are proposed for each estimate, where that is the slower.
+const NEIGHBOURS: u32 = 4;
+/// An error so far over its promise has no bearing on the precision.
+const WILD: f64 = 1e4;
+/// Less precision is worth an estimate if it saves this share of the score.
 const LEAST_SAVING: f64 = 0.01;
 /// The next precision is that which the last estimate calls for, and these bits more. It moves by at least as many.
 const SPARE_BITS: f64 = 0.5;
 /// A large error says little of the precision that is needed, so that rises by at most so many bits at once.
 const MOST_RISE: f64 = 12.0;
-const MOST_RISE_AFTER_A_TRIM: f64 = 8.0;
+
 /// Where the bootstraps' error is below this share of the room for it, the rest of the estimate hides it.
 const VISIBLE_SHARE: f64 = 1.0 / 1024.0;
 /// The scale is enlarged where its roundings leave less than this share of the promise to the bootstraps, or where more
@@ -81,6 +84,8 @@ pub struct Proposal {
     placement: Placement,
     /// Of one run.
     seconds: f64,
+    /// About those of the bootstrap's keys.
+    key_bytes: f64,
     score: f64,
 }
 
@@ -205,7 +210,11 @@ impl<'a> Bootstrapper<'a> {
         let holds_outputs = |&level: &Level| parameters.bits(parameters.window(level)) >= goal.output_bits - 1.0;
         let last = (0..=parameters.top().0).map(Level).find(holds_outputs)?;
         let (proposal, expense) = self.placed(chain, last);
-        Some(Proposal { score: score(expense, priced), ..proposal })
+        Some(Proposal {
+            score: score(expense, priced),
+            key_bytes: priced.key_limbs as f64 * cost_table.limb_bytes(),
+            ..proposal
+        })
     }
 
     fn placer<'b>(&'b self, circuit: &Bootstrap, costs: &'b Costs, last: Level) -> Placer<'b> {
@@ -235,67 +244,56 @@ impl<'a> Bootstrapper<'a> {
             output_level: placer.ties.last,
             ..Placement::default()
         };
-        (Proposal { precision: 0.0, chain, placement, seconds: path.expense.seconds, score: 0.0 }, path.expense)
+        (
+            Proposal { precision: 0.0, chain, placement, seconds: path.expense.seconds, key_bytes: 0.0, score: 0.0 },
+            path.expense,
+        )
     }
 
     /// Thins its rotation keys, and estimates its error.
-    pub fn judge(&self, Proposal { chain, mut placement, seconds, score, .. }: Proposal) -> Candidate {
-        let packing = self.search.with_fewer_keys(self.ring, &chain, &mut placement, seconds);
+    pub fn judge(
+        &self,
+        Proposal { precision, chain, mut placement, seconds, key_bytes, score }: Proposal,
+    ) -> Candidate {
+        let packing = self.search.with_fewer_keys(self.ring, &chain, &mut placement, seconds, key_bytes);
         let estimate = self.search.estimator.estimate(&packing, &noise_model(&chain, &packing.module));
+        tracing::debug!(
+            "with {} bootstraps of {precision:.1} bits, which score {score:.3}, the error is {:.2e} of the promise",
+            placement.bootstraps.len(),
+            estimate.excess
+        );
         let key_seconds = self.search.key_price(self.ring).of_a_byte(seconds);
         Candidate { layouts: self.ring.layouts.clone(), chain, placement, packing, estimate, score, key_seconds }
     }
 
-    /// Raises the precision, and the scale where that stops helping, until the promise holds; or lowers it while it does.
-    /// `None` where it cannot beat that score.
+    /// Raises the precision, and the scale where that stops helping, until the promise holds; then trims it. `None` where it
+    /// cannot beat that score.
     pub fn least_precision(mut self, to_beat: Option<f64>) -> Result<Option<Candidate>, Failure> {
         let mut next = self.first_proposal();
         if next.as_ref().zip(to_beat).is_some_and(|(proposal, score)| score <= proposal.score) {
             return Ok(None);
         }
-        let mut best = None::<Candidate>;
-        let mut trims = 0;
         // The finest precision that has failed, and the bootstraps' part of its error.
         let mut failed_precision = 0.0;
         let mut failed_error = f64::INFINITY;
         for _ in 0..MOST_TRIALS {
-            let saves =
-                |next: &Proposal| best.as_ref().is_none_or(|best| next.score < (1.0 - LEAST_SAVING) * best.score);
-            let Some(proposal) = next.filter(saves) else { break };
+            let Some(proposal) = next else { break };
             let mut precision = proposal.precision;
             let candidate = self.judge(proposal);
             if self.search.estimator.nominal.is_some() {
                 return Ok(Some(candidate));
             }
-            let excess = candidate.estimate.excess;
-            tracing::debug!(
-                "with {} bootstraps of {precision:.1} bits, which score {:.3}, the error is {excess:.2e} of the promise",
-                candidate.placement.bootstraps.len(),
-                candidate.score
-            );
-            let own_error = excess - self.exact.excess;
-            let room = (1.0 - self.exact.excess).max(VISIBLE_SHARE);
-            let missing_bits = libm::log2((own_error / room).max(VISIBLE_SHARE));
             if candidate.keeps_promise() {
-                let less = (precision + missing_bits + SPARE_BITS).max(failed_precision + 1.0).max(LEAST_PRECISION);
-                best = Some(candidate);
-                if trims == MOST_TRIMS || less > precision - LEAST_TRIM_BITS {
-                    break;
-                }
-                trims += 1;
-                precision = less;
-            } else if best.is_some() {
-                if trims == MOST_TRIMS {
-                    break;
-                }
-                trims = MOST_TRIMS;
-                precision += missing_bits.clamp(SPARE_BITS, MOST_RISE_AFTER_A_TRIM) + SPARE_BITS;
-            } else if excess <= 1.0 {
+                return Ok(Some(self.trimmed(candidate, precision, failed_precision)));
+            }
+            let excess = candidate.estimate.excess;
+            if excess <= 1.0 {
                 // The outputs need more bits than they were given.
                 self.exact.bounds = candidate.estimate.bounds;
             } else {
-                let is_stalled = excess.is_finite() && own_error > STALLED * failed_error;
-                if is_stalled || precision >= MOST_PRECISION || room < LEAST_ROOM {
+                let missing_bits = self.missing_bits(&candidate);
+                let is_stalled = excess.is_finite() && excess - self.exact.excess > STALLED * failed_error;
+                if is_stalled || precision >= MOST_PRECISION || 1.0 - self.exact.excess < LEAST_ROOM {
                     self.enlarge_scale(&candidate)?;
                 }
                 failed_precision = precision;
@@ -304,8 +302,41 @@ impl<'a> Bootstrapper<'a> {
             }
             next = self.propose(precision);
         }
-        let too_fine = || self.search.too_fine_to_bootstrap(&self.ring.packed, self.ring.log_n, self.scale_bits);
-        best.map(Some).ok_or_else(|| Failure::Ring(too_fine()))
+        Err(Failure::Ring(self.search.too_fine_to_bootstrap(&self.ring.packed, self.ring.log_n, self.scale_bits)))
+    }
+
+    /// By which the bootstraps' error is over the room for it.
+    fn missing_bits(&self, candidate: &Candidate) -> f64 {
+        let room = (1.0 - self.exact.excess).max(VISIBLE_SHARE);
+        libm::log2(((candidate.estimate.excess - self.exact.excess) / room).max(VISIBLE_SHARE))
+    }
+
+    /// The cheapest that is found below this precision and above one that has failed.
+    fn trimmed(&self, mut best: Candidate, mut precision: f64, failed: f64) -> Candidate {
+        // An error that is too small to see says little of how far the precision can fall.
+        let called_for = |precision: f64, candidate: &Candidate| {
+            (precision + self.missing_bits(candidate)).max(precision.midpoint(failed.max(LEAST_PRECISION)))
+        };
+        let mut least = called_for(precision, &best);
+        let neighbours = if self.search.estimator.is_analysing() { 1 } else { NEIGHBOURS };
+        let mut tried = Vec::new();
+        for _ in 0..MOST_TRIMS {
+            let precisions =
+                (1..=neighbours).rev().map(|step| ((least / SPARE_BITS).floor() + f64::from(step)) * SPARE_BITS);
+            let proposals = precisions.filter(|&own| own < precision - SPARE_BITS).filter_map(|own| self.propose(own));
+            let saves = |own: &Proposal| own.score < (1.0 - LEAST_SAVING) * best.score && !tried.contains(&own.score);
+            let Some(proposal) = proposals.filter(saves).min_by(|a, b| a.score.total_cmp(&b.score)) else { break };
+            let own = proposal.precision;
+            tried.push(proposal.score);
+            let candidate = self.judge(proposal);
+            // A polynomial that has left its interval tells only against this one placement.
+            least = if candidate.estimate.excess < WILD { called_for(own, &candidate) } else { least + SPARE_BITS };
+            if candidate.keeps_promise() {
+                best = candidate;
+                precision = own;
+            }
+        }
+        best
     }
 
     fn enlarge_scale(&mut self, failed: &Candidate) -> Result<(), Failure> {

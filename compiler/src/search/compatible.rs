@@ -53,7 +53,7 @@ impl Search<'_> {
             }
             None => {
                 let mut placement = Placement::default();
-                let packing = self.with_fewer_keys(ring, &chain, &mut placement, 0.0);
+                let packing = self.with_fewer_keys(ring, &chain, &mut placement, 0.0, 0.0);
                 let model = noise_model(&chain, &packing.module);
                 let estimate = self.estimator.tightest(&packing, &model);
                 let layouts = ring.layouts.clone();

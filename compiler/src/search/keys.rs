@@ -17,13 +17,14 @@ impl Search<'_> {
     }
 
     /// The program with these bootstraps and its levels. Its rotations are composed where that pays in a run of so many
-    /// seconds, or where a given client lacks their keys.
+    /// seconds, where the budget has no room for their keys beside the bootstrap's, or where a given client lacks them.
     pub(super) fn with_fewer_keys(
         &self,
         ring: &Ring,
         chain: &Chain,
         placement: &mut Placement,
         seconds: f64,
+        bootstrap_bytes: f64,
     ) -> Packing {
         let parameters = &chain.parameters;
         let circuit = parameters.bootstrap.as_ref();
@@ -43,14 +44,10 @@ impl Search<'_> {
                 let fixed_limbs: usize =
                     keys.iter().filter(|key| fixed.contains(&Some(key.kind))).map(|key| key.limbs()).sum();
                 let price = self.key_price(ring);
-                // A bootstrap's own keys take all that is free.
-                let free = if circuit.is_some() {
-                    0.0
-                } else {
-                    price.free_bytes - fixed_limbs as f64 * cost_table.limb_bytes()
-                };
-                let economy =
-                    Economy { price: price.of_a_byte(seconds), free, most: self.options.room_for_keys() as f64 };
+                let others = bootstrap_bytes.max(fixed_limbs as f64 * cost_table.limb_bytes());
+                let budget = self.options.max_keys.map_or(f64::INFINITY, |bytes| bytes as f64 - others);
+                let most = budget.min(self.options.room_for_keys() as f64);
+                let economy = Economy { price: price.of_a_byte(seconds), free: price.free_bytes - others, most };
                 compose::choose(module, parameters, &keys, &cost_table, economy)
             }
         };

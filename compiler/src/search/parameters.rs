@@ -187,7 +187,7 @@ impl Search<'_> {
         let key_seconds = self.key_price(&ring).of_a_byte(seconds);
         let layouts = ring.layouts.clone();
         let mut placement = Placement::default();
-        let packing = self.with_fewer_keys(&ring, &chain, &mut placement, seconds);
+        let packing = self.with_fewer_keys(&ring, &chain, &mut placement, seconds, 0.0);
         let is_composed = !placement.composed_rotations.is_empty();
         let mut candidate =
             Candidate { layouts, chain, placement, packing, estimate: estimate.clone(), score, key_seconds };
