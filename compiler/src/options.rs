@@ -121,11 +121,6 @@ impl Options {
         CostTable::new(&self.machine, log_n, self.key_switch != KeySwitch::Hybrid || self.compatible.is_some())
     }
 
-    /// The bytes that the program's own rotation keys should fit.
-    pub(crate) fn room_for_keys(&self) -> u64 {
-        self.machine.memory() / 4
-    }
-
     /// Several devices share the plaintexts out, and stream what is left.
     pub(crate) fn room_for_plaintexts(&self, spec: &ClientSpec) -> u64 {
         if self.gpus > 1 { u64::MAX } else { (self.machine.memory() / 8 * 7).saturating_sub(spec.key_bytes()) }

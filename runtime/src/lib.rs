@@ -10,7 +10,7 @@ mod nvtx;
 mod profile;
 pub mod self_test;
 
-pub use cpu::CpuDevice;
+pub use cpu::{CpuDevice, StagedDevice};
 pub use device::{Device, DeviceError, Polynomials, StowedKeys};
 pub use model::{Backend, Encoded, Groups, Held, LoadedKeys, LoadedModel, PinnedKeys, Request};
 pub use profile::Profile;

@@ -66,7 +66,7 @@ impl Client {
         self.run_in(bundle, cer_simulator::open(bundle, accelerator, &|_, _| {}).unwrap().0)
     }
 
-    fn run_in(&self, bundle: &Bundle, mut model: LoadedModel) -> Vec<Vec<u32>> {
+    pub fn run_in(&self, bundle: &Bundle, mut model: LoadedModel) -> Vec<Vec<u32>> {
         let keys = self.load_keys(bundle, &mut model).unwrap();
         self.run_request(bundle, Request::new(&mut model, &keys).unwrap())
     }

@@ -53,6 +53,11 @@ pub(super) fn multiply(a: &[f64], b: &[f64], offsets: &[usize], starts: &[usize]
 
 #[inline(always)]
 fn fetch(b: &[f64], offsets: &[usize], starts: &[usize], panel: &mut [Lanes]) {
+    // The cache lines of one row then arrive together.
+    if starts.get(LANES - 1) == Some(&(starts[0] + LANES - 1)) {
+        let rows = panel.iter_mut().zip(offsets);
+        return rows.for_each(|(lanes, offset)| lanes.0.copy_from_slice(&b[offset + starts[0]..][..LANES]));
+    }
     for (run, starts) in starts.chunks(RUN).enumerate() {
         let rows = panel.iter_mut().map(|lanes| &mut lanes.0.as_chunks_mut::<RUN>().0[run]).zip(offsets);
         if starts.get(RUN - 1) == Some(&(starts[0] + RUN - 1)) {
@@ -78,6 +83,19 @@ fn sums<const N: usize>(a: &[f64], panel: &[Lanes]) -> [[f64; LANES]; N] {
         }
     }
     sums
+}
+
+/// A matrix times a vector that is not empty. Several rows are summed side by side, which hides the latency of a sum.
+pub(super) fn times_vector(matrix: &[f64], vector: &[f64], result: &mut [f64]) {
+    for (rows, result) in matrix.chunks(RUN * vector.len()).zip(result.chunks_mut(RUN)) {
+        // The last few rows are made up to a whole run with the first of them.
+        let rows: [_; RUN] = std::array::from_fn(|row| &rows[row % result.len() * vector.len()..][..vector.len()]);
+        let mut sums = [0.0; RUN];
+        for (k, factor) in vector.iter().enumerate() {
+            sums = std::array::from_fn(|row| sums[row] + rows[row][k] * factor);
+        }
+        result.copy_from_slice(&sums[..result.len()]);
+    }
 }
 
 /// Clenshaw's recurrence for a series in T0, T1, ..., at each of `points`.

@@ -43,7 +43,7 @@ impl<'a> MatMul<'a> {
 
     /// Whether it fills enough lanes for [`MatMul::multiply`].
     pub fn is_dense(&self) -> bool {
-        self.columns >= Some(RUN)
+        self.columns >= Some(RUN) || self.columns.unwrap_or(1) == 1 && self.rows >= Some(RUN)
     }
 
     /// Nothing is empty.
@@ -55,13 +55,12 @@ impl<'a> MatMul<'a> {
         let starts: Vec<_> = (0..columns).collect();
         let [a_batches, b_batches] = [self.a_batch, self.b_batch].map(|own| shape::broadcast_indices(own, &self.batch));
         for ((i, j), result) in a_batches.zip(b_batches).zip(result.chunks_mut(rows * columns)) {
-            dense::multiply(
-                &a[i * rows * inner..][..rows * inner],
-                &b[j * inner * columns..],
-                &offsets,
-                &starts,
-                result,
-            );
+            let a = &a[i * rows * inner..][..rows * inner];
+            let b = &b[j * inner * columns..];
+            match columns {
+                1 => dense::times_vector(a, &b[..inner], result),
+                _ => dense::multiply(a, b, &offsets, &starts, result),
+            }
         }
     }
 

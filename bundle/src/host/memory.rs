@@ -50,6 +50,11 @@ pub fn require_memory(bytes: u64) -> Result<(), String> {
     }
 }
 
+/// Whether so many bytes may be kept only to save time. Several such stores are held at once, so each gets a sixth of what is free.
+pub fn has_memory_to_spare(bytes: u64) -> bool {
+    require_memory(bytes.saturating_mul(6)).is_ok()
+}
+
 /// The bytes that a user can still write on the file system of `path`, which need not exist yet.
 fn available_disk(path: &Path) -> Option<u64> {
     let path = std::path::absolute(path).ok()?;

@@ -5,4 +5,4 @@ pub mod interrupt;
 mod memory;
 pub mod vectors;
 
-pub use memory::{available_memory, require_disk, require_memory, size};
+pub use memory::{available_memory, has_memory_to_spare, require_disk, require_memory, size};

@@ -86,8 +86,8 @@ impl Builder<'_> {
                     (*kernel as usize, Work::Collective(self.group(scope, collective)?))
                 }
             };
-            let after = self.hazards.order(self.schedule.launches.len(), &plan.kernels[kernel], &mut work)?;
-            self.schedule.launches.push(Launch { kernel, work, after, site: step.site as usize });
+            let after = self.hazards.order(self.schedule.launches().len(), &plan.kernels[kernel], &mut work)?;
+            self.schedule.push(Launch { kernel, work, after, site: step.site as usize });
         }
         Ok(())
     }

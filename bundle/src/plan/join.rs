@@ -36,7 +36,7 @@ pub(super) fn run(
         joiner.collective(meeting)?;
     }
     for (rank, first) in next.into_iter().enumerate() {
-        joiner.launches(rank, first..ranks[rank].launches.len())?;
+        joiner.launches(rank, first..ranks[rank].launches().len())?;
     }
     Ok(joiner.whole)
 }
@@ -73,13 +73,13 @@ impl Joiner<'_> {
     }
 
     fn push(&mut self, kernel: usize, mut work: Work, site: usize) -> Result<(), InvalidPlan> {
-        let after = self.hazards.order(self.whole.launches.len(), &self.whole.kernels[kernel], &mut work)?;
-        self.whole.launches.push(Launch { kernel, work, after, site });
+        let after = self.hazards.order(self.whole.launches().len(), &self.whole.kernels[kernel], &mut work)?;
+        self.whole.push(Launch { kernel, work, after, site });
         Ok(())
     }
 
     fn launches(&mut self, rank: usize, launches: Range<usize>) -> Result<(), InvalidPlan> {
-        for launch in &self.ranks[rank].launches[launches] {
+        for launch in &self.ranks[rank].launches()[launches] {
             let mut work = launch.work.clone();
             let shift = |place: &mut Place| *place = self.place(rank, *place);
             match &mut work {
@@ -96,7 +96,7 @@ impl Joiner<'_> {
     }
 
     fn collective(&mut self, meeting: &Meeting) -> Result<(), InvalidPlan> {
-        let launch = |&(rank, at): &(usize, usize)| &self.ranks[rank].launches[at];
+        let launch = |&(rank, at): &(usize, usize)| &self.ranks[rank].launches()[at];
         let groups = meeting.iter().filter_map(|member| match &launch(member).work {
             Work::Collective(group) => Some((member.0, group)),
             _ => None,

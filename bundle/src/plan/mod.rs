@@ -18,6 +18,7 @@ mod kernel;
 mod print;
 mod schedule;
 mod split;
+mod stages;
 
 use std::ops::Range;
 
@@ -28,6 +29,7 @@ pub use collective::{Collective, Exchange, Group, MAX_DEVICES, MAX_SUMMANDS, Mes
 pub use kernel::{Body, Direction, Kernel, MAX_OPERANDS, Matrix, Op, Value};
 pub use schedule::{Block, Job, Launch, Place, Region, Row, Schedule, Work};
 pub use split::{Meeting, Rank, Share, Split};
+pub use stages::{Cut, Stage};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Plan {

@@ -7,6 +7,8 @@
 //! - within a launch, a written limb is touched by one row only, and read only where [`super::Body::may_overwrite`] allows;
 //! - two launches that touch one limb, one of them writing, are ordered by a path of `after` edges, as are two collectives.
 
+use std::sync::Arc;
+
 use cer_kernels::{Conversion, MAX_LOG_N, MIN_LOG_N, Modulus};
 
 use super::abi::Abi;
@@ -43,6 +45,11 @@ impl Block {
     /// Of each limb.
     pub fn offsets(self) -> impl Iterator<Item = usize> {
         (0..self.limbs).map(move |limb| self.offset + limb * self.stride)
+    }
+
+    /// The words from it to the next block.
+    pub(super) fn reserved(self) -> usize {
+        (self.limbs * self.stride).next_multiple_of(ALIGNMENT)
     }
 
     /// `count` of its limbs from the `first`, if it has them.
@@ -109,7 +116,8 @@ pub struct Schedule {
     auxiliary: Vec<u32>,
     pub(super) kernels: Vec<Kernel>,
     pub(super) conversions: Vec<Conversion>,
-    pub(super) launches: Vec<Launch>,
+    /// They may take gigabytes, so clones share them.
+    launches: Arc<Vec<Launch>>,
     pub(super) arguments: Vec<Block>,
     pub(super) results: Vec<Block>,
     /// The rest of the pool.
@@ -157,7 +165,7 @@ impl Schedule {
             let length = 1 << (log_n - shift);
             let stride = if shift == 0 { length + LIMB_PADDING } else { length };
             let block = Block { region, offset: words[region as usize], limbs: limbs as usize, words: length, stride };
-            words[region as usize] += (block.limbs * stride).next_multiple_of(ALIGNMENT);
+            words[region as usize] += block.reserved();
             block
         };
         Ok(Self {
@@ -166,7 +174,7 @@ impl Schedule {
             auxiliary: plan.auxiliary.clone(),
             kernels: plan.kernels.clone(),
             conversions: Vec::new(),
-            launches: Vec::new(),
+            launches: Arc::default(),
             arguments: main.arguments.iter().map(|&limbs| reserve(Region::Pool, limbs, 0)).collect(),
             results: main.results.iter().map(|&limbs| reserve(Region::Pool, limbs, 0)).collect(),
             frame: reserve(Region::Pool, main.frame, 0),
@@ -178,6 +186,15 @@ impl Schedule {
             co_scheduled: plan.co_scheduled,
             abi: plan.abi.clone(),
         })
+    }
+
+    /// With other launches and plaintexts. Its pool and its sizes are the caller's to set.
+    pub(super) fn with_work(&self, launches: Vec<Launch>, plaintexts: Vec<Block>) -> Self {
+        Self { launches: launches.into(), plaintexts, ..self.clone() }
+    }
+
+    pub(super) fn push(&mut self, launch: Launch) {
+        Arc::make_mut(&mut self.launches).push(launch);
     }
 
     pub(super) fn blocks(&self) -> [&[Block]; 4] {

@@ -76,7 +76,7 @@ fn results(program: &Program, inputs: &[Tensor]) -> HashMap<Origin, (f64, Vec<f6
     let secrets = program.values().filter(|(_, node)| node.kind == Kind::Secret);
     let last = secrets.map(|(id, node)| (node.origin, id)).collect::<HashMap<_, _>>();
     let mut results = HashMap::new();
-    tensor::interpret_with(program, inputs, |id, value| {
+    tensor::Interpreter::new(program).run_with(inputs, |id, value| {
         if last.get(&program[id].origin) == Some(&id) && !results.contains_key(&program[id].origin) {
             let some = value.data().iter().copied().step_by(value.len().div_ceil(ELEMENTS) | 1).collect();
             results.insert(program[id].origin, (largest(value.data().iter().map(|element| element.abs())), some));

@@ -22,9 +22,6 @@ const UNCUT: u32 = 1 << 24;
 /// A word of each of a ciphertext's two polynomials. A plaintext has as many for each slot of its period.
 const BYTES_PER_SLOT: f64 = 8.0;
 
-/// The share of its rotation keys that a program keeps, where they are dear enough to be [composed](crate::ckks::compose).
-const KEPT_KEYS: f64 = 0.5;
-
 pub struct Layers {
     /// Twice a node's height, and one more in the early half. So no node has a lower rank than a user.
     /// `None` where it is made from nothing that has a level: an input, or a bootstrap that the user asked for.
@@ -121,8 +118,9 @@ impl Layers {
             let [own, above] = [rank / 2, rank / 2 + 1].map(&prices);
             Expense {
                 seconds: sum.seconds + products * above.switch() + others * own.switch(),
-                bytes: sum.bytes + plaintexts * (above.limbs + above.special) as f64 + keys * above.key_limbs as f64,
-                keys: sum.keys + KEPT_KEYS * keys * above.key_limbs as f64,
+                plaintexts: sum.plaintexts + plaintexts * (above.limbs + above.special) as f64,
+                keys: sum.keys + keys * above.key_limbs as f64,
+                ..sum
             }
         })
     }

@@ -1,6 +1,7 @@
 //! Calibration: ranges and errors from sample inputs, where analysis of the declared ranges is too gloomy.
 
 pub mod advice;
+mod ends;
 pub mod probes;
 pub mod trial;
 
@@ -13,16 +14,9 @@ use cer_bundle::clear::{Op, Tensor};
 use rayon::prelude::*;
 
 use crate::ckks::slots::largest;
-use crate::tensor::{self, Def, Diagnostic, Hint, Kind, Node, Program, ValueId};
+use crate::tensor::{self, Def, Diagnostic, Hint, Interpreter, Kind, Node, Program, ValueId};
+use ends::{Ends, Margin};
 
-/// An approximation's interval passes what the samples show by this share of their spread, on each side.
-const FUNCTION_MARGIN: f64 = 0.25;
-/// A product is exact at any size, so its range only keeps the analysis finite, and can be wide.
-const PRODUCT_MARGIN: f64 = 2.0;
-/// Samples that are nearly equal are taken to spread over this share of their size.
-const LEAST_SPREAD: f64 = 0.1;
-/// An interval that stays clear of zero in the samples keeps this share of its distance, as `log` and `/` need.
-const NEAREST_TO_ZERO: f64 = 0.25;
 /// A probe has gone part of the way to the unseen inputs, so it needs only this share of the margins for them.
 const PROBE_WEIGHT: f64 = 0.5;
 
@@ -51,24 +45,24 @@ pub fn calibrate(program: &Program, inputs: Vec<Vec<Tensor>>) -> Result<(Program
     let secret = |value: &ValueId| program[*value].kind == Kind::Secret;
     let margin = |node: &Node| match &node.def {
         Def::Op(Op::Add | Op::Sub | Op::Neg | Op::Sum { .. } | Op::Move(_), _) => None,
-        Def::Op(Op::Mul | Op::MatMul | Op::Conv2d { .. }, both) => both.iter().all(secret).then_some(PRODUCT_MARGIN),
-        Def::Op(Op::Pow, both) if is_whole(&program[both[1]]) => Some(PRODUCT_MARGIN),
-        Def::Op(..) => Some(FUNCTION_MARGIN),
+        Def::Op(Op::Mul | Op::MatMul | Op::Conv2d { .. }, both) => both.iter().all(secret).then_some(Margin::Product),
+        Def::Op(Op::Pow, both) if is_whole(&program[both[1]]) => Some(Margin::Product),
+        Def::Op(..) => Some(Margin::Function),
         _ => None,
     };
     // A declared range is exact, and a user's `assume` is theirs to choose.
     let open = |value: &ValueId| program[*value].kind != Kind::Const && matches!(program[*value].def, Def::Op(..));
-    let mut margins: HashMap<ValueId, f64> = HashMap::new();
+    let mut margins: HashMap<ValueId, Margin> = HashMap::new();
     for node in &program.nodes {
         let (arguments, margin) = match &node.def {
-            Def::Hint(Hint::Approx, arguments) => (&arguments[1..], Some(FUNCTION_MARGIN)),
+            Def::Hint(Hint::Approx, arguments) => (&arguments[1..], Some(Margin::Function)),
             def => (def.arguments(), margin(node)),
         };
         for (&argument, margin) in arguments.iter().filter(|argument| open(argument)).zip(margin.iter().cycle()) {
-            margins.entry(argument).and_modify(|least| *least = least.min(*margin)).or_insert(*margin);
+            margins.entry(argument).and_modify(|least| *least = Margin::min(*least, *margin)).or_insert(*margin);
         }
     }
-    let Observed { ends, outputs } = observe(program, |value| margins.contains_key(&value), &inputs)?;
+    let Observed { ends, outputs } = observe(program, margins.keys().copied(), &inputs)?;
 
     let mut calibrated = Program { nodes: Vec::new(), ..program.clone() };
     let mut moved = Vec::<ValueId>::new();
@@ -81,18 +75,10 @@ pub fn calibrate(program: &Program, inputs: Vec<Vec<Tensor>>) -> Result<(Program
         copy.def.arguments_mut().iter_mut().for_each(|argument| *argument = moved[argument.index()]);
         let mut new = push(copy);
         if let Some(&margin) = margins.get(&value) {
-            // An empty tensor has no ends.
-            let (lo, hi) = Some(ends[value.index()]).filter(|(lo, hi)| lo <= hi).unwrap_or((0.0, 0.0));
-            let spread = margin * (hi - lo).max(LEAST_SPREAD * lo.abs().max(hi.abs()));
-            let mut least = lo - spread;
-            let mut most = hi + spread;
-            if margin == FUNCTION_MARGIN {
-                least = if lo > 0.0 { least.max(lo * NEAREST_TO_ZERO) } else { least };
-                most = if hi < 0.0 { most.min(hi * NEAREST_TO_ZERO) } else { most };
-            }
-            let constant = |end| Node {
-                def: Def::Const(Arc::new(Tensor::scalar(end))),
-                shape: Vec::new(),
+            let [least, most] = ends[&value].assumed(margin);
+            let constant = |end: Tensor| Node {
+                shape: end.shape().into(),
+                def: Def::Const(Arc::new(end)),
                 kind: Kind::Const,
                 origin: node.origin,
             };
@@ -125,25 +111,22 @@ fn is_whole(node: &Node) -> bool {
 }
 
 struct Observed {
-    /// The least and the greatest element that each watched value has in any sample.
-    ends: Vec<(f64, f64)>,
+    /// Of each watched value.
+    ends: HashMap<ValueId, Ends>,
     outputs: Vec<Option<Vec<Tensor>>>,
 }
 
 fn observe(
     program: &Program,
-    watched: impl Fn(ValueId) -> bool + Sync,
+    watched: impl Iterator<Item = ValueId>,
     samples: &[Vec<Tensor>],
 ) -> Result<Observed, Diagnostic> {
-    let ends = Mutex::new(vec![(f64::INFINITY, f64::NEG_INFINITY); program.nodes.len()]);
+    let ends: HashMap<_, _> = watched.map(|id| (id, Mutex::new(Ends::new()))).collect();
+    let interpreter = Interpreter::new(program);
     let run = |(sample, inputs): (usize, &Vec<Tensor>)| {
-        let mut seen = Vec::new();
-        let evaluation = tensor::interpret_with(program, inputs, |id, value| {
-            // Adding zero leaves one sign of zero, so the order of the samples cannot show.
-            seen.extend(watched(id).then(|| (id.index(), value.min() + 0.0, value.max() + 0.0)));
+        let evaluation = interpreter.run_with(inputs, |id, value| {
+            ends.get(&id).into_iter().for_each(|own| own.lock().expect("no thread panics with the lock").see(value));
         });
-        let mut ends = ends.lock().expect("no thread panics with the lock");
-        seen.into_iter().for_each(|(at, lo, hi)| ends[at] = (ends[at].0.min(lo), ends[at].1.max(hi)));
         match evaluation.broken_assumes.into_iter().next() {
             Some(broken) => Err(broken.note(format_args!("in calibration sample {sample}"))),
             None => Ok(evaluation.broken_gaps.is_empty().then_some(evaluation.outputs)),
@@ -152,7 +135,8 @@ fn observe(
     // The first sample that fails is the one to report.
     let runs: Vec<_> = samples.par_iter().enumerate().map(run).collect();
     let outputs = runs.into_iter().collect::<Result<_, _>>()?;
-    Ok(Observed { ends: ends.into_inner().expect("no thread panics with the lock"), outputs })
+    let ends = ends.into_iter().map(|(id, own)| (id, own.into_inner().expect("no thread panics with the lock")));
+    Ok(Observed { ends: ends.collect(), outputs })
 }
 
 impl Samples {

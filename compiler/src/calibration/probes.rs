@@ -14,7 +14,7 @@ use rayon::prelude::*;
 
 use super::Samples;
 use crate::ckks::slots::largest;
-use crate::tensor::{self, Def, Evaluation, Hint, Input, Kind, Program};
+use crate::tensor::{self, Def, Evaluation, Hint, Input, Interpreter, Kind, Program};
 
 const TRIED: u64 = 30;
 /// `decrypt` flags an output that is at most this many times the largest that the samples show, or than its `within`.
@@ -34,9 +34,10 @@ pub struct Heard {
     pub loudness: f64,
 }
 
-pub fn listen(program: &Program, inputs: &[Tensor]) -> Heard {
+pub fn listen(interpreter: &Interpreter, inputs: &[Tensor]) -> Heard {
+    let program = interpreter.program;
     let mut loudness = 0.0;
-    let evaluation = tensor::interpret_with(program, inputs, |id, value| {
+    let evaluation = interpreter.run_with(inputs, |id, value| {
         let Def::Hint(Hint::Guard(_, sharpness), arguments) = &program[id].def else { return };
         let [gain, shift] = [1, 2].map(|at| program[arguments[at]].constant().expect("a guard's map is constant"));
         let size = size(&value.zip(gain, |x, gain| x * gain).zip(shift, |x, shift| x + shift));
@@ -49,18 +50,17 @@ pub fn listen(program: &Program, inputs: &[Tensor]) -> Heard {
 pub fn extend(samples: &Samples, written: &Program, guarded: &Program) -> Samples {
     let _span = tracing::info_span!("calibrate").entered();
     let mut samples = samples.clone();
+    let interpreter = Interpreter::new(guarded);
     if guarded.outputs.len() > written.outputs.len() {
         let both = samples.outputs.par_iter_mut().zip(&samples.inputs);
-        both.for_each(|(outputs, inputs)| {
-            outputs.iter_mut().for_each(|all| *all = tensor::interpret(guarded, inputs).outputs)
-        });
+        both.for_each(|(outputs, inputs)| outputs.iter_mut().for_each(|all| *all = interpreter.run(inputs).outputs));
     }
     let bound = |(index, output): (usize, &tensor::Output)| {
         let seen = samples.outputs.iter().flatten().map(|outputs| size(&outputs[index]));
         OUTPUT_BOUND * largest(seen.chain([output.within]))
     };
     let bounds = written.outputs.iter().enumerate().map(bound).collect();
-    let search = Search { declared: &written.inputs, program: guarded, bounds };
+    let search = Search { declared: &written.inputs, interpreter, bounds };
     let starts = samples.spread(TRIED as usize).into_iter().cycle().zip(0..TRIED).collect::<Vec<_>>();
     let mut probes: Vec<_> =
         starts.par_iter().filter_map(|&(at, seed)| search.probe(&samples.inputs[at], seed)).collect();
@@ -88,7 +88,7 @@ struct Probe {
 
 struct Search<'a> {
     declared: &'a [Input],
-    program: &'a Program,
+    interpreter: Interpreter<'a>,
     /// For each output that the client gets.
     bounds: Vec<f64>,
 }
@@ -134,15 +134,15 @@ impl Search<'_> {
 
     /// The outputs, unless a run would flag them.
     fn delivered(&self, inputs: &[Tensor]) -> Option<Vec<Tensor>> {
-        let Heard { evaluation, loudness } = listen(self.program, inputs);
+        let Heard { evaluation, loudness } = listen(&self.interpreter, inputs);
         let is_sound = loudness <= LOUDEST && evaluation.broken_assumes.is_empty() && evaluation.broken_gaps.is_empty();
         let is_bounded = evaluation.outputs.iter().zip(&self.bounds).all(|(output, &bound)| size(output) <= bound);
         (is_sound && is_bounded).then_some(evaluation.outputs)
     }
 
     fn gains(&self, inputs: &[Tensor], outputs: &[Tensor], random: &mut Xoshiro256PlusPlus) -> Vec<f64> {
-        let nudged = tensor::interpret_with(self.program, inputs, |id, value| {
-            if self.program[id].kind == Kind::Secret {
+        let nudged = self.interpreter.run_with(inputs, |id, value| {
+            if self.interpreter.program[id].kind == Kind::Secret {
                 let data = value.data().iter().map(|x| x + NUDGE * (1.0 + x.abs()) * random.random_range(-1.0..1.0));
                 *value = Arc::new(Tensor::new(value.shape().to_vec(), data.collect()));
             }

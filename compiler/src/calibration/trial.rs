@@ -17,7 +17,8 @@ use super::Samples;
 use super::probes::{Heard, listen};
 use crate::ckks::slots::largest;
 use crate::fit::{Budget, Functions, Group, Library, Member, Spelling};
-use crate::tensor::{self, Def, Diagnostic, Kind, Origin, Program};
+use crate::tensor::thin::layer_terms;
+use crate::tensor::{Def, Diagnostic, Interpreter, Kind, Origin};
 
 /// The share of each `within` that the approximations are seen to take at most.
 const SHARE: f64 = 0.7;
@@ -27,6 +28,9 @@ const UNSEEN_ERROR: f64 = 3.0;
 const SEARCHED: usize = 32;
 /// The runs with the functions put off, in each [`Pattern`] in turn.
 const DISTURBED_RUNS: usize = 47;
+/// A program with more products in its layers looks for its tolerances with only so many of them. All check the result.
+const MOST_SEARCHED_TERMS: usize = 1 << 29;
+const SCOUTING_RUNS: usize = 6;
 /// Behind weights, at least so many elements of a function are put off at once, and each takes a turn in some run.
 const AT_ONCE: usize = 16;
 /// A given sample may be this loud, as a share of the way to an alarm, with the polynomials' errors.
@@ -77,12 +81,16 @@ type Disturbance = (usize, Vec<u64>);
 
 pub struct Trial<'a> {
     functions: &'a Functions,
+    /// Of the program with its exact functions.
+    exact: Interpreter<'a>,
     samples: &'a Samples,
     groups: Vec<Group>,
     /// For each of its values, whether a matrix product or a convolution comes before.
     is_mixed: Vec<bool>,
     /// The probes, and some of the given samples.
     searched: Vec<usize>,
+    /// The disturbed runs that guide the search.
+    scouts: usize,
     /// The errors of each disturbed run so far.
     disturbed: Mutex<HashMap<Disturbance, Vec<f64>>>,
     /// The run that last took too much, which is the likeliest to do so again.
@@ -97,12 +105,18 @@ impl<'a> Trial<'a> {
             is_mixed.push(mixes || node.def.arguments().iter().any(|argument| is_mixed[argument.index()]));
         }
         let searched = samples.probes().chain(samples.spread(SEARCHED)).collect();
+        let program = &functions.program;
+        let terms: usize = program.nodes.iter().map(|node| layer_terms(program, node)).sum();
+        let scouts =
+            if terms.saturating_mul(program.passes()) > MOST_SEARCHED_TERMS { SCOUTING_RUNS } else { DISTURBED_RUNS };
         Self {
             functions,
+            exact: Interpreter::new(&functions.program),
             samples,
             groups: functions.groups(),
             is_mixed,
             searched,
+            scouts,
             disturbed: Mutex::default(),
             last_failed: AtomicUsize::new(0),
         }
@@ -114,7 +128,7 @@ impl<'a> Trial<'a> {
         // How much error each group can bear by itself sets the groups' proportions.
         let borne = |group: usize| {
             let alone = |times| (0..self.groups.len()).map(move |at| if at == group { halved(times) } else { 0.0 });
-            fewest(0, |times| self.bears(&alone(times).collect::<Vec<_>>()))
+            fewest(0, |times| self.bears(&alone(times).collect::<Vec<_>>(), self.scouts))
         };
         let borne: Vec<_> = (0..self.groups.len()).map(borne).collect();
         let most = borne.iter().copied().max().unwrap_or(0);
@@ -122,12 +136,14 @@ impl<'a> Trial<'a> {
             borne.iter().map(|own| halved((times + own - most).max(FEWEST_HALVINGS))).collect()
         };
 
-        let bearable = fewest(most.max(FEWEST_HALVINGS), |times| self.bears(&shares(times)));
+        let scouted = fewest(most.max(FEWEST_HALVINGS), |times| self.bears(&shares(times), self.scouts));
+        let bearable = (scouted..MOST_HALVINGS).find(|&times| self.bears(&shares(times), DISTURBED_RUNS));
         // What cannot be fitted is too fine, not too coarse.
-        let mut times = fewest(bearable, |times| {
+        let mut times = fewest(bearable.unwrap_or(MOST_HALVINGS), |times| {
             let Ok(fitted) = self.functions.replace(&Budget::Relative(shares(times)), Spelling::Whole, library) else {
                 return true;
             };
+            let fitted = Interpreter::new(&fitted);
             self.searched.par_iter().all(|&sample| self.accepts(&self.run(&fitted, sample).1))
         });
         loop {
@@ -153,6 +169,7 @@ impl<'a> Trial<'a> {
     ) -> Result<Option<Calibration<'a>>, Diagnostic> {
         let _span = tracing::info_span!("calibrate").entered();
         let fitted = self.functions.replace(budget, Spelling::Whole, library)?;
+        let fitted = Interpreter::new(&fitted);
         let run = |sample| Some(self.run(&fitted, sample)).filter(|(_, errors)| !is_strict || self.accepts(errors));
         let runs: Option<Vec<_>> = (0..self.samples.inputs.len()).into_par_iter().map(run).collect();
         let Some((fitted, seen)) = runs.map(|runs| runs.into_iter().unzip::<_, _, _, Vec<_>>()) else {
@@ -192,7 +209,7 @@ impl<'a> Trial<'a> {
     }
 
     /// A sample's outputs under the polynomials, and the errors to allow for. A false alarm counts as an endless error.
-    fn run(&self, fitted: &Program, sample: usize) -> (Option<Vec<Tensor>>, Vec<f64>) {
+    fn run(&self, fitted: &Interpreter, sample: usize) -> (Option<Vec<Tensor>>, Vec<f64>) {
         let Heard { evaluation, loudness } = listen(fitted, &self.samples.inputs[sample]);
         let is_probe = self.samples.probes().contains(&sample);
         if is_probe && (loudness >= 1.0 || !evaluation.broken_assumes.is_empty()) {
@@ -204,10 +221,10 @@ impl<'a> Trial<'a> {
         (Some(evaluation.outputs), errors.into_iter().map(allowed).collect())
     }
 
-    /// Whether every disturbed run keeps to the approximations' share. It stops at the first that does not.
-    fn bears(&self, shares: &[f64]) -> bool {
+    /// Whether so many disturbed runs all keep to the approximations' share. It stops at the first that does not.
+    fn bears(&self, shares: &[f64], runs: usize) -> bool {
         let first = self.last_failed.load(Ordering::Relaxed);
-        let runs = (first..first + DISTURBED_RUNS).into_par_iter().map(|run| run % DISTURBED_RUNS);
+        let runs = (0..runs).into_par_iter().map(|at| (first + at * (DISTURBED_RUNS / runs)) % DISTURBED_RUNS);
         let failed = runs.find_any(|&run| !self.accepts(&self.disturbed(shares, run)));
         failed.inspect(|&run| self.last_failed.store(run, Ordering::Relaxed)).is_none()
     }
@@ -227,7 +244,7 @@ impl<'a> Trial<'a> {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(run as u64);
         let mut direction = move || if random.random() { 1.0 } else { -1.0 };
         let of_all = direction();
-        let evaluation = tensor::interpret_with(&self.functions.program, &self.samples.inputs[sample], |id, value| {
+        let evaluation = self.exact.run_with(&self.samples.inputs[sample], |id, value| {
             let Some(&(Member { size, range, .. }, share)) = members.get(&id) else { return };
             let of_use = direction();
             let turns = if self.is_mixed[id.index()] { value.len() / AT_ONCE } else { 1 }.clamp(1, DISTURBED_RUNS);

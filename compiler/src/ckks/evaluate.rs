@@ -1,17 +1,28 @@
 //! Runs the ckks IR on any kind of slot: numbers for the interpreter, and noisy numbers, intervals or probes for the
 //! error estimator. The arithmetic is written here once, and a [`Semantics`] supplies the rest.
 
+use std::collections::HashMap;
 use std::ops::{Add, Mul, Neg, Sub};
 use std::sync::Arc;
 
 use cer_bundle::plan::Matrix;
 
 use super::slots::Periodic;
+use super::sums::Terms;
 use super::{Function, Node, Op, resolve};
 use crate::graph::Id;
 
 /// The plaintexts of a sum of products are made until they have so many slots, and then used while they are in the cache.
 const PLAINTEXT_SLOTS: usize = 1 << 14;
+
+/// A sum of products whose arguments have so many slots is bound by memory. So up to so many later sums of the same
+/// arguments are made with it, from among so many nodes.
+const CACHED_SLOTS: usize = 1 << 17;
+const MOST_SIBLINGS: usize = 32;
+const SIBLING_REACH: usize = 2048;
+
+/// Makes several sums of products over the same arguments.
+pub type Sums<Slot, Plain> = fn(&[Periodic<Slot>], &[Terms<Plain>]) -> Vec<Periodic<Slot>>;
 
 pub trait Semantics {
     /// A slot of a plaintext.
@@ -25,6 +36,9 @@ pub trait Semantics {
         + Mul<Output = Self::Slot>
         + Add<Self::Plain, Output = Self::Slot>
         + Mul<Self::Plain, Output = Self::Slot>;
+
+    /// Only where [`Semantics::plaintext`] may be called in any order, and [`Semantics::factor`] does nothing.
+    const SUMS: Option<Sums<Self::Slot, Self::Plain>> = None;
 
     /// A period of one of the program's parameters.
     fn parameter(&mut self, index: usize) -> Vec<Self::Slot>;
@@ -55,6 +69,7 @@ fn call<S: Semantics>(
     passed: &[usize],
 ) -> Vec<Periodic<S::Slot>> {
     let function = functions.last().expect("there is a function");
+    let mut early = HashMap::new();
     let results = function.consume(|id, node, args: Vec<Vec<Periodic<S::Slot>>>| {
         let mut args: Vec<_> = args.into_iter().flatten().collect();
         let indices: Vec<_> = node.op.plaintexts().iter().map(|&plain| resolve(plain, passed)).collect();
@@ -64,12 +79,46 @@ fn call<S: Semantics>(
             Op::Parameter(index) => {
                 arguments.map_or_else(|| semantics.parameter(index).into(), |all| all[index].clone())
             }
+            _ if let Some(value) = early.remove(&id) => value,
+            Op::MulPlain(_) if let Some(sums) = S::SUMS.filter(|_| is_large(&args)) => {
+                let (ids, terms) = siblings(function, semantics, id, passed, &early);
+                early.extend(ids.into_iter().zip(sums(&args, &terms)));
+                early.remove(&id).expect("it is its own first sibling")
+            }
             _ if indices.is_empty() => of_ciphertexts(&node.op, args),
             _ => with_plaintexts(semantics, id, node, args, &indices),
         };
         vec![semantics.finish(id, node, value)]
     });
     results.into_iter().flatten().collect()
+}
+
+fn is_large<T: Copy>(args: &[Periodic<T>]) -> bool {
+    args.len() > 1 && args.iter().map(Periodic::period).sum::<usize>() >= CACHED_SLOTS
+}
+
+/// The terms of the sum of products at `id`, and of later ones that take some of its arguments alone and are not `made` yet.
+fn siblings<S: Semantics>(
+    function: &Function,
+    semantics: &mut S,
+    id: Id,
+    passed: &[usize],
+    made: &HashMap<Id, Periodic<S::Slot>>,
+) -> (Vec<Id>, Vec<Terms<S::Plain>>) {
+    let places: HashMap<Id, usize> = function[id].args.iter().copied().zip(0..).collect();
+    let is_sibling = |(own, node): &(Id, &Node)| {
+        matches!(node.op, Op::MulPlain(_))
+            && !made.contains_key(own)
+            && node.args.iter().all(|arg| places.contains_key(arg))
+    };
+    let later = (id.index()..function.nodes.len()).take(SIBLING_REACH).map(Id::new).map(|own| (own, &function[own]));
+    let terms = |(own, node): (Id, &Node)| {
+        let each = node.args.iter().zip(node.op.plaintexts()).enumerate();
+        let terms =
+            each.map(|(term, (arg, &plain))| (places[arg], semantics.plaintext(own, term, resolve(plain, passed))));
+        (own, terms.collect())
+    };
+    later.filter(is_sibling).take(MOST_SIBLINGS).map(terms).unzip()
 }
 
 fn of_ciphertexts<T>(op: &Op, mut args: Vec<Periodic<T>>) -> Periodic<T>

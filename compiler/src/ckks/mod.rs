@@ -21,6 +21,7 @@ mod print;
 pub mod rotations;
 pub mod sharing;
 pub mod slots;
+pub mod sums;
 pub mod twins;
 mod verify;
 

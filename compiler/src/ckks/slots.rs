@@ -67,6 +67,11 @@ impl<T: Copy> Periodic<T> {
         self.stored[(self.first + slot) & (self.period() - 1)]
     }
 
+    /// A period as it is stored, and where slot 0 is in it.
+    pub(super) fn stored(&self) -> (&[T], usize) {
+        (&self.stored, self.first)
+    }
+
     pub fn to_vec(&self) -> Vec<T> {
         rotate(&self.stored, self.first)
     }

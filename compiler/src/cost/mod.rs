@@ -144,6 +144,11 @@ impl Machine {
         if self.memory_bytes > 0 { self.memory_bytes } else { u64::MAX }
     }
 
+    /// The bytes that a program's own rotation keys should fit.
+    pub(crate) fn room_for_keys(&self) -> u64 {
+        self.memory() / 4
+    }
+
     /// The share of the hybrid time that KLSS must stay below.
     pub fn klss_margin(&self) -> f64 {
         if self.gpu.is_some() || self.accelerator.is_some() { KLSS_MARGIN } else { KLSS_MARGIN_ON_A_CPU }

@@ -10,6 +10,12 @@ use super::{AMPLE_SHARE, KeyPrice, Machine};
 
 /// With fewer digits KLSS has more of every operation than hybrid switching.
 const LEAST_KLSS_DIGITS: usize = 5;
+/// To encode a plaintext on a CPU, or to copy it to a GPU, takes about as long as so many readings of it.
+const STREAMING_READINGS: f64 = 32.0;
+/// A plan's own keys and plaintexts take at most so many ample shares of the memory.
+const MOST_HELD: f64 = 1.5;
+/// The share of its rotation keys that a program keeps, where they are dear enough to be [composed](crate::ckks::compose).
+const KEPT_KEYS: f64 = 0.5;
 
 /// The seconds that the parts of a hybrid key switch take at one level, and what goes with them.
 #[derive(Clone, Copy, Debug)]
@@ -59,12 +65,14 @@ impl Prices {
     }
 }
 
-/// What a stretch of a program takes: its time, the bytes of its own keys and plaintexts, and those of the keys alone.
+/// What a stretch of a program takes. All but the time are in bytes.
 #[derive(Clone, Copy, Default)]
 pub struct Expense {
     pub seconds: f64,
-    pub bytes: f64,
+    pub plaintexts: f64,
+    /// If each of its own rotations had a key.
     pub keys: f64,
+    pub ciphertexts: f64,
 }
 
 /// The prices in one ring.
@@ -134,14 +142,20 @@ impl<'a> CostTable<'a> {
         self.key_weight * limbs as f64
     }
 
-    /// [`CostTable::score`], with what the keys count as.
-    pub fn score_with(&self, price: KeyPrice, expense: Expense) -> f64 {
-        self.score(Expense { seconds: price.added_to(expense.seconds, expense.keys), ..expense })
+    /// [`CostTable::score`], with what the keys count as. `other_keys` are the bytes of those that no rotation of its own needs.
+    pub fn score_with(&self, price: KeyPrice, expense: Expense, other_keys: f64) -> f64 {
+        let keys = (KEPT_KEYS * expense.keys).min(self.machine.room_for_keys() as f64) + other_keys;
+        self.score(Expense { seconds: price.added_to(expense.seconds, keys), ..expense })
     }
 
     /// What the search minimises. Time decides between plans that fit the machine well, and memory between the others.
+    /// Where no plan does, time decides again, since plaintexts are then streamed and rotations composed.
     pub fn score(&self, expense: Expense) -> f64 {
-        expense.seconds * (1.0 + (expense.bytes / (AMPLE_SHARE * self.machine.memory() as f64)).powi(2))
+        let ample = AMPLE_SHARE * self.machine.memory() as f64;
+        let bytes = expense.plaintexts + expense.keys;
+        let held = bytes.min(MOST_HELD * ample);
+        let streaming = (bytes - held) * STREAMING_READINGS / self.machine.bytes_per_second;
+        (expense.seconds + streaming) * (1.0 + ((held + expense.ciphertexts) / ample).powi(2))
     }
 
     /// [`Machine::most_special_primes`].

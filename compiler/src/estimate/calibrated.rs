@@ -26,7 +26,7 @@ const UNSEEN_SIZE: f64 = 4.0;
 /// An estimate that only guides the search to a scale takes no more runs than this.
 const GUIDING_RUNS: usize = 8;
 /// Where so many runs already break a promise, the others are left out.
-const FIRST_RUNS: usize = 2;
+const FIRST_RUNS: usize = 4;
 /// Every third run has this many times the noise. A polynomial that noise pushes off its interval fails all at once, and no
 /// margin on the outputs of ordinary runs would show how near that is.
 const STRESS: f64 = 6.0;
@@ -87,11 +87,16 @@ impl ErrorEstimator<'_> {
         let mut content = noise.clone();
         let mut overrun = thinnest_margin(self.program, packing, &calibration.softmaxes, model);
         let all = samples_to_run(calibration, SIMULATED_RUNS);
-        // Given samples and probes take turns, so that the first runs have both.
+        // Given samples and probes take turns, and even runs go first, so that the first have both and some stress.
         let mut runs: Vec<_> = all.iter().enumerate().collect();
         runs.sort_by_key(|(run, _)| run % SIMULATED_RUNS);
         runs.truncate(if model.is_nominal() { GUIDING_RUNS } else { runs.len() });
+        runs.sort_by_key(|(run, _)| run % 2);
         for runs in [&runs[..FIRST_RUNS], &runs[FIRST_RUNS..]] {
+            let is_broken = |(noise, output): (&f64, &Output)| UNSEEN_NOISE * noise > output.within;
+            if overrun > 1.0 || noise.iter().zip(&self.program.outputs).any(is_broken) {
+                break;
+            }
             for (sample, stress, Run { outputs, guards }) in runs.par_iter().copied().map(run).collect::<Vec<_>>() {
                 let loudest = largest(guards);
                 if sample >= samples.given && loudest > Guard::THRESHOLD {
@@ -109,27 +114,26 @@ impl ErrorEstimator<'_> {
                     content[output] = largest([content[output], size]);
                 }
             }
-            let is_broken = |(noise, output): (&f64, &Output)| UNSEEN_NOISE * noise > output.within;
-            if overrun > 1.0 || noise.iter().zip(&self.program.outputs).any(is_broken) {
-                break;
-            }
         }
         let bound = |(output, port): (usize, &Port)| {
             let given = fitted[..samples.given].iter().flatten().flat_map(|outputs| outputs[output].data());
             let possible = self.ranges[port.value.index()].magnitude();
             let seen = UNSEEN_SIZE * content[output];
             let float = seen * port.factor.abs() * 2.0 * FLOAT;
-            let noise = UNSEEN_NOISE * noise[output];
-            // Two estimates with margins, of errors that are independent, add in quadrature. A worst case adds in full.
-            let error = libm::hypot(calibration.seen[output], noise).max(calibration.worst[output] + noise);
-            Bound {
+            let of_noise = Bound {
                 magnitude: possible.min(UNSEEN_SIZE * largest(given.map(|value| value.abs()))),
-                error: error + float,
+                error: UNSEEN_NOISE * noise[output] + float,
                 // The modulus holds all that the guards let through, so `decrypt` sees an output that is too large.
                 content: seen.max(2.0 * possible / port.factor.abs()),
                 padding: f64::INFINITY,
             }
-            .at(port)
+            .at(port);
+            let noise = of_noise.error;
+            // Two estimates with margins, of errors that are independent, add in quadrature. A worst case adds in full.
+            Bound {
+                error: libm::hypot(calibration.seen[output], noise).max(calibration.worst[output] + noise),
+                ..of_noise
+            }
         };
         self.summarise(packing.outputs.iter().enumerate().map(bound).collect(), overrun)
     }
@@ -146,9 +150,20 @@ fn thinnest_margin(program: &Program, packing: &Packing, exempt: &HashSet<Origin
     let rounding = ROUNDINGS_IN_MARGIN * model.fresh(Type::default());
     let region = |node: &Node| {
         let Op::Note(note) = node.op else { return None };
-        let is_exempt = exempt.contains(&program.nodes[node.site.index()].origin);
-        packing.module.notes[note].margin().filter(|_| !is_exempt).map(|margin| rounding / margin)
+        let origin = program.nodes[node.site.index()].origin;
+        packing.module.notes[note]
+            .margin()
+            .filter(|_| !exempt.contains(&origin))
+            .map(|margin| (rounding / margin, origin))
     };
     let regions = packing.module.main().nodes.iter().filter_map(region);
-    largest(regions.chain(packing.guards.iter().map(|port| port.least_scale / model.scale(Type::default()))))
+    let thinnest = regions.max_by(|a, b| a.0.total_cmp(&b.0));
+    let guards = largest(packing.guards.iter().map(|port| port.least_scale / model.scale(Type::default())));
+    if let Some((short, origin)) = thinnest {
+        tracing::debug!(
+            "the margin at {} needs {short:.2e} times the scale, and the guards {guards:.2e}",
+            program.locate(origin)
+        );
+    }
+    largest(thinnest.map(|own| own.0).into_iter().chain([guards]))
 }

@@ -2,6 +2,7 @@
 
 mod analysis;
 mod calibrated;
+pub mod clear;
 mod linear;
 pub mod readings;
 pub mod simulation;

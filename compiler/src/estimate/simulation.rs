@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::f64::consts::FRAC_1_SQRT_2;
 use std::sync::{Arc, LazyLock, OnceLock};
 
-use cer_bundle::Recipe;
 use cer_bundle::clear::Tensor;
 use cer_bundle::plan::PlainRef;
 use cer_bundle::vectors::widest;
+use cer_bundle::{ClearId, Recipe};
 use num_complex::Complex64;
 use rand::rngs::SmallRng;
 use rand::{Rng, RngExt, SeedableRng};
@@ -15,9 +15,10 @@ use rand::{Rng, RngExt, SeedableRng};
 use super::readings::Watch;
 use super::sweep::Sweep;
 use super::{by_port, elements};
-use crate::ckks::evaluate::{Semantics, evaluate};
+use crate::ckks::evaluate::{Semantics, Sums, evaluate};
 use crate::ckks::noise::{Model, rounded};
 use crate::ckks::slots::{Periodic, largest, shortest_period, zip};
+use crate::ckks::sums::sums_of_products;
 use crate::ckks::{Node, Op, Refresh, Type, resolve};
 use crate::graph::Id;
 use crate::pack::{Packing, Port};
@@ -26,8 +27,10 @@ use crate::pack::{Packing, Port};
 const NOISY_SLOTS: usize = 4096;
 /// The rounding of a plaintext with such a period, whose coefficients are typically so large, is noise like any other. It is
 /// drawn, which saves two transforms.
-const DRAWN_PERIOD: usize = 1024;
+const DRAWN_PERIOD: usize = 256;
 const DRAWN_COEFFICIENT: f64 = 64.0;
+/// A longer plaintext is made again in each run, which is quicker than to fetch it from memory.
+const KEPT_PERIOD: usize = 512;
 /// A prime, so that the stretches of [`DRAWS`] which two plaintexts read start far apart.
 const DRAWN_STRIDE: usize = 7919;
 /// A glance at a plaintext takes one slot in so many.
@@ -54,8 +57,7 @@ type Clear = [Option<Arc<Tensor>>];
 /// What all noisy runs of one packed program share.
 pub struct Simulator {
     model: Model,
-    /// By node and term, for the short plaintexts that are the same in each run. Rounding one takes two transforms.
-    /// A long one is made again, which is quicker than to fetch it from memory.
+    /// By node and term, for the short plaintexts that are the same in each run.
     kept: Vec<Vec<Option<Kept>>>,
     /// For some nodes that leave a region, the deviation of noise that stands for its worst place.
     worst: HashMap<Id, f64>,
@@ -77,10 +79,12 @@ pub struct Run {
 
 impl Simulator {
     pub fn new(Packing { module, .. }: &Packing, model: Model) -> Self {
-        let values = module.clear.evaluate(None);
+        let passes = module.clear.passes();
+        let of_inputs = module.clear.made_from(|_| passes > 1);
+        let is_fixed = |source: ClearId| !of_inputs[source.index()] && !module.sharing.per_sample[source.index()];
         let keep = |&plain: &PlainRef| {
             let Recipe { source, period, .. } = module.plaintexts[resolve(plain, &[])].recipe;
-            (period < DRAWN_PERIOD && source.is_none_or(|source| values[source.index()].is_some())).then(OnceLock::new)
+            (period <= KEPT_PERIOD && source.is_none_or(is_fixed)).then(OnceLock::new)
         };
         let kept = module.main().nodes.iter().map(|node| node.op.plaintexts().iter().map(keep).collect()).collect();
         Self { model, kept, worst: HashMap::new() }
@@ -170,7 +174,7 @@ fn run_passes(
     let mut inputs: Vec<_> = packing.inputs.iter().zip(sample.secret).map(scatter).collect();
     let mut results: Vec<Vec<Complex64>> = Vec::new();
     for pass in 0..module.clear.passes() {
-        let Ok(clear) = module.clear.inputs(sample.public, pass) else {
+        let Some(clear) = packing.values.with(module, sample.public, pass) else {
             return vec![vec![f64::NAN.into()]; module.main().results.len()];
         };
         if let Some(at) = packing.inputs.iter().position(|port| pass > 0 && port.input == outputs[0].input) {
@@ -178,7 +182,7 @@ fn run_passes(
             inputs[at] = carried.map(|slots| slots.iter().map(|slot| slot.re).collect()).collect();
         }
         let parameters: Vec<_> = inputs.iter().flatten().map(Vec::as_slice).collect();
-        let mut next = run(pass, &parameters, &module.clear.evaluate(Some(&clear)));
+        let mut next = run(pass, &parameters, &clear);
         for (guard, earlier) in next.iter_mut().zip(&results).rev().take(packing.guards.len()) {
             *guard = zip(guard, earlier, |own, earlier| own + earlier);
         }
@@ -214,6 +218,7 @@ struct Sized<'a> {
 impl Semantics for Sized<'_> {
     type Plain = f64;
     type Slot = f64;
+    const SUMS: Option<Sums<Self::Slot, f64>> = Some(sums_of_products);
 
     fn parameter(&mut self, index: usize) -> Vec<f64> {
         self.pass.inputs[index].into()
@@ -244,6 +249,7 @@ struct Noisy<'a> {
 impl Semantics for Noisy<'_> {
     type Plain = f64;
     type Slot = Complex64;
+    const SUMS: Option<Sums<Self::Slot, f64>> = Some(sums_of_products);
 
     fn parameter(&mut self, index: usize) -> Vec<Complex64> {
         self.pass.inputs[index].iter().map(Complex64::from).collect()

@@ -55,8 +55,8 @@ impl Stage {
 
 /// The depth and the number of terms.
 fn size(series: &Series) -> (u32, usize) {
-    // A whole multiple takes no level.
-    let is_free = series.degree() == 1 && series.0[1] == 1.0;
+    // A bare `T1` or `T2`, plus a constant, needs no product with a coefficient.
+    let is_free = matches!(series.0[..], [_, 1.0] | [_, 0.0, 1.0]);
     (
         bits(series.degree() as u64) - u32::from(is_free),
         series.0.iter().filter(|&&coefficient| coefficient != 0.0).count(),

@@ -144,7 +144,7 @@ struct Search<'a> {
 struct Outcome {
     zones: HashMap<ValueId, Zone>,
     ranges: Vec<Range>,
-    /// The values that the wider ranges harm. Each has its trusting range, so that the harm is not counted again.
+    /// The values that are too wide. What they harm has its trusting range, so that the harm is not counted again.
     harmed: Vec<ValueId>,
 }
 
@@ -170,8 +170,10 @@ impl Search<'_> {
                 let pairs = own.stretched(shape).zip(allowed.stretched(shape));
                 return Ok(Range::collect(shape, pairs.map(|(own, allowed)| own.clamp(allowed))));
             }
-            Ok(range.ok().filter(|range| !self.harms(id, range, ranges)).unwrap_or_else(|| {
-                harmed.push(id);
+            // Where a pole is neared, the function's other argument is not to blame.
+            let neared = self.pole(id).filter(|&pole| self.nears_zero(pole, ranges));
+            Ok(range.ok().filter(|range| neared.is_none() && !self.outgrows(id, range, ranges)).unwrap_or_else(|| {
+                harmed.push(neared.unwrap_or(id));
                 self.trusting[id.index()].clone()
             }))
         })?;
@@ -188,24 +190,32 @@ impl Search<'_> {
         zone(&end(1), &end(2), size, if node.kind == Kind::Secret { sharpness } else { Sharpness::EXACT })
     }
 
-    fn harms(&self, id: ValueId, range: &Range, ranges: &[Range]) -> bool {
-        let Def::Op(op, arguments) = &self.program[id].def else { return false };
-        let pole = match op {
+    /// The argument that must stay clear of zero, if the node has one.
+    fn pole(&self, id: ValueId) -> Option<ValueId> {
+        let Def::Op(op, arguments) = &self.program[id].def else { return None };
+        match op {
             Op::Unary(Unary::Log | Unary::Sqrt | Unary::Rsqrt) => Some(arguments[0]),
             Op::Pow if is_function(self.program, &self.program[id]) => Some(arguments[0]),
             Op::Div | Op::Normalize { .. } => Some(arguments[1]),
             _ => None,
-        };
+        }
+    }
+
+    /// Whether the wider ranges take the value too near to zero.
+    fn nears_zero(&self, value: ValueId, ranges: &[Range]) -> bool {
         let clearance = |range: &Range| range.measure(|x| x.lo.max(-x.hi).max(0.0)).min();
-        let nears = |at: ValueId| clearance(&ranges[at.index()]) < CLEARANCE * clearance(&self.trusting[at.index()]);
+        clearance(&ranges[value.index()]) < CLEARANCE * clearance(&self.trusting[value.index()])
+    }
+
+    fn outgrows(&self, id: ValueId, range: &Range, ranges: &[Range]) -> bool {
+        let Def::Op(op, arguments) = &self.program[id].def else { return false };
         let outgrows = |range: &Range, value: ValueId, growth: f64| {
             let size = self.trusting[value.index()].magnitude();
             size > 0.0 && range.magnitude() > growth * size
         };
         let is_kink = matches!(op, Op::Unary(Unary::Relu | Unary::Abs)) && self.program[id].kind == Kind::Secret;
         let is_steep = matches!(op, Op::Unary(Unary::Exp) | Op::Poly | Op::Chebyshev);
-        pole.is_some_and(nears)
-            || (is_kink && outgrows(&ranges[arguments[0].index()], arguments[0], KINK_GROWTH))
+        (is_kink && outgrows(&ranges[arguments[0].index()], arguments[0], KINK_GROWTH))
             || outgrows(range, id, if is_steep { STEEP_GROWTH } else { GROWTH })
     }
 

@@ -44,12 +44,32 @@ struct Priced {
 
 impl Packer<'_> {
     pub(super) fn choose_result(&self, map: LinearMap, anchors: Option<&Anchors>) -> Result<Choice> {
+        Ok(self.cheapest_result(map, anchors, f64::INFINITY)?.expect("there is a target").0)
+    }
+
+    /// The diagonals of a map from a sparse layout are mostly zeros, and so are many. `anchors` are as [`Packer::route`] takes them.
+    pub(super) fn choose_condensing(&self, map: LinearMap, anchors: &[usize], dense: &Table) -> Result<Choice> {
+        let anchored = |x: &Packed| Anchors::new(x.view(anchors.iter().copied()).table);
+        let blocks = vec![Block { zero: [false].into(), ..map.x.blocks[0] }; dense.blocks];
+        let x = &Packed { blocks, table: dense.clone(), ..*map.x };
+        let after = self.cheapest_result(LinearMap { x, ..map }, Some(&anchored(x)), f64::INFINITY)?;
+        let moving = self.moving_cost(map.x, dense).0 + LEVEL_BEFORE_REGION * dense.blocks as f64;
+        let in_two = moving + after.expect("there is a target").1;
+        Ok(Choice::Condense(self.cheapest_result(map, Some(&anchored(map.x)), in_two)?.is_none()))
+    }
+
+    /// With its cost, if that is less than `least`.
+    fn cheapest_result(
+        &self,
+        map: LinearMap,
+        anchors: Option<&Anchors>,
+        mut least: f64,
+    ) -> Result<Option<(Choice, f64)>> {
         // A sum is masked on entering a region in any case, for its scalar.
         let router = self.router(map, map.is_weighted() && self.hints.enters_region(self.at));
         let detour = if self.hints.meets_secret(self.at) { DETOUR_TO_A_SECRET } else { DETOUR };
         let mut tried: Vec<Table> = Vec::new();
         let mut best = None;
-        let mut least = f64::INFINITY;
         for target in self.targets(anchors) {
             let table = self.target_table(target, anchors)?;
             if table.blocks > MAX_BLOCKS || tried.contains(&table) {
@@ -58,11 +78,11 @@ impl Packer<'_> {
             let detour = tried.first().map_or(0.0, |usual| detour * usual.blocks as f64);
             if let Some(found) = router.best_below(&table, least - detour) {
                 least = found.cost + detour;
-                best = Some(Choice::Result(target, found.route));
+                best = Some((Choice::Result(target, found.route), least));
             }
             tried.push(table);
         }
-        Ok(best.expect("there is a target"))
+        Ok(best)
     }
 
     pub(super) fn choose_move(&self, map: LinearMap, table: &Table) -> Choice {

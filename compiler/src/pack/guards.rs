@@ -63,6 +63,7 @@ impl Packer<'_> {
         let x = if may_share || x.table.is_injective() { x } else { self.spread(x, self.shape(self.at))? };
 
         let x = self.apart(x);
+        let x = self.eased(x, Some(gain));
         let least_gain = self.ranges[gain.index()].magnitudes().min() * x.factor.abs();
         let least_scale = ((x.table.period * self.layouts.lanes) as f64).sqrt() / (least_gain * margin);
         self.tallies[guard].least_scale = self.tallies[guard].least_scale.max(least_scale);

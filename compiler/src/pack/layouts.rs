@@ -50,6 +50,8 @@ pub enum Choice {
     Product(Method),
     /// Whether an operand of a product of secret matrices is first moved and then skewed, for a second level.
     SkewInTwo(bool),
+    /// Whether elements that lie far apart are brought together before they meet a matrix, for a level.
+    Condense(bool),
 }
 
 /// A layout for the results of a linear map. [`super::targets`] makes its table.

@@ -75,6 +75,7 @@ pub struct Packing {
     pub guards: Vec<GuardPort>,
     /// The value that each node of the module's clear program stands for.
     pub clear: Vec<ValueId>,
+    pub values: std::sync::Arc<crate::estimate::clear::SharedValues>,
     pub held: Vec<Held>,
 }
 
@@ -158,6 +159,7 @@ pub fn run(program: &Program, ranges: &[Range], sites: &[String], layouts: &mut 
         module: Module::new(Function::new("main", 0), sites.into()),
         slots: layouts.slots,
         tall: tall::find(program, layouts),
+        widths: strips::widths(program, layouts.slots),
         secret_matrices: HashMap::default(),
         tall_sums: Vec::new(),
         layouts,
@@ -241,6 +243,7 @@ struct Packer<'a> {
     tallies: Vec<guards::Tally>,
     layers: HashMap<products::Layer<'a>, Rc<diagonals::Routed>>,
     tall: HashMap<ValueId, tall::Tall>,
+    widths: strips::Widths,
     /// The blocks and the factor of each input that arrives as the diagonals of a tall product. It has no [`Packed`].
     secret_matrices: HashMap<ValueId, (Vec<Id>, f64)>,
     /// The matrix and the results of each tall product so far.
@@ -293,8 +296,15 @@ impl<'a> Packer<'a> {
         self.module.clear.repeats = program.repeats;
         let public = program.inputs.iter().filter(|input| !input.secret).count();
         self.module.sharing.per_sample = self.module.clear.made_from(|input| input < public);
-        let mut packing =
-            Packing { module: self.module, inputs, outputs, guards, clear: self.clear.values, held: holdings.held };
+        let mut packing = Packing {
+            module: self.module,
+            inputs,
+            outputs,
+            guards,
+            clear: self.clear.values,
+            values: Default::default(),
+            held: holdings.held,
+        };
         packing.share(self.layouts);
         Ok(packing)
     }
@@ -375,7 +385,7 @@ impl<'a> Packer<'a> {
                 };
                 Table::keyed((0..elements).map(place)).0
             }
-            (Order::Strips, &[.., columns]) if let Some(width) = strip_width(dims, self.slots) => {
+            (Order::Strips, &[.., columns]) if let Some(width) = self.width_of_strips(dims) => {
                 strips::table(&dims[..dims.len() - 1], columns, width, self.slots)
             }
             _ => Table::strided(dims, &padded_strides(dims, order == Order::Columns), self.slots),

@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use cer_bundle::clear::Op as Tensor;
 
+use super::layouts::Choice;
 use super::map::{LinearMap, Weights};
 use super::table::Table;
 use super::terms::{Term, term};
@@ -14,6 +15,8 @@ use crate::tensor::ValueId;
 
 /// Weights with this share of zeros are worth a product that leaves those out.
 pub(super) const MOSTLY_ZEROS: f64 = 0.75;
+/// A layout with so many slots for each element may be worth leaving before a product with a matrix.
+const LEAST_SPARSITY: usize = 4;
 
 /// The share of the weights that are zero.
 pub(super) fn zeros(weights: &[f64]) -> f64 {
@@ -79,6 +82,20 @@ impl<'a> Packer<'a> {
         self.reduce(&product, &terms)
     }
 
+    /// `x` with its elements side by side, if that makes a product with these terms cheaper.
+    fn condensed(&mut self, x: &Packed, terms: &[Term]) -> Result<Option<Packed>> {
+        let dense = Table::cut(0..x.table.cells.len(), self.slots);
+        let map = LinearMap { x, terms, weights: Weights::Dense, clean: false };
+        match self.choice(|packer| packer.choose_condensing(map, &packer.first_terms(terms), &dense))? {
+            Choice::Condense(true) => {
+                let in_place: Vec<_> = (0..dense.cells.len()).map(|element| term(element, element, 0)).collect();
+                self.shortened(x, &in_place, &dense).map(Some)
+            }
+            Choice::Condense(false) => Ok(None),
+            _ => Err(self.misfit()),
+        }
+    }
+
     /// The product of `x`, which is argument `secret`, with clear weights. It has at most `count` terms.
     fn weighted(
         &mut self,
@@ -98,6 +115,12 @@ impl<'a> Packer<'a> {
             Some(values) if values.data().contains(&0.0) => Weights::Sparse(values.data()),
             _ => Weights::Dense,
         };
+        let is_sparse = x.table.blocks * x.table.period >= LEAST_SPARSITY * x.table.cells.len();
+        let mut condensed = None;
+        if *op == Tensor::MatMul && is_sparse && count >= self.slots && matches!(weights, Weights::Dense) {
+            condensed = self.condensed(x, &listed(op, shapes, secret, count))?;
+        }
+        let x = condensed.as_ref().unwrap_or(x);
         let future = [self.hints.meets_secret(self.at), self.hints.enters_region(self.at)];
         let layer = Layer { op: op.clone(), shapes, secret, input: x.table.clone(), future };
         let layer = matches!(weights, Weights::Dense).then_some(layer);

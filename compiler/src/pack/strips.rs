@@ -10,6 +10,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use cer_bundle::hashed::HashMap;
 use cer_bundle::{IndexMap, Recipe, Run};
 
 use super::table::{MAX_BLOCKS, Table, padded_strides};
@@ -23,12 +24,35 @@ use crate::tensor::{Kind, Node, Program, ValueId};
 
 /// Listing the terms of a layer finds a few more layouts for it, and this many take about a second.
 const MOST_LISTED: usize = 1 << 24;
+/// Public weights have no zeros to look for, so with several rows fewer are worth listing.
+const MOST_LISTED_PUBLIC: usize = 1 << 22;
 /// Each baby step needs a key.
 const MOST_BABY_STEPS: usize = 64;
 
 /// Whether the node is a layer that is packed in strips, whatever the program's [`Order`].
 pub fn needs_strips(program: &Program, node: &Node) -> bool {
-    layer_terms(program, node) > MOST_LISTED
+    let terms = layer_terms(program, node);
+    let is_public = || program[node.def.arguments()[1]].kind == Kind::Public;
+    let has_rows = node.shape.iter().rev().skip(1).product::<usize>() > 1;
+    terms > MOST_LISTED || terms > MOST_LISTED_PUBLIC && has_rows && is_public()
+}
+
+/// By the lengths of all axes but the last.
+pub(super) type Widths = HashMap<Vec<usize>, usize>;
+
+/// The layers that need strips and have the same rows all take one width, so that no value moves between two of them.
+pub(super) fn widths(program: &Program, slots: usize) -> Widths {
+    let mut widths = Widths::default();
+    for node in program.nodes.iter().filter(|node| needs_strips(program, node)) {
+        let (&inner, rows) = program[node.def.arguments()[0]].shape.split_last().expect("it has an axis");
+        let width = widths.entry(rows.into()).or_default();
+        *width = own_width(rows, inner.max(node.shape[rows.len()]), slots).max(*width);
+    }
+    widths
+}
+
+fn own_width(rows: &[usize], columns: usize, slots: usize) -> usize {
+    (slots / padded_size(rows)).clamp(1, columns.next_power_of_two())
 }
 
 /// `rows` has the lengths of all axes but the last. The blocks are the strips of one band, then those of the next.
@@ -95,18 +119,23 @@ impl Strips {
 }
 
 impl Packer<'_> {
-    /// Whether the value being packed is one for [`Packer::strips_product`]. Public weights have no zeros to look for.
+    /// Whether the value being packed is one for [`Packer::strips_product`].
     pub(super) fn takes_strips(&self, a: ValueId, b: ValueId) -> bool {
         let node = &self.program[self.at];
-        let in_strips = self.layouts.order == Order::Strips && strip_width(self.shape(a), self.slots).is_some();
+        let in_strips = self.layouts.order == Order::Strips && self.width_of_strips(self.shape(a)).is_some();
         let is_public_layer = layer_terms(self.program, node) > 0 && self.program[b].kind == Kind::Public;
         needs_strips(self.program, node) || is_public_layer && in_strips
+    }
+
+    /// Under [`Order::Strips`], unless the tensor lies row after row.
+    pub(super) fn width_of_strips(&self, dims: &[usize]) -> Option<usize> {
+        self.widths.get(dims.split_last()?.1).copied().or_else(|| strip_width(dims, self.slots))
     }
 
     pub(super) fn strips_product(&mut self, a: ValueId, b: ValueId) -> Result<Packed> {
         let (&inner, rows) = self.shape(a).split_last().expect("it has an axis");
         let columns = self.shape(b)[1];
-        let width = (self.slots / padded_size(rows)).clamp(1, inner.max(columns).next_power_of_two());
+        let width = self.widths.get(rows).copied().unwrap_or_else(|| own_width(rows, inner.max(columns), self.slots));
         let strips = |columns: usize| columns.div_ceil(width);
         let bands = Table::strided(rows, &padded_strides(rows, false), self.slots).blocks;
         // Each diagonal is a product and a sum.

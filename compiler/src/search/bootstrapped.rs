@@ -180,8 +180,7 @@ impl<'a> Bootstrapper<'a> {
         let cost_table = &self.cost_table.weighing_keys(key_weight);
         let price = self.search.key_price(self.ring);
         let score = |expense: Expense, priced: &PricedDesign| {
-            let keys = expense.keys + priced.key_limbs as f64 * cost_table.limb_bytes();
-            cost_table.score_with(price, Expense { keys, ..expense }) * self.ring.groups
+            cost_table.score_with(price, expense, priced.key_limbs as f64 * cost_table.limb_bytes()) * self.ring.groups
         };
         let depth = self.ring.layers().depth();
         let mut all_priced = Vec::new();
@@ -198,7 +197,11 @@ impl<'a> Bootstrapper<'a> {
                 };
                 let path = self.placer(&priced.bootstrap, &priced.costs, floor).cheapest();
                 let score = score(path.expense, &priced);
-                tracing::trace!("from {floor} to {top}, {} bootstraps score {score:.3}", path.count());
+                tracing::trace!(
+                    "from {floor} to {top}, {} bootstraps take {:.3} s and score {score:.3}",
+                    path.count(),
+                    path.expense.seconds
+                );
                 all_priced.push((score, priced));
             }
         }
@@ -329,8 +332,12 @@ impl<'a> Bootstrapper<'a> {
             let own = proposal.precision;
             tried.push(proposal.score);
             let candidate = self.judge(proposal);
-            // A polynomial that has left its interval tells only against this one placement.
-            least = if candidate.estimate.excess < WILD { called_for(own, &candidate) } else { least + SPARE_BITS };
+            // A polynomial that has left its interval tells only against this one placement, unless it happens again.
+            least = match (candidate.estimate.excess < WILD, tried.len()) {
+                (true, _) => called_for(own, &candidate),
+                (false, 1) => least + SPARE_BITS,
+                (false, _) => (least + SPARE_BITS).max(own.midpoint(precision) - 2.0 * SPARE_BITS),
+            };
             if candidate.keeps_promise() {
                 best = candidate;
                 precision = own;

@@ -46,7 +46,7 @@ impl Search<'_> {
                 let price = self.key_price(ring);
                 let others = bootstrap_bytes.max(fixed_limbs as f64 * cost_table.limb_bytes());
                 let budget = self.options.max_keys.map_or(f64::INFINITY, |bytes| bytes as f64 - others);
-                let most = budget.min(self.options.room_for_keys() as f64);
+                let most = budget.min(self.options.machine.room_for_keys() as f64);
                 let economy = Economy { price: price.of_a_byte(seconds), free: price.free_bytes - others, most };
                 compose::choose(module, parameters, &keys, &cost_table, economy)
             }

@@ -15,6 +15,8 @@ use crate::pack::Packing;
 const SCALES_TO_TRY: u32 = 6;
 /// An error that a larger scale leaves at this share of what it was may have a floor, which the largest scale then shows.
 const STALLED: f64 = 0.9;
+/// Simulated runs are slow, and their errors erratic until the scale suffices. So they look for a floor only from here on.
+const USUAL_MOST_BITS: u32 = 55;
 /// A large error falls faster than the scale rises, so the scale takes at most so many steps at once.
 const MOST_STEPS: f64 = 3.0;
 /// A running sum has no level for a guard. With these spare bits it takes a million runs to wrap round, and until then
@@ -65,7 +67,8 @@ impl Search<'_> {
             if estimate.excess <= 1.0 {
                 return Ok(Some(estimate));
             }
-            if *scale_bits == MAX_SCALE_BITS || estimate.excess >= STALLED * before {
+            let may_have_floor = self.estimator.calibration.is_none() || *scale_bits >= USUAL_MOST_BITS;
+            if *scale_bits == MAX_SCALE_BITS || may_have_floor && estimate.excess >= STALLED * before {
                 let floor = ring.rounding_error(&self.estimator, MAX_SCALE_BITS);
                 if floor.excess > 1.0 {
                     return Err(Failure::Precision(self.too_precise(&floor)));

@@ -207,10 +207,10 @@ impl Search<'_> {
     /// Of a program with no bootstrap.
     pub(super) fn score(&self, ring: &Ring, log_n: u32, prices: impl Fn(usize) -> Prices) -> f64 {
         let cost_table = self.options.cost_table(log_n);
-        let mut expense = ring.layers().add(Default::default(), 0.., &prices);
+        let expense = ring.layers().add(Default::default(), 0.., &prices);
         // Those to relinearise and to conjugate.
-        expense.keys += 2.0 * prices(ring.depth()).key_limbs as f64 * cost_table.limb_bytes();
-        ring.groups * cost_table.score_with(self.key_price(ring), expense)
+        let other_keys = 2.0 * prices(ring.depth()).key_limbs as f64 * cost_table.limb_bytes();
+        ring.groups * cost_table.score_with(self.key_price(ring), expense, other_keys)
     }
 
     /// Tries the pending rings, the one that promises most first, while any may beat the best so far.

@@ -136,7 +136,7 @@ impl Search<'_> {
         let main = ring.packed.module.main();
         let ports = ring.groups * (main.parameters + main.results.len()) as f64 * prices(ring.depth()).rescale;
         let words = (2 * most_live(main) * limbs(ring.depth()).min(DEEP_LIMBS)) << ring.log_n;
-        cost_table.score(Expense { seconds: work + ports, bytes: 4.0 * words as f64, keys: 0.0 })
+        cost_table.score(Expense { seconds: work + ports, ciphertexts: 4.0 * words as f64, ..Expense::default() })
     }
 
     /// The program with the layouts that a client has, if any tiling gives those.

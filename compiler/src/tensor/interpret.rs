@@ -8,6 +8,7 @@ use cer_bundle::clear::shape::unravel;
 use cer_bundle::clear::{Binary, Op, Tensor};
 use cer_bundle::interrupt::checkpoint;
 
+use super::weights::Weights;
 use super::{Def, Diagnostic, Hint, Node, Origin, Output, Program, RANGE_SLACK, ValueId};
 
 #[derive(Clone, Debug, Default)]
@@ -43,34 +44,51 @@ const WIDTH_SLACK: f64 = 1e-14;
 
 /// `inputs` follow [`Program::inputs`], and must have the declared shapes. Their ranges are the caller's to check.
 pub fn interpret(program: &Program, inputs: &[Tensor]) -> Evaluation {
-    interpret_with(program, inputs, |_, _| {})
+    Interpreter { program, weights: Weights::default() }.run(inputs)
 }
 
-/// As [`interpret`]. `visit` sees each value as it is made, and may replace it.
-pub fn interpret_with(
-    program: &Program,
-    inputs: &[Tensor],
-    mut visit: impl FnMut(ValueId, &mut Arc<Tensor>),
-) -> Evaluation {
-    assert!(inputs.iter().map(Tensor::shape).eq(program.inputs.iter().map(|input| &input.shape[..])), "wrong inputs");
-    let mut all = run_pass(program, inputs, 0, &mut visit);
-    for pass in 1..program.passes() {
-        if !all.broken_assumes.is_empty() {
-            break;
-        }
-        let mut inputs = inputs.to_vec();
-        inputs[program.outputs[0].like.expect("it feeds itself")] = all.outputs.remove(0);
-        let next = run_pass(program, &inputs, pass, &mut visit);
-        let noted = |fault: Diagnostic| fault.note(format_args!("in pass {} of {}", pass + 1, program.passes()));
-        all.broken_gaps.extend(next.broken_gaps.into_iter().map(noted).take(MAX_REPORTS - all.broken_gaps.len()));
-        let broken_assumes = next.broken_assumes.into_iter().map(noted).collect();
-        all = Evaluation { broken_assumes, broken_gaps: all.broken_gaps, ..next };
+/// For many runs of one program. It reads the mapped weights once, where memory allows.
+pub struct Interpreter<'a> {
+    pub program: &'a Program,
+    weights: Weights,
+}
+
+impl<'a> Interpreter<'a> {
+    pub fn new(program: &'a Program) -> Self {
+        Self { program, weights: Weights::read(program) }
     }
-    all
+
+    /// As [`interpret`].
+    pub fn run(&self, inputs: &[Tensor]) -> Evaluation {
+        self.run_with(inputs, |_, _| {})
+    }
+
+    /// `visit` sees each value as it is made, and may replace it. It may miss weights that are only moved again.
+    pub(crate) fn run_with(&self, inputs: &[Tensor], mut visit: impl FnMut(ValueId, &mut Arc<Tensor>)) -> Evaluation {
+        let program = self.program;
+        assert!(
+            inputs.iter().map(Tensor::shape).eq(program.inputs.iter().map(|input| &input.shape[..])),
+            "wrong inputs"
+        );
+        let mut all = run_pass(self, inputs, 0, &mut visit);
+        for pass in 1..program.passes() {
+            if !all.broken_assumes.is_empty() {
+                break;
+            }
+            let mut inputs = inputs.to_vec();
+            inputs[program.outputs[0].like.expect("it feeds itself")] = all.outputs.remove(0);
+            let next = run_pass(self, &inputs, pass, &mut visit);
+            let noted = |fault: Diagnostic| fault.note(format_args!("in pass {} of {}", pass + 1, program.passes()));
+            all.broken_gaps.extend(next.broken_gaps.into_iter().map(noted).take(MAX_REPORTS - all.broken_gaps.len()));
+            let broken_assumes = next.broken_assumes.into_iter().map(noted).collect();
+            all = Evaluation { broken_assumes, broken_gaps: all.broken_gaps, ..next };
+        }
+        all
+    }
 }
 
 fn run_pass(
-    program: &Program,
+    Interpreter { program, weights }: &Interpreter,
     inputs: &[Tensor],
     pass: usize,
     visit: &mut impl FnMut(ValueId, &mut Arc<Tensor>),
@@ -82,6 +100,12 @@ fn run_pass(
     let mut undecided = HashMap::new();
     for (id, node) in program.values() {
         checkpoint();
+        if let Some(mut kept) = weights.get(pass, id) {
+            kept.iter_mut().for_each(|value| visit(id, value));
+            values.push(kept);
+            voided.push(None);
+            continue;
+        }
         let held = |at: usize| values[node.def.arguments()[at].index()].as_ref().expect("a value outlives its uses");
         let arguments: Vec<&Tensor> = (0..node.def.arguments().len()).map(|at| held(at).as_ref()).collect();
         let mut value = match &node.def {
@@ -165,7 +189,8 @@ fn element(x: &Tensor, at: usize) -> String {
 
 /// Describes the first element of `x` that is outside its bounds.
 pub(crate) fn first_outside(x: &Tensor, lo: &Tensor, hi: &Tensor) -> Option<String> {
-    if x.min() >= lo.max() && x.max() <= hi.min() && x.is_finite() {
+    let is_inside = || x.zip(lo, |x, lo| x - lo).min() >= 0.0 && x.zip(hi, |x, hi| hi - x).min() >= 0.0;
+    if (x.min() >= lo.max() && x.max() <= hi.min() || is_inside()) && x.is_finite() {
         return None;
     }
     let bounds = lo.stretched(x.shape()).zip(hi.stretched(x.shape()));

@@ -23,12 +23,13 @@ mod simplify;
 pub(crate) mod thin;
 mod verify;
 pub(crate) mod watch;
+mod weights;
 
 pub use crate::source::{Diagnostic, Origin, ScopeId, Scopes, Sources};
 pub use affine::tight_ranges;
 pub use guard::{Guard, Sharpness};
-pub use interpret::{Breach, Evaluation, interpret};
-pub(crate) use interpret::{first_outside, interpret_with};
+pub(crate) use interpret::first_outside;
+pub use interpret::{Breach, Evaluation, Interpreter, interpret};
 pub use ir::{Def, Hint, Input, Kind, Node, Output, Program, RANGE_SLACK, ValueId};
 pub(crate) use ranges::ranges_with;
 pub use ranges::{Range, ranges};

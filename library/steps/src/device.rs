@@ -4,7 +4,6 @@ use anyhow::{Result, anyhow, bail};
 use cer_bundle::Progress;
 use cer_bundle::files::Bundle;
 use cer_bundle::host::size;
-use cer_bundle::plan::{Region, Schedule};
 use cer_compiler::cost::Machine;
 use cer_runtime::cuda::{self, Gpu, Launch, Ranks};
 use cer_runtime::{DeviceError, Held, LoadedModel};
@@ -23,10 +22,9 @@ pub fn all_cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
-/// What a bundle takes on the host, in bytes.
-pub fn memory(bundle: &Bundle) -> Result<u64> {
-    let schedule = Schedule::new(&bundle.plan)?;
-    Ok(Region::ALL.iter().map(|&region| 4 * schedule.words(region) as u64).sum())
+/// The bytes of a bundle's keys on the host. Its plaintexts take more only where there is room.
+pub fn least_memory(bundle: &Bundle) -> u64 {
+    bundle.plan.keys.iter().map(|&limbs| u64::from(limbs) * 4).sum::<u64>() << bundle.plan.log_n
 }
 
 fn fallback(cause: &DeviceError) -> String {

@@ -7,7 +7,7 @@ use cer_bundle::clear::Tensor;
 use cer_bundle::data::{Samples, check_columns};
 use cer_bundle::{Domain, Premise, Progress, PublicSpec};
 use cer_compiler::Options;
-use cer_compiler::tensor::{self, Breach, Evaluation, Program};
+use cer_compiler::tensor::{self, Breach, Evaluation, Interpreter, Program};
 use rayon::prelude::*;
 
 use crate::flags::Flag;
@@ -112,9 +112,10 @@ impl Meaning {
     /// Computes every sample, whatever it breaks. `warn` takes each broken gap.
     pub fn evaluations(&self, progress: Progress, mut warn: impl FnMut(String)) -> Result<Vec<Evaluation>> {
         let begun = AtomicUsize::new(0);
+        let interpreter = Interpreter::new(&self.program);
         let interpret = |sample| {
             progress(begun.fetch_add(1, Ordering::Relaxed) + 1, self.samples());
-            tensor::interpret(&self.program, &self.values(sample).cloned().collect::<Vec<_>>())
+            interpreter.run(&self.values(sample).cloned().collect::<Vec<_>>())
         };
         let evaluations: Vec<_> = (0..self.samples()).into_par_iter().map(interpret).collect();
         for (sample, evaluation) in evaluations.iter().enumerate() {

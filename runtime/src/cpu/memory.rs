@@ -6,7 +6,7 @@ use cer_bundle::plan::{Block, Region, Schedule};
 use memmap2::{MmapMut, MmapRaw};
 use rayon::prelude::*;
 
-use crate::DeviceError;
+use crate::{DeviceError, StowedKeys};
 
 const PAGE: usize = 4 << 10;
 const HUGE_PAGE: usize = 2 << 20;
@@ -47,8 +47,13 @@ pub(super) struct Memory {
 impl Memory {
     /// The pool has the inputs and the results where the schedule says, and `pool` words in all. Given `keys` are those
     /// of a schedule with the same blocks of keys.
-    pub(super) fn new(schedule: &Schedule, pool: usize, keys: Option<Arc<Words>>) -> Result<Self, DeviceError> {
-        let [key_words, plaintexts] = [Region::Keys, Region::Plaintexts].map(|region| schedule.words(region));
+    pub(super) fn new(
+        schedule: &Schedule,
+        pool: usize,
+        plaintexts: usize,
+        keys: Option<Arc<Words>>,
+    ) -> Result<Self, DeviceError> {
+        let key_words = schedule.words(Region::Keys);
         let words = pool + plaintexts + if keys.is_some() { 0 } else { key_words };
         cer_bundle::host::require_memory(4 * words as u64).map_err(DeviceError)?;
         let keys = keys.map_or_else(|| Words::new(key_words).map(Arc::new), Ok)?;
@@ -60,13 +65,36 @@ impl Memory {
         Ok(Self { pool, keys, plaintexts: Words::new(plaintexts)? })
     }
 
-    /// Takes so many new words for keys, unless nothing else has the present ones.
-    pub(super) fn vacate_keys(&mut self, words: usize) -> Result<(), DeviceError> {
-        if Arc::get_mut(&mut self.keys).is_none() {
+    pub(super) fn stow_keys(&self) -> StowedKeys {
+        StowedKeys::new(self.keys.clone())
+    }
+
+    /// With `None`, it takes so many new words for keys, unless nothing else has the present ones.
+    pub(super) fn switch_keys(&mut self, keys: Option<&StowedKeys>, words: usize) -> Result<(), DeviceError> {
+        if let Some(keys) = keys {
+            self.keys = keys.get::<Arc<Words>>().clone();
+        } else if Arc::get_mut(&mut self.keys).is_none() {
             cer_bundle::host::require_memory(4 * words as u64).map_err(DeviceError)?;
             self.keys = Words::new(words)?.into();
         }
         Ok(())
+    }
+
+    /// `words` has the block's limbs side by side.
+    pub(super) fn write(&mut self, block: Block, words: &[u32]) -> Result<(), DeviceError> {
+        assert_eq!(words.len(), block.limbs * block.words);
+        for (limb, words) in words.chunks_exact(block.words).enumerate() {
+            self.limb(block, limb)?.copy_from_slice(words);
+        }
+        Ok(())
+    }
+
+    pub(super) fn read(&mut self, block: Block) -> Result<Vec<u32>, DeviceError> {
+        let mut words = Vec::with_capacity(block.limbs * block.words);
+        for limb in 0..block.limbs {
+            words.extend_from_slice(self.limb(block, limb)?);
+        }
+        Ok(words)
     }
 
     pub(super) fn address(&self, region: Region, offset: usize) -> *mut u32 {

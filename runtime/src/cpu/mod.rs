@@ -8,6 +8,7 @@ mod memory;
 mod phases;
 mod rows;
 mod shared;
+mod staged;
 mod tiles;
 mod worker;
 
@@ -28,6 +29,7 @@ use homes::{Home, Homes};
 use memory::{Memory, Words};
 use rows::Kernels;
 use shared::{Shared, Tools};
+pub use staged::StagedDevice;
 use worker::Worker;
 
 /// The words of a base conversion that one thread claims at a time.
@@ -85,13 +87,17 @@ impl CpuDevice {
         Self::with(schedule, Tools::new(schedule, simd, threads)?, None, samples)
     }
 
+    /// About what the dataflow, the agenda and the homes take.
+    fn preparation_bytes(schedule: &Schedule) -> u64 {
+        3 * schedule.footprint()
+    }
+
     fn with(schedule: &Schedule, tools: Tools, keys: Option<Arc<Words>>, samples: usize) -> Result<Self, DeviceError> {
         let n = 1usize << schedule.log_n();
         let stride = schedule.stride();
         let simd = tools.simd;
         let threads = tools.threads();
-        // Its copy of the schedule, the dataflow and the homes.
-        cer_bundle::host::require_memory(3 * schedule.footprint()).map_err(DeviceError)?;
+        cer_bundle::host::require_memory(Self::preparation_bytes(schedule)).map_err(DeviceError)?;
         let kernels = Kernels::new(schedule, simd, tools.ntts.clone())?;
         let converters: Vec<_> = schedule.conversions().iter().map(|c| Converter::new(simd, c)).collect();
         let tile_words = converters.iter().map(Converter::scratch_words).fold(kernels.scratch_words(), usize::max);
@@ -148,7 +154,7 @@ impl CpuDevice {
         };
         Ok(Self {
             schedule: schedule.clone(),
-            memory: Memory::new(schedule, max_batch * pool_words, keys)?,
+            memory: Memory::new(schedule, max_batch * pool_words, schedule.words(Region::Plaintexts), keys)?,
             kernels,
             converters,
             units: flow.units.into_iter().zip(homes.units).zip(fetches).map(unit).collect(),
@@ -216,31 +222,19 @@ fn wait_for(counter: &AtomicUsize, count: usize) {
 
 impl Device for CpuDevice {
     fn write(&mut self, block: Block, words: &[u32]) -> Result<(), DeviceError> {
-        assert_eq!(words.len(), block.limbs * block.words);
-        for (limb, words) in words.chunks_exact(block.words).enumerate() {
-            self.memory.limb(self.in_selected_pool(block), limb)?.copy_from_slice(words);
-        }
-        Ok(())
+        self.memory.write(self.in_selected_pool(block), words)
     }
 
     fn stow_keys(&mut self) -> Result<StowedKeys, DeviceError> {
-        Ok(StowedKeys::new(self.memory.keys.clone()))
+        Ok(self.memory.stow_keys())
     }
 
     fn switch_keys(&mut self, keys: Option<&StowedKeys>) -> Result<(), DeviceError> {
-        match keys {
-            Some(keys) => self.memory.keys = keys.get::<Arc<Words>>().clone(),
-            None => self.memory.vacate_keys(self.schedule.words(Region::Keys))?,
-        }
-        Ok(())
+        self.memory.switch_keys(keys, self.schedule.words(Region::Keys))
     }
 
     fn read(&mut self, block: Block) -> Result<Vec<u32>, DeviceError> {
-        let mut words = Vec::with_capacity(block.limbs * block.words);
-        for limb in 0..block.limbs {
-            words.extend_from_slice(self.memory.limb(self.in_selected_pool(block), limb)?);
-        }
-        Ok(words)
+        self.memory.read(self.in_selected_pool(block))
     }
 
     fn run(&mut self) -> Result<(), DeviceError> {

@@ -103,7 +103,7 @@ pub trait Device: Send {
     /// Blocks of the pool now mean those of this position, and a run takes every position up to it.
     fn select_position(&mut self, _position: usize) {}
 
-    /// The bytes of plaintexts that do not fit the device, and come from the host in every run.
+    /// The bytes of plaintexts that do not fit the device, and are copied or encoded again in every run.
     fn streamed_bytes(&self) -> u64 {
         0
     }

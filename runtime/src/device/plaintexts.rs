@@ -55,6 +55,12 @@ impl Plaintexts {
         &self.values
     }
 
+    /// The block and the words of one of its items.
+    pub(crate) fn encode(&self, at: usize) -> (Block, Vec<u32>) {
+        let (block, plain) = &self.items[at];
+        (*block, plain.encode(&self.ring, &self.values, block.words).expect("its source has a value"))
+    }
+
     /// Gives `write` the words of each block.
     pub(crate) fn encode_on_host(
         &self,
@@ -62,14 +68,15 @@ impl Plaintexts {
         mut write: impl FnMut(Block, &[u32]) -> Result<(), DeviceError>,
     ) -> Result<(), DeviceError> {
         let done = AtomicUsize::new(0);
-        let encode = |(block, plain): &(Block, Plaintext)| {
+
+        let encode = |at: usize| {
             checkpoint();
-            let words = plain.encode(&self.ring, &self.values, block.words).expect("its source has a value");
+            let encoded = self.encode(at);
             progress(done.fetch_add(1, Ordering::Relaxed) + 1, self.items.len());
-            (*block, words)
+            encoded
         };
-        for batch in self.items.chunks(BATCH) {
-            let encoded: Vec<_> = batch.par_iter().map(encode).collect();
+        for first in (0..self.items.len()).step_by(BATCH) {
+            let encoded: Vec<_> = (first..self.items.len()).into_par_iter().take(BATCH).map(encode).collect();
             encoded.into_iter().try_for_each(|(block, words)| write(block, &words))?;
         }
         Ok(())

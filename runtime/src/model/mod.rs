@@ -18,7 +18,7 @@ use cer_kernels::simd::Simd;
 use crate::cuda::{CudaDevice, MultiGpu, Ranks};
 use crate::device::Plaintexts;
 use crate::nvtx::NvtxRange;
-use crate::{CpuDevice, Device, DeviceError};
+use crate::{CpuDevice, Device, DeviceError, StagedDevice};
 pub use groups::Groups;
 use keys::KeyRegion;
 pub use keys::LoadedKeys;
@@ -98,7 +98,12 @@ impl<'a> LoadedModel<'a> {
             Backend::Cuda => Self::on_gpus(bundle, Ranks::default(), progress),
             Backend::Cpu { simd, threads } => {
                 let groups = samples.div_ceil(bundle.spec.group_size());
-                Self::on_device(bundle, |schedule| CpuDevice::new(schedule, simd, threads, groups), progress)
+                let split = split_of(&bundle)?;
+                let device: Box<dyn Device> = match StagedDevice::room(split.whole(), bundle.clear_bytes()) {
+                    Some(bytes) => Box::new(StagedDevice::new(split.whole(), simd, threads, bytes)?),
+                    None => Box::new(CpuDevice::new(split.whole(), simd, threads, groups)?),
+                };
+                Self::on(bundle, split, device, None, progress)
             }
         }
     }

@@ -3,7 +3,7 @@
 use cer_kernels::simd::Simd;
 use cer_kernels::{MAX_LOG_N, MIN_LOG_N};
 use cer_runtime::self_test::{Case, heavy_kernels, random_plan};
-use cer_runtime::{CpuDevice, Device};
+use cer_runtime::{CpuDevice, Device, StagedDevice};
 
 fn check(case: &Case) {
     let expected = case.expected();
@@ -21,6 +21,16 @@ fn random_plans_in_a_small_ring() {
 #[test]
 fn a_random_plan_in_every_ring() {
     (MIN_LOG_N..=MAX_LOG_N).for_each(|log_n| check(&random_plan(log_n.into(), log_n, &[].into())));
+}
+
+#[test]
+fn random_plans_in_stages_of_any_size() {
+    for seed in 0..40 {
+        let case = random_plan(seed, MIN_LOG_N, &[].into());
+        let mut device = StagedDevice::new(&case.schedule, Simd::widest(), 2, 4000 * (seed * seed) as usize).unwrap();
+        // The second run finds the pool as the first left it.
+        (0..2).for_each(|_| case.assert_agrees(&mut device));
+    }
 }
 
 #[test]

@@ -66,7 +66,11 @@ fn layouts_of_another_program_are_refused() {
 fn the_decisions_of_a_small_program_are_pinned() {
     let program = parse("input x: secret[2] in -1 .. 1\noutput y = sum(x * x) within 1e-3");
     let all = decisions(&program, &Options::default());
-    assert_eq!(all["approximations"], json!({"leeway": "usual", "budget": {"analysed": 0.5}, "polynomials": {}}));
+    let form = json!({"is_wide": false, "fuses": false, "merges": false});
+    assert_eq!(
+        all["approximations"],
+        json!({"leeway": "usual", "form": form, "budget": {"analysed": 0.5}, "polynomials": {}})
+    );
     assert_eq!(all["layouts"]["order"], "rows");
     let [target, route] = [0, 1].map(|at| &all["layouts"]["choices"][0][1]["result"][at]);
     assert_eq!((target, &route["folded"], &route["masked"]), (&json!("usual"), &json!(1), &json!(false)));

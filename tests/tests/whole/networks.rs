@@ -84,7 +84,7 @@ fn a_layer_takes_one_level_and_all_activations_take_the_same() {
 #[test]
 fn a_coarse_output_keeps_its_coarse_approximation() {
     let (_, _, regions) = calibrated(
-        "input x: secret[8] in -8 .. 8\noutput rough = sigmoid(x) within 0.3\noutput fine = sigmoid(x + 1) within 1e-7",
+        "input x: secret[8] in -8 .. 8\noutput rough = sigmoid(x) within 0.3\noutput fine = tanh(x / 2 + 1) within 1e-7",
     );
     assert!(regions.len() == 2 && regions[0] + 2 <= regions[1], "{regions:?}");
 }

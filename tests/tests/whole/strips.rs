@@ -40,3 +40,34 @@ fn rows_that_fill_ciphertexts_meet_their_weights_as_an_integer_matrix() {
         assert_promise(&bundle, &found, &tensor::interpret(&program, &inputs).outputs);
     }
 }
+
+/// The bytes of its plaintexts, from shapes and ranges alone.
+fn plaintext_bytes(input: &str, result: &str) -> usize {
+    let program = parse(&format!(
+        "input x: secret[{input}] in -1 .. 1
+        fn w(rows, columns) {{ return mapped(\"w.safetensors\", \"w{{rows}}\", [rows, columns], [-0.01, 0.01]) }}
+        output y = {result} within 1"
+    ));
+    let bundle = build(&program, &Options { log_n: Some(15), ..Options::default() }).bundle;
+    bundle.plaintexts.iter().map(|plain| 8 * plain.period * plain.basis.len()).sum()
+}
+
+#[test]
+fn layers_of_unlike_widths_keep_one_layout() {
+    assert!(plaintext_bytes("8, 576", "x + x @ w(576, 1536) @ w(1536, 576)") < 400 << 20);
+}
+
+#[test]
+fn one_row_of_a_large_matrix_is_condensed_before_its_weights() {
+    assert!(plaintext_bytes("64, 768", "(x * x)[:1] @ w(768, 768)") < 200 << 20);
+
+    let weights = "sin(reshape(arange(96 * 80) ** 2, [96, 80]))";
+    let program = parse(&format!("input x: secret[96, 16] in -1 .. 1\noutput y = (x * x)[:, 3] @ {weights}"));
+    let compiled = build(&program, &test_ring());
+    assert!(serde_json::to_string(&compiled.decisions.layouts).unwrap().contains("\"condense\":true"));
+    let bundle = compiled.bundle;
+    let inputs = random_inputs(&program, 1);
+    let client = Client::new(&bundle, &program, &inputs, 1);
+    let found = client.decrypt(&bundle, &client.run(&bundle, one_thread()));
+    assert_promise(&bundle, &found, &tensor::interpret(&program, &inputs).outputs);
+}

@@ -109,3 +109,33 @@ fn a_wide_softmax_is_shallow_under_calibration_and_right_at_the_ends_of_its_rang
         assert!(distance(&found[0], &expected[0]) < 0.01, "{inputs:?}");
     }
 }
+
+#[test]
+fn a_huge_first_token_has_a_range_of_its_own_and_the_others_are_guarded() {
+    let program = parse("input x: secret[16, 8] in -1000 .. 1000\noutput y = rms_norm(x * 2 + 0.5, 1) within 0.05");
+    let with_huge_row = |seed: u64, row: usize| {
+        let drawn = random_inputs(&program, seed).remove(0);
+        let size = |at: usize| if at / 8 == row { 1.0 } else { 1e-3 };
+        let values = drawn.data().iter().enumerate().map(|(at, x)| size(at) * (500.0 + x.abs() / 2.0).copysign(*x));
+        vec![Tensor::new(drawn.shape().into(), values.collect())]
+    };
+    let compiled = |row_of: fn(u64) -> usize| {
+        let (program, calibration) =
+            calibrate(&program, (0..80).map(|seed| with_huge_row(seed, row_of(seed))).collect()).unwrap();
+        (build(&program, &Options { calibration, ..test_ring() }).bundle, program)
+    };
+    let (bundle, program) = compiled(|_| 0);
+    let (anywhere, _) = compiled(|seed| seed as usize % 16);
+    let levels = |bundle: &cer_bundle::files::Bundle| bundle.spec.parameters.top().0;
+    assert!(levels(&bundle) + 4 <= levels(&anywhere), "{} and {}", levels(&bundle), levels(&anywhere));
+
+    let run = |inputs: &[Tensor]| {
+        let client = Client::new(&bundle, &program, inputs, 1);
+        client.receive(&bundle, &client.run(&bundle, one_thread()))
+    };
+    let inputs = with_huge_row(100, 0);
+    let (found, flags) = run(&inputs);
+    assert_eq!(flags, []);
+    assert_promise(&bundle, &found, &tensor::interpret(&program, &inputs).outputs);
+    assert_ne!(run(&with_huge_row(100, 5)).1, []);
+}

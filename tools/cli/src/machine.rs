@@ -125,12 +125,16 @@ impl Machine {
         if let Some(model) = Bar::during("weights", |progress| self.gpus.open(bundle.into(), progress, &note))? {
             return Ok(model);
         }
-        needs::require("loading the keys and weights", device::memory(bundle)?, None)?;
+        needs::require("loading the keys", device::least_memory(bundle), None)?;
         if !self.simulated {
             let cpu = Backend::Cpu { simd: self.simd, threads: self.threads };
-            return Ok(Bar::during("weights", |progress| {
-                LoadedModel::for_samples(bundle.into(), cpu, samples, progress)
-            })?);
+            let model =
+                Bar::during("weights", |progress| LoadedModel::for_samples(bundle.into(), cpu, samples, progress))?;
+            if model.streamed_bytes() > 0 {
+                let size = cer_bundle::host::size(model.streamed_bytes());
+                note(format_args!("note: {size} of plaintexts do not fit in memory, so each run encodes them again"));
+            }
+            return Ok(model);
         }
         let accelerator = simulation::accelerator(bundle);
         let (model, timing) = Bar::during("weights", |progress| cer_simulator::open(bundle, &accelerator, progress))?;

@@ -9,7 +9,7 @@ const DEEP: &str = "input x: secret in 0 .. 0.5\noutput y = mean(x * sin(arange(
 fn a_large_need_is_announced() {
     let desk = Desk::with_program(DEEP);
     let outcome = desk.cer("try program.cer --input x=0.5 --log-n 17 --device cpu");
-    outcome.exits(0).says(&["note: loading the keys and weights needs", "iB of memory"]);
+    outcome.exits(0).says(&["note: loading the keys needs", "iB of memory"]);
 }
 
 #[test]
