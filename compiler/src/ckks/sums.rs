@@ -59,7 +59,6 @@ impl<const N: usize> Run<N> {
     }
 
     #[inline(always)]
-    #[expect(clippy::needless_range_loop, reason = "with iterators, the sums do not stay in registers")]
     fn sum<B>(terms: &Terms<B>, factors: &[Run<1>], args: &[Self]) -> Self {
         let mut sums = [[0.0; RUN]; N];
         for ((arg, _), Run([factors])) in terms.iter().zip(factors) {

@@ -187,9 +187,9 @@ impl Packer<'_> {
     }
 
     /// A plaintext is rounded to about the root of its period, so tiny gains for huge slots would keep few digits. A scalar
-    /// is rounded to a half. For a level, one then takes so much of the gain that both keep as many.
-    pub(super) fn eased(&mut self, x: Packed, clear: Option<ValueId>) -> Packed {
-        let are_huge = x.size * SMALLEST_FACTOR > x.factor.abs();
+    /// is rounded to a half. For a level, one then takes so much of the gain that both keep as many. Gains are tiny below `tiny`.
+    pub(super) fn eased(&mut self, x: Packed, clear: Option<ValueId>, tiny: f64) -> Packed {
+        let are_huge = x.size * tiny > x.factor.abs();
         if !are_huge {
             return x;
         }
@@ -197,7 +197,7 @@ impl Packer<'_> {
             self.ranges[clear.index()].magnitudes().map(|size| if size > 0.0 { size } else { f64::MAX }).min()
         };
         let gain = x.factor.abs() * clear.map_or(1.0, least);
-        if !(f64::MIN_POSITIVE..SMALLEST_FACTOR).contains(&gain) {
+        if !(f64::MIN_POSITIVE..tiny).contains(&gain) {
             return x;
         }
         let scalar = (gain / (x.table.period as f64).sqrt()).sqrt();
@@ -205,7 +205,7 @@ impl Packer<'_> {
     }
 
     pub(super) fn mul_clear(&mut self, x: Packed, clear: Option<ValueId>, places: Vec<Vec<(u32, u32)>>) -> Packed {
-        let x = self.eased(x, clear);
+        let x = self.eased(x, clear, SMALLEST_FACTOR);
         let plaintexts = self.plaintexts(clear, places, x.table.period, x.factor);
         let product = |(block, (plain, zero)): (&Block, (_, std::rc::Rc<[bool]>))| Block {
             node: self.emit(Op::mul_plain(plain), &[block.node]),

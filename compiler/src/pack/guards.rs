@@ -15,6 +15,10 @@ use crate::ckks::notes::NoteKind;
 use crate::graph::Id;
 use crate::tensor::{Def, Guard, Hint, Sharpness, ValueId};
 
+/// A gain is worth [a level](Packer::eased) if it is below the first, and its product with the margin is below the second.
+const SMALL_GAIN: f64 = 1.0 / (1 << 14) as f64;
+const FINEST_ROUNDING: f64 = 1.0 / (1 << 28) as f64;
+
 /// One ciphertext among the results, after those of the outputs.
 #[derive(Clone, Debug)]
 pub struct GuardPort {
@@ -63,7 +67,7 @@ impl Packer<'_> {
         let x = if may_share || x.table.is_injective() { x } else { self.spread(x, self.shape(self.at))? };
 
         let x = self.apart(x);
-        let x = self.eased(x, Some(gain));
+        let x = self.eased(x, Some(gain), (FINEST_ROUNDING / margin).min(SMALL_GAIN));
         let least_gain = self.ranges[gain.index()].magnitudes().min() * x.factor.abs();
         let least_scale = ((x.table.period * self.layouts.lanes) as f64).sqrt() / (least_gain * margin);
         self.tallies[guard].least_scale = self.tallies[guard].least_scale.max(least_scale);
