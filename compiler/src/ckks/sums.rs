@@ -58,18 +58,21 @@ impl<const N: usize> Run<N> {
         }
     }
 
+    /// One part at a time: with both in one loop, the compiler keeps the sums in memory and uses no vectors.
     #[inline(always)]
     fn sum<B>(terms: &Terms<B>, factors: &[Run<1>], args: &[Self]) -> Self {
-        let mut sums = [[0.0; RUN]; N];
-        for ((arg, _), Run([factors])) in terms.iter().zip(factors) {
-            let Run(slots) = &args[*arg];
-            for part in 0..N {
+        let mut result = Self::ZERO;
+        for (part, total) in result.0.iter_mut().enumerate() {
+            let mut sums = [0.0; RUN];
+            for ((arg, _), Run([factors])) in terms.iter().zip(factors) {
+                let slots = &args[*arg].0[part];
                 for at in 0..RUN {
-                    sums[part][at] += slots[part][at] * factors[at];
+                    sums[at] += slots[at] * factors[at];
                 }
             }
+            *total = sums;
         }
-        Self(sums)
+        result
     }
 }
 

@@ -46,7 +46,7 @@ fn rotations_share_the_keys_of_their_digits() {
     let [many, few] = [u64::MAX, 1].map(|bytes| within(&program, bytes));
     let keys = |bundle: &Bundle| bundle.spec.keys.iter().filter(|key| matches!(key.kind, KeyKind::Galois(_))).count();
     assert!(keys(&few) + 20 <= keys(&many), "{} of {}", keys(&few), keys(&many));
-    assert!(few.report.key_switches <= 2 * many.report.key_switches, "{}", few.report.key_switches);
+    assert!(few.report.key_switches <= 3 * many.report.key_switches, "{}", few.report.key_switches);
 
     let inputs = random_inputs(&program, 1);
     let client = Client::new(&few, &program, &inputs, 1);

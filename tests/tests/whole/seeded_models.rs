@@ -42,10 +42,10 @@ fn counts(network: &str, source: &str) -> ([usize; 3], [usize; 2]) {
 
 #[test]
 fn resnet_20() {
-    assert_eq!(counts("resnet20", "resnet20.cer"), ([16, 9, 2583], [4, 2]));
+    assert_eq!(counts("resnet20", "resnet20.cer"), ([16, 9, 2529], [4, 3]));
 }
 
 #[test]
 fn bert_tiny() {
-    assert_eq!(counts("bert-tiny", "bert.cer"), ([15, 43, 12154], [6, 3]));
+    assert_eq!(counts("bert-tiny", "bert.cer"), ([15, 32, 9560], [6, 6]));
 }

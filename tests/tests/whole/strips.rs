@@ -61,9 +61,9 @@ fn layers_of_unlike_widths_keep_one_layout() {
 fn one_row_of_a_large_matrix_is_condensed_before_its_weights() {
     assert!(plaintext_bytes("64, 768", "(x * x)[:1] @ w(768, 768)") < 200 << 20);
 
-    let weights = "sin(reshape(arange(96 * 80) ** 2, [96, 80]))";
-    let program = parse(&format!("input x: secret[96, 16] in -1 .. 1\noutput y = (x * x)[:, 3] @ {weights}"));
-    let compiled = build(&program, &test_ring());
+    let inputs = "input x: secret[64, 768] in -1 .. 1\ninput w: public[768, 768] in -0.01 .. 0.01";
+    let program = parse(&format!("{inputs}\noutput y = (x * x)[:1] @ w within 0.01"));
+    let compiled = build(&program, &Options { log_n: Some(15), ..test_ring() });
     assert!(serde_json::to_string(&compiled.decisions.layouts).unwrap().contains("\"condense\":true"));
     let bundle = compiled.bundle;
     let inputs = random_inputs(&program, 1);

@@ -10,15 +10,15 @@ use serde_json::{Map, Value};
 
 const WIDTH: usize = 8;
 
-/// A program on the layers, whose `file` has a tensor of each of these names and shapes.
-fn with_layers(source: &str, tensors: &[(String, Vec<usize>)]) -> Program {
+/// A program on the layers, whose `file` has a tensor of each of these names and shapes. It maps that file, which must outlive it.
+fn with_layers(source: &str, tensors: &[(String, Vec<usize>)]) -> (Program, tempfile::NamedTempFile) {
     let tensor = |(seed, (name, shape)): (usize, &(String, Vec<usize>))| {
         let values = (0..shape.iter().product()).map(|at: usize| ((at * at + 7 * seed) as f64).sin() / 2.0);
         (name.clone(), Tensor::new(shape.clone(), values.collect()).to_json())
     };
     let file = tempfile::Builder::new().suffix(".json").tempfile().unwrap();
     serde_json::to_writer(&file, &tensors.iter().enumerate().map(tensor).collect::<Map<String, Value>>()).unwrap();
-    parse(&format!("use {:?}\nconst file = {:?}\n{source}", root().join("models/layers.cer"), file.path()))
+    (parse(&format!("use {:?}\nconst file = {:?}\n{source}", root().join("models/layers.cer"), file.path())), file)
 }
 
 fn calibrated(program: &Program, sample: impl Fn(u64) -> Vec<Tensor>) -> (Program, Compiled) {
@@ -45,7 +45,7 @@ fn a_bert_layer_ignores_padding_and_runs_encrypted() {
     let both = |(name, shape): (String, Vec<usize>)| {
         [(format!("l.{name}.bias"), vec![shape[0]]), (format!("l.{name}.weight"), shape)]
     };
-    let program = with_layers(
+    let (program, _file) = with_layers(
         "input x: secret[4, 8] in -2 .. 2\ninput mask: secret[4] in 0 .. 1\noutput y = bert_layer(x, mask, 2, [2, 16, \"weight\", \"bias\"], [file, \"l.\", none]) within 0.1",
         &dense.chain(norms).flat_map(both).collect::<Vec<_>>(),
     );
@@ -71,7 +71,7 @@ fn a_llama_block_is_causal_and_compiles() {
         ("mlp.up_proj", vec![12, WIDTH]),
         ("mlp.down_proj", vec![WIDTH, 12]),
     ];
-    let program = with_layers(
+    let (program, _file) = with_layers(
         "input x: secret[4, 8] in -2 .. 2\noutput y = llama_block(x, 2, 1, 12, 100, [file, \"l.\", none]) within 0.1",
         &shapes.map(|(name, shape)| (format!("l.{name}.weight"), shape)),
     );
