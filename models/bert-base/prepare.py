@@ -104,7 +104,7 @@ def widened(name: str, lo: float, hi: float) -> list[float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path, help="some 6,000 words of English")
-    parser.add_argument("folder", type=Path, help="has model.safetensors and vocab.txt; takes ranges.json and test.npz")
+    parser.add_argument("folder", type=Path, help="has model.safetensors and vocab.txt; takes ranges.json and two .npz")
     options = parser.parse_args()
     words = (options.folder / "vocab.txt").read_text(encoding="utf-8").splitlines()
     vocabulary = {word: at for at, word in enumerate(words)}
@@ -114,6 +114,7 @@ def main() -> None:
 
     bert, random = Bert(read_weights(options.folder / "model.safetensors")), np.random.default_rng(0)
     tests: list[tuple[Array, Array, Array]] = []
+    samples: list[tuple[Array, Array]] = []
     for sample in range(TESTS + SAMPLES):
         start, length = random.integers(len(pieces) - TOKENS), random.integers(2, TOKENS - 1)
         ids = [vocabulary["[CLS]"], *pieces[start : start + length], vocabulary["[SEP]"]]
@@ -124,6 +125,10 @@ def main() -> None:
             # The ranges must hold for these without having seen them.
             tests.append((tokens, mask, hidden))
             bert.seen.clear()
+        else:
+            samples.append((tokens, mask))
+    tokens, mask = (np.stack(part) for part in zip(*samples, strict=True))
+    np.savez(options.folder / "calibration.npz", tokens=tokens, mask=mask)
     tokens, mask, hidden = (np.stack(part) for part in zip(*tests, strict=True))
     np.savez(options.folder / "test.npz", tokens=tokens, mask=mask, hidden=hidden)
     ranges = (f'  "{name}": {widened(name, *ends)}' for name, ends in bert.seen.items() if "embeddings" not in name)
