@@ -75,6 +75,8 @@ pub struct OutputBound {
     pub error: f64,
     /// Whether all that lies between the elements is zero, within the output's `within`.
     pub zero_padded: bool,
+    /// Every true element is a multiple of this, and its error is less than half of it.
+    pub step: Option<f64>,
 }
 
 /// The choices that change no word of a result.

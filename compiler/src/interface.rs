@@ -1,6 +1,5 @@
 //! What a client is told of a program, and whether an existing client can serve it.
 
-use cer_bundle::clear::Tensor;
 use cer_bundle::{ClientSpec, Domain, Encoding, Guard, KeySpec, OutputSpec, Promise, PublicSpec, Scale, TensorSpec};
 
 use crate::Options;
@@ -39,9 +38,7 @@ pub fn client_spec(
     let mut levels = main.nodes.iter().map(|node| node.ty.level);
     let declared = |secret| {
         let inputs = program.inputs.iter().filter(move |input| input.secret == secret);
-        inputs.map(|input| {
-            (input.name.clone(), input.shape.clone(), Domain { lo: input.lo.clone(), hi: input.hi.clone() })
-        })
+        inputs.map(|input| (input.name.clone(), input.shape.clone(), input.domain()))
     };
     let input = |((name, shape, range), port): (_, &Port)| {
         let level = levels.by_ref().take(port.layout.blocks).last().unwrap_or_default();
@@ -56,7 +53,7 @@ pub fn client_spec(
     let mut levels = main.results.iter().map(|&result| main[result].ty.level);
     let output = |(index, output): (usize, &tensor::Output)| {
         let bound = libm::exp2(libm::log2(headroom * bounds[index].magnitude.max(output.within)).ceil());
-        let range = Domain { lo: Tensor::scalar(-bound), hi: Tensor::scalar(bound) };
+        let range = Domain::around(bound);
         let port = &packing.outputs[index];
         let level = levels.by_ref().take(port.layout.blocks).last().unwrap_or_default();
         let shape = program[output.value].shape.clone();

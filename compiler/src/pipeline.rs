@@ -198,6 +198,8 @@ pub(crate) fn bind(
         calibrated: !options.calibration.is_empty() && options.nominal.is_none(),
         predicted_errors: outputs.iter().map(|bound| bound.error).collect(),
         guards,
+        steps: outputs.iter().map(|bound| bound.step).collect(),
+        chosen: program.chosen.clone(),
         bootstraps,
         ..Report::default()
     };

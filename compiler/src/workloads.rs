@@ -184,7 +184,7 @@ fn slots_at(parameters: &Parameters, name: &str, slots: usize, bound: f64, level
     TensorSpec {
         name: name.into(),
         shape: vec![slots],
-        range: Domain { lo: Tensor::scalar(-bound), hi: Tensor::scalar(bound) },
+        range: Domain::around(bound),
         encoding: Encoding { layout: Layout::new(slots, 0..slots), level, scale: parameters.scale(level) },
     }
 }

@@ -52,6 +52,7 @@ pub struct Input {
     pub dims: Option<Expr>,
     pub lo: Expr,
     pub hi: Expr,
+    pub step: Option<Expr>,
     pub columns: Option<Expr>,
 }
 

@@ -71,6 +71,7 @@ fn expectation(rules: &[Rule]) -> String {
         (&[Rule::kw_in], "`in`"),
         (&[Rule::kw_within], "`within`"),
         (&[Rule::kw_like], "`like`"),
+        (&[Rule::kw_by], "`by`"),
         (&[Rule::kw_columns], "`columns`"),
         (&[Rule::arm, Rule::kw_if], "`if`"),
         (&[Rule::equals], "`=`"),

@@ -27,6 +27,7 @@ fn statement(pair: &Pair, depth: usize) -> Result<StatementKind, SyntaxError> {
             dims: children(pair, Rule::list).next().map(|dims| primary(dims, depth)).transpose()?,
             lo: expr()?,
             hi: expr()?,
+            step: children(pair, Rule::kw_by).next().map(|_| expr()).transpose()?,
             columns: exprs.next().transpose()?,
         }),
         Rule::output => StatementKind::Output(Output {

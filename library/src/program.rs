@@ -144,7 +144,8 @@ impl Program {
     /// Computes in float64, with no encryption, and checks every range and `assume`.
     pub fn eval(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Tensor>)>) -> Result<Outputs> {
         let (program, _) = self.load().map_err(Error::of)?;
-        let mut warnings = Vec::new();
+        let mut warnings: Vec<_> =
+            program.warnings.iter().map(|own| own.to_string().replacen("warning: ", "", 1)).collect();
         let meaning = Meaning::new(program, named(inputs)).map_err(Error::of)?;
         let outputs = meaning.evaluate(&quietly, |warning| warnings.push(warning.replacen("warning: ", "", 1)));
         Ok(Outputs::new(outputs.map_err(Error::of)?, warnings))

@@ -4,6 +4,7 @@
 //! the same bits on every host: sums run in a fixed order, nothing is fused, and functions come from the `libm` crate.
 
 mod dense;
+mod inverse;
 mod moves;
 mod op;
 mod products;

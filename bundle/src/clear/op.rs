@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::products::{Conv2d, MatMul};
 use super::shape::{self, check_axis};
-use super::{Binary, Move, Tensor, Unary, dense, reduce, scalar};
+use super::{Binary, Move, Tensor, Unary, dense, inverse, reduce, scalar};
 
 /// Real parameters are arguments and never fields, so that operations can be compared and hashed.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -52,6 +52,14 @@ pub enum Op {
         centred: bool,
     },
     Move(Move),
+    /// `(i, table)` gives `table[:, i]` of a matrix, for the column that is nearest to each `i`.
+    Lookup,
+    /// The elements that would have these places if the last axis were sorted.
+    Ranked {
+        ranks: Vec<usize>,
+    },
+    /// `(a, limit)`, over the last two axes. The limit is a condition on the norm of the result, and does not change it.
+    Inverse,
 }
 
 impl Op {
@@ -77,6 +85,9 @@ impl Op {
             Self::Normalize { centred: true } => "layer_norm",
             Self::Normalize { centred: false } => "rms_norm",
             Self::Move(how) => how.name(),
+            Self::Lookup => "lookup",
+            Self::Ranked { .. } => "sort",
+            Self::Inverse => "inv",
         }
     }
 
@@ -109,6 +120,12 @@ impl Op {
                 x.to_vec()
             }
             (Self::Normalize { .. }, [x, _]) => x.to_vec(),
+            (Self::Lookup, [index, [rows, columns]]) if *columns > 0 => [&[*rows], *index].concat(),
+            (Self::Ranked { ranks }, [[rows @ .., len]]) if ranks.iter().all(|rank| rank < len) => {
+                [rows, &[ranks.len()]].concat()
+            }
+            (Self::Inverse, [a @ [.., rows, columns], []]) if rows == columns => a.to_vec(),
+            (Self::Inverse, [a, []]) => return Err(format!("this needs a square matrix, but the shape is {a:?}")),
             (Self::Move(how), _) => how.shape(arguments)?,
             _ => return Err(format!("`{name}` cannot take {} tensors", arguments.len())),
         };
@@ -151,6 +168,13 @@ impl Op {
             Self::Argmax { axis } => Tensor::new(shape, reduce::argmax(x, *axis)),
             Self::Normalize { .. } => x.zip(arguments[1], |a, v| a / libm::sqrt(v)),
             Self::Move(how) => Tensor::new(shape, how.eval(arguments)),
+            Self::Lookup => {
+                let rows = arguments[1].data().chunks(arguments[1].shape()[1]);
+                let nearest = |row: &[f64], at: f64| row[(at.round() as usize).min(row.len() - 1)];
+                Tensor::new(shape, rows.flat_map(|row| x.data().iter().map(move |&at| nearest(row, at))).collect())
+            }
+            Self::Ranked { ranks } => Tensor::new(shape, reduce::ranked(x, ranks)),
+            Self::Inverse => Tensor::new(shape, inverse::of_each(x)),
         }
     }
 

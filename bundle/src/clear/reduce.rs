@@ -1,4 +1,4 @@
-//! Operations along axes: reductions, `softmax` and `argmax`.
+//! Operations along axes: reductions, `softmax`, `argmax` and sorting.
 
 use super::Tensor;
 use super::shape::{self, Walk, check_axis};
@@ -61,4 +61,14 @@ pub(super) fn argmax(x: &Tensor, axis: usize) -> Vec<f64> {
         leader.into_iter().for_each(|at| result[at] = 1.0);
     });
     result
+}
+
+/// The elements of each row with these ranks.
+pub(super) fn ranked(x: &Tensor, ranks: &[usize]) -> Vec<f64> {
+    let pick = |row: &[f64]| {
+        let mut sorted = row.to_vec();
+        sorted.sort_unstable_by(f64::total_cmp);
+        ranks.iter().map(move |&rank| sorted[rank])
+    };
+    x.data().chunks(x.shape()[x.shape().len() - 1].max(1)).flat_map(pick).collect()
 }

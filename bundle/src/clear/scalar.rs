@@ -75,6 +75,12 @@ pub enum Binary {
     Sign,
     /// `step(x, gap)`, likewise.
     Step,
+    /// `(x, gap)` gives 1 if `x` is positive, and else 0. The gap is a condition on `x`, and does not change the value.
+    Greater,
+    /// `(x, gap)` gives 1 if `x` is nearer to zero than the gap. It is for an `x` that is zero, or twice as far.
+    Equal,
+    /// `(x, gap)`, where the gap lies round each whole number, and does not change the value.
+    Floor,
 }
 
 impl Binary {
@@ -85,7 +91,15 @@ impl Binary {
             Self::Minimum => "minimum",
             Self::Sign => "sign",
             Self::Step => "step",
+            Self::Greater => "greater",
+            Self::Equal => "equal",
+            Self::Floor => "floor",
         }
+    }
+
+    /// Whether it jumps, and its second argument is a gap.
+    pub fn is_comparison(self) -> bool {
+        !matches!(self, Self::Maximum | Self::Minimum)
     }
 
     // `f64::max` may return either zero, so it would not give the same bits on every host.
@@ -97,6 +111,10 @@ impl Binary {
             Self::Maximum | Self::Minimum => a,
             Self::Sign => (a / b).clamp(-1.0, 1.0),
             Self::Step => 0.5 + 0.5 * Self::Sign.eval(a, b),
+            Self::Greater => f64::from(a > 0.0),
+            Self::Equal => f64::from(a.abs() < b),
+            // A whole quotient may fall just short, if it was made as a product with a reciprocal.
+            Self::Floor => libm::floor(a + (f64::EPSILON * a.abs()).min(0.25)),
         }
     }
 }

@@ -5,34 +5,75 @@ use serde::{Deserialize, Serialize};
 use crate::Error;
 use crate::clear::{Tensor, shape};
 
-/// The range of each element. `lo` and `hi` broadcast to the tensor's shape.
+/// A value may miss its grid by [`Domain::SLACK`] of its size, but by no more than this share of a step.
+const MOST_OFF_GRID: f64 = 1.0 / 64.0;
+
+/// The range of each element. All three tensors broadcast to the tensor's shape.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Domain {
     pub lo: Tensor,
     pub hi: Tensor,
+    /// An element is `lo` plus a multiple of its step, unless that is 0.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub step: Option<Tensor>,
+}
+
+/// The multiple of a positive step that is nearest to `x`. Three tenths are 0.3, and not 3 times 0.1.
+pub fn nearest_multiple(x: f64, step: f64) -> f64 {
+    let count = (x / step).round() + 0.0;
+    let in_one = (1.0 / step).round();
+    if (in_one * step - 1.0).abs() <= 4.0 * f64::EPSILON { count / in_one } else { count * step }
 }
 
 impl Domain {
     /// A value may pass an end by this share of that end's size, since float32 files round.
     pub const SLACK: f64 = 1e-6;
 
-    /// Refuses the first element that is out of range. `sample` is the value's number, where there are several.
-    pub fn admit(&self, name: &str, value: &Tensor, sample: Option<usize>) -> Result<(), Error> {
-        let ranges = self.lo.stretched(value.shape()).zip(self.hi.stretched(value.shape()));
+    pub fn around(bound: f64) -> Self {
+        Self { lo: Tensor::scalar(-bound), hi: Tensor::scalar(bound), step: None }
+    }
+
+    /// The value, exactly on its grid. Refuses the first element that is out of range or off that. `sample` is the value's
+    /// number, where there are several.
+    pub fn admit(&self, name: &str, value: Tensor, sample: Option<usize>) -> Result<Tensor, Error> {
+        let dims = value.shape();
+        let refuse = |at: usize, fault: String| {
+            let index = shape::unravel(at, dims);
+            let index = if index.is_empty() { String::new() } else { format!("{index:?}") };
+            let sample = sample.map_or(String::new(), |sample| format!(" of sample {sample}"));
+            Err(Error(format!("input `{name}{index}`{sample} is {:?}, {fault}", value.data()[at])))
+        };
+        let ranges = self.lo.stretched(dims).zip(self.hi.stretched(dims));
         for (at, (&element, (lo, hi))) in value.data().iter().zip(ranges).enumerate() {
             if !(lo - Self::SLACK * lo.abs()..=hi + Self::SLACK * hi.abs()).contains(&element) {
-                let index = shape::unravel(at, value.shape());
-                let index = if index.is_empty() { String::new() } else { format!("{index:?}") };
-                let sample = sample.map_or(String::new(), |sample| format!(" of sample {sample}"));
-                return Err(Error(format!(
-                    "input `{name}{index}`{sample} is {element:?}, outside its declared range {lo:?} .. {hi:?}"
-                )));
+                return refuse(at, format!("outside its declared range {lo:?} .. {hi:?}"));
             }
         }
-        Ok(())
+        let Some(steps) = &self.step else { return Ok(value) };
+        let snapped = self.snap(&value);
+        let grids = self.lo.stretched(dims).zip(steps.stretched(dims));
+        for (at, ((element, point), (lo, step))) in value.data().iter().zip(snapped.data()).zip(grids).enumerate() {
+            let slack = (Self::SLACK * element.abs().max(lo.abs()).max(step)).min(MOST_OFF_GRID * step);
+            if (element - point).abs() > slack {
+                return refuse(at, format!("but it is declared to go from {lo:?} in steps of {step:?}"));
+            }
+        }
+        Ok(snapped)
+    }
+
+    /// With each element at the nearest point of its grid that is in range.
+    pub fn snap(&self, value: &Tensor) -> Tensor {
+        let Some(steps) = &self.step else { return value.clone() };
+        let dims = value.shape();
+        let grids = self.lo.stretched(dims).zip(self.hi.stretched(dims)).zip(steps.stretched(dims));
+        let nearest = |(&element, ((lo, hi), step)): (&f64, ((f64, f64), f64))| {
+            let last = ((hi - lo) / step + Self::SLACK).floor() * step;
+            if step > 0.0 { lo + nearest_multiple((element - lo).min(last).max(0.0), step) } else { element }
+        };
+        Tensor::new(dims.into(), value.data().iter().zip(grids).map(nearest).collect())
     }
 
     pub(crate) fn fits(&self, dims: &[usize]) -> bool {
-        [&self.lo, &self.hi].iter().all(|end| shape::broadcasts_to(end.shape(), dims))
+        [&self.lo, &self.hi].into_iter().chain(&self.step).all(|own| shape::broadcasts_to(own.shape(), dims))
     }
 }

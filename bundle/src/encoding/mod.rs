@@ -9,7 +9,7 @@ mod phases;
 mod plaintext;
 mod recipe;
 
-pub use domain::Domain;
+pub use domain::{Domain, nearest_multiple};
 pub use index_map::{IndexMap, Run};
 pub use layout::{Diagonals, Imaginary, Layout};
 pub(crate) use mapped::WEIGHTS;

@@ -30,6 +30,12 @@ pub struct Report {
     pub predicted_errors: Vec<f64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub guards: Vec<Guard>,
+    /// For each output, a step of which it is a multiple, if its error is small enough to round to that.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<Option<f64>>,
+    /// The gaps and limits that the compiler chose, in words for the user.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub chosen: Vec<String>,
     pub key_switches: usize,
     /// For each level with switches that could take either method.
     pub levels: Vec<LevelCosts>,
@@ -65,7 +71,8 @@ impl Report {
 
     /// What is printed of it.
     fn texts(&mut self) -> impl Iterator<Item = &mut String> {
-        self.bootstraps.iter_mut().flat_map(|bootstrap| &mut bootstrap.sites).chain([&mut self.machine])
+        let sites = self.bootstraps.iter_mut().flat_map(|bootstrap| &mut bootstrap.sites);
+        sites.chain(&mut self.chosen).chain([&mut self.machine])
     }
 }
 

@@ -20,6 +20,9 @@ pub struct CiphertextHeader {
     /// Of a result. They follow its tensors, and have as many samples as those.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub guards: Vec<Guard>,
+    /// Of a result: its bundle's [`super::Report::steps`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub steps: Vec<Option<f64>>,
     /// Whether its tensors are [`Seeded`].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub seeded: bool,
@@ -28,7 +31,7 @@ pub struct CiphertextHeader {
 impl CiphertextHeader {
     /// Of a file that is no result.
     pub fn new(owner: Owner, tensors: Vec<(TensorSpec, Option<usize>)>) -> Self {
-        Self { owner, tensors, promise: None, guards: Vec::new(), seeded: false }
+        Self { owner, tensors, promise: None, guards: Vec::new(), steps: Vec::new(), seeded: false }
     }
 
     /// The groups of each tensor, and then of each guard.

@@ -22,6 +22,10 @@ pub enum Premise {
     Gap,
     /// That no value is so large that a bootstrap wraps it round.
     Bootstrap,
+    /// That a divisor whose range ends at zero keeps some way from there.
+    Divisor,
+    /// That a matrix is far enough from singular to be inverted.
+    Inverse,
 }
 
 impl Premise {
@@ -34,6 +38,8 @@ impl Premise {
             Self::Mask => "mask",
             Self::Gap => "gap",
             Self::Bootstrap => "bootstrap",
+            Self::Divisor => "divisor",
+            Self::Inverse => "inverse",
         }
     }
 
@@ -47,6 +53,8 @@ impl Premise {
             Self::Mask => "the mask of `softmax` must be 0 or 1, with a 1 in every row",
             Self::Gap => "a comparison is closer than its gap",
             Self::Bootstrap => "a value is far larger than its bootstrap was planned for",
+            Self::Divisor => "a divisor is zero, or too near it",
+            Self::Inverse => "a matrix is singular, or too near that",
         }
     }
 
@@ -55,7 +63,13 @@ impl Premise {
             Self::Assume | Self::Variance | Self::Like => "compile with a wider range",
             Self::Calibration => "add samples like this one to `--calibrate`",
             Self::Mask => "mend the mask",
-            Self::Gap => "compile with a smaller gap",
+            Self::Gap => "compile with a smaller gap; an exact tie needs inputs that are declared with `by`",
+            Self::Divisor => {
+                "`cer inspect` shows how near it may be; `assume(divisor, lo, hi)` plans for a smaller one"
+            }
+            Self::Inverse => {
+                "`cer inspect` shows how large the inverse may be; `limit` in `inv` or `solve` plans for a larger one"
+            }
             Self::Bootstrap => "`cer eval` on the same input shows which range does not hold",
         }
     }

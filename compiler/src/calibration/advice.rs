@@ -40,7 +40,9 @@ fn calibrated_depth(written: &Program) -> Option<usize> {
     let mut random = Xoshiro256PlusPlus::seed_from_u64(0);
     let mut draw = |input: &Input| {
         let ends = input.lo.stretched(&input.shape).zip(input.hi.stretched(&input.shape));
-        Tensor::new(input.shape.clone(), ends.map(|(lo, hi)| random.random_range(lo..=hi)).collect())
+        input
+            .domain()
+            .snap(&Tensor::new(input.shape.clone(), ends.map(|(lo, hi)| random.random_range(lo..=hi)).collect()))
     };
     let inputs = (0..SAMPLES).map(|_| written.inputs.iter().map(&mut draw).collect()).collect();
     let (program, calibration) = calibrate(written, inputs).ok().filter(|(_, samples)| samples.vouch())?;

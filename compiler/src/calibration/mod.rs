@@ -46,12 +46,16 @@ pub fn calibrate(program: &Program, inputs: Vec<Vec<Tensor>>) -> Result<(Program
     let margin = |node: &Node| match &node.def {
         Def::Op(Op::Add | Op::Sub | Op::Neg | Op::Sum { .. } | Op::Move(_), _) => None,
         Def::Op(Op::Mul | Op::MatMul | Op::Conv2d { .. }, both) => both.iter().all(secret).then_some(Margin::Product),
+        // The range of an index is proved.
+        Def::Op(Op::Lookup, _) => None,
         Def::Op(Op::Pow, both) if is_whole(&program[both[1]]) => Some(Margin::Product),
         Def::Op(..) => Some(Margin::Function),
         _ => None,
     };
     // A declared range is exact, and a user's `assume` is theirs to choose.
-    let open = |value: &ValueId| program[*value].kind != Kind::Const && matches!(program[*value].def, Def::Op(..));
+    let open = |value: &ValueId| {
+        program[*value].kind != Kind::Const && matches!(program[*value].def, Def::Op(..) | Def::Hint(Hint::Bound, _))
+    };
     let mut margins: HashMap<ValueId, Margin> = HashMap::new();
     for node in &program.nodes {
         let (arguments, margin) = match &node.def {
@@ -88,6 +92,10 @@ pub fn calibrate(program: &Program, inputs: Vec<Vec<Tensor>>) -> Result<(Program
         moved.push(new);
     }
     calibrated.outputs.iter_mut().for_each(|output| output.value = moved[output.value.index()]);
+    // The gaps follow from the ranges, and then some samples may break them.
+    let calibrated = tensor::settled(&calibrated)?;
+    let has_new_gaps = !calibrated.chosen.is_empty();
+    let outputs = if has_new_gaps { observe(&calibrated, std::iter::empty(), &inputs)?.outputs } else { outputs };
     Ok((calibrated, Samples { given: inputs.len(), inputs, outputs }))
 }
 

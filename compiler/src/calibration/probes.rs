@@ -108,7 +108,8 @@ impl Search<'_> {
             let share = libm::exp2(-halvings);
             let between =
                 |(start, far): (&Tensor, &Tensor)| start.zip(far, |start, far| start * (1.0 - share) + far * share);
-            let inputs: Vec<_> = start.iter().zip(&far).map(between).collect();
+            let inputs = start.iter().zip(&far).map(between).zip(self.declared);
+            let inputs: Vec<_> = inputs.map(|(value, input)| input.domain().snap(&value)).collect();
             self.delivered(&inputs).map(|outputs| (inputs, outputs))
         };
 

@@ -111,7 +111,16 @@ impl Step<'_> {
         let allowed = |tolerance: f64, slope: f64| (tolerance / slope.abs()).min(f64::INFINITY);
         let mixes = matches!(
             self.node.def,
-            Def::Op(Op::Max { .. } | Op::Min { .. } | Op::Softmax { .. } | Op::Argmax { .. }, _)
+            Def::Op(
+                Op::Max { .. }
+                    | Op::Min { .. }
+                    | Op::Softmax { .. }
+                    | Op::Argmax { .. }
+                    | Op::Lookup
+                    | Op::Ranked { .. }
+                    | Op::Inverse,
+                _
+            )
         );
         if mixes || (self.at == 1 && matches!(self.node.def, Def::Op(Op::Poly | Op::Chebyshev, _))) {
             let least = allowed(self.tolerance.min(), demand.slope.max()).min(of_margin * demand.margin.min());

@@ -1,15 +1,16 @@
-//! `sign`, `step` and `argmax`, with their guards.
+//! Comparisons, `floor` and `argmax`, with their guards.
 //!
 //! A guarded comparison is fitted far closer than its tolerance, and its guard is raised before it is off by all of that.
 //! So whether its gap holds or not, it is right or flagged.
 
-use cer_bundle::clear::{Move, Op, Tensor, shape};
+use cer_bundle::clear::{Binary, Move, Op, Tensor, shape};
 
 use super::elementwise::{Applied, inverse, tightest};
-use super::emit::{Claim, Emitter, constant};
+use super::emit::{Claim, Emitter};
 use super::extremes::halves;
 use super::library::Goal;
-use super::{Argument, Demand, HIGHER_ORDERS, SMALL_ERROR};
+use super::tables::MOST_COMPARISONS;
+use super::{Argument, Demand, HIGHER_ORDERS, SMALL_ERROR, Use};
 use crate::tensor::builder::Operand;
 use crate::tensor::interval::Interval;
 use crate::tensor::watch::Watch;
@@ -37,9 +38,9 @@ pub enum Lead {
     OverAll(f64),
 }
 
-/// How a comparison is guarded.
+/// How a comparison or an inverse is guarded.
 pub struct Check {
-    watch: Watch,
+    pub watch: Watch,
     /// Where the program only adds the results up, a few may be undecided: the guard takes their weighted mean.
     pool: Option<Pool>,
 }
@@ -54,7 +55,7 @@ impl Check {
     /// `None` unless a guard watches the comparison.
     pub fn of(program: &Program, ranges: &[Range], comparison: ValueId) -> Option<Self> {
         let origin = program[comparison].origin;
-        let guard = program.guards.iter().position(|guard| guard.comparisons.contains(&origin))? as u32;
+        let guard = program.guards.iter().position(|guard| guard.fitted.contains(&origin))? as u32;
         Some(Self { watch: Watch { guard, origin }, pool: Pool::of(program, ranges, comparison) })
     }
 }
@@ -97,6 +98,57 @@ fn quiet(alarm: f64) -> f64 {
 }
 
 impl Emitter<'_> {
+    /// `x` has the shape of the result.
+    pub fn compare(&mut self, f: Binary, x: Argument, gap: &Tensor, tolerance: f64, own: &Use) -> Applied {
+        let check = own.check.as_ref();
+        if let Some(applied) = self.on_few_points(f, x, tolerance, own) {
+            return Some(applied);
+        }
+        match f {
+            Binary::Sign => self.sign(x, gap, tolerance, check),
+            Binary::Equal => {
+                let sides = Tensor::new([&[2], &vec![1; x.range.lo.shape().len()][..]].concat(), vec![-1.0, 1.0]);
+                let (steps, demand) =
+                    self.steps_at(x, &sides.zip(gap, |side, gap| side * gap), gap, tolerance / 2.0, None)?;
+                let terms = self.mul(&steps, &sides.map(|side| -side).into());
+                Some((self.op(Op::Sum { axes: vec![0] }, &[&terms]), demand))
+            }
+            Binary::Floor => self.floor(x, gap, tolerance, check),
+            _ => self.step(x, gap, tolerance, check),
+        }
+    }
+
+    /// The step of `x` at each threshold. Those have one more axis than `x`, in front, and broadcast with it.
+    pub fn steps_at(
+        &mut self,
+        x: Argument,
+        thresholds: &Tensor,
+        gap: &Tensor,
+        tolerance: f64,
+        check: Option<&Check>,
+    ) -> Applied {
+        let value = &self.sub(x.value, &thresholds.clone().into());
+        let range = &x.range.monotone(|end| end.zip(thresholds, |end, threshold| end - threshold));
+        let (steps, Demand { slope, margin }) = self.step(Argument { value, range }, gap, tolerance, check)?;
+        Some((steps, Demand { slope, margin: Tensor::scalar(margin.min()) }))
+    }
+
+    /// The least result, plus a step at each whole number in the range.
+    fn floor(&mut self, x: Argument, gap: &Tensor, tolerance: f64, check: Option<&Check>) -> Applied {
+        let Range { lo, hi } = x.range.monotone(|end| end.map(|end| Binary::Floor.eval(end, 0.0)));
+        let count = hi.zip(&lo, |hi, lo| hi - lo).max().max(1.0);
+        (count * lo.len() as f64 <= MOST_COMPARISONS as f64).then_some(())?;
+        let shape = [&[count as usize], &vec![1; lo.shape().len()][..]].concat();
+        let places = Tensor::new(shape, (1..=count as usize).map(|place| place as f64).collect());
+        // A step beyond an element's range moves a further 1 away, so that it is known whatever the gap.
+        let thresholds =
+            places.zip(&lo, |place, lo| lo + place).zip(&hi, |own, hi| if own > hi { own + 1.0 } else { own });
+        let check = check.map(|check| Check { watch: check.watch, pool: None });
+        let (steps, demand) = self.steps_at(x, &thresholds, gap, tolerance / count, check.as_ref())?;
+        let passed = self.op(Op::Sum { axes: vec![0] }, &[&steps]);
+        Some((self.add(&passed, &Operand::plain(&lo)), demand))
+    }
+
     /// The sign of `x`, which is -1 or 1 beyond the gap. `x` has the shape of the result.
     pub fn sign(&mut self, x: Argument, gap: &Tensor, tolerance: f64, check: Option<&Check>) -> Applied {
         let Some(Check { watch, pool }) = check else { return self.sign_chain(x, gap, tolerance, MARGIN) };
@@ -106,7 +158,7 @@ impl Emitter<'_> {
         let square = self.mul(&sign, &sign);
         let mut undecided = self.sub(&Operand::scalar(1.0), &square);
         if let Some(Pool { axes, weights }) = pool {
-            let weighted = self.mul(&undecided, &constant(weights));
+            let weighted = self.mul(&undecided, &Operand::plain(weights));
             undecided = self.op(Op::Sum { axes: axes.clone() }, &[&weighted]);
         }
         watch.zero(self.builder, &undecided, quiet);
@@ -204,7 +256,7 @@ impl Emitter<'_> {
         let leads = Tensor::new([&[len], &vec![1; shape.len()][..]].concat(), leads.collect());
         let difference = self.sub(x.value, &others);
         let width = 2.0 * x.range.hull().radius();
-        let lead = self.add(&difference, &constant(&leads));
+        let lead = self.add(&difference, &Operand::plain(&leads));
         let range = Range::full(&rivals, Interval::around(if is_over_all { width + gap } else { width.max(gap) }));
         let each = tolerance.min(SMALL_ERROR) / (HIGHER_ORDERS * len.next_power_of_two() as f64);
         let lead = Argument { value: &lead, range: &range };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use cer_bundle::clear::{Op, Tensor, Unary};
 
 use super::circuit::{Circuit, Stage};
-use super::emit::{Claim, Emitter, constant};
+use super::emit::{Claim, Emitter};
 use super::library::Goal;
 use super::power::Law;
 use super::shapes::{Tails, steepest};
@@ -85,7 +85,7 @@ impl Emitter<'_> {
     fn kink(&mut self, goal: Goal, left: f64, x: Argument, tolerance: &Tensor, earlier: Option<f64>) -> Applied {
         let slopes = x.range.measure(|x| if x.lo >= 0.0 { 1.0 } else { left * f64::from(x.hi <= 0.0) });
         let own = x.range.measure(|x| if x.lo < 0.0 && x.hi > 0.0 { x.magnitude() * (1.0 + MARGIN) } else { 0.0 });
-        let plain = self.mul(x.value, &constant(&slopes));
+        let plain = self.mul(x.value, &Operand::plain(&slopes));
         if own.max() == 0.0 {
             return Some((plain, Demand::slope(Tensor::scalar(1.0))));
         }
@@ -96,11 +96,11 @@ impl Emitter<'_> {
             earlier.map_or(0.0, |_| (ROOMY * tolerance.min()).min(ROOMY.powi(MOST_ROOMY_POWER) * x.range.magnitude()));
         let shared = candidate(Tensor::scalar((x.range.magnitude() * (1.0 + MARGIN)).max(least)));
         let (circuit, sizes) = cheaper(shared, candidate(own))?;
-        let t = self.mul(x.value, &constant(&sizes.map(inverse)));
+        let t = self.mul(x.value, &Operand::plain(&sizes.map(inverse)));
         let margin = MARGIN / (1.0 + MARGIN);
         let error = earlier.map_or(0.0, |earlier| circuit.error + earlier / sizes.max());
         let y = self.region(&t, &circuit, &Claim { margin, range: Interval { lo: 0.0, hi: 1.0 }, slope: 1.0, error });
-        let mut result = self.mul(&y, &constant(&sizes));
+        let mut result = self.mul(&y, &Operand::plain(&sizes));
         if sizes.min() == 0.0 {
             result = self.add(&result, &plain);
         }
@@ -125,7 +125,7 @@ impl Emitter<'_> {
     /// `exp(x - top)` for an `x` that lies at most `width` below each element's `top`.
     pub fn exp_below(&mut self, x: &Operand, top: &Tensor, width: f64, tolerance: f64) -> Applied {
         if self.builder.kind(x) != Kind::Secret {
-            let below = self.sub(x, &constant(top));
+            let below = self.sub(x, &Operand::plain(top));
             return Some((self.op(Op::Unary(Unary::Exp), &[&below]), Demand::slope(Tensor::scalar(1.0))));
         }
         let domain = Interval { lo: -width - 2.0 * MARGIN, hi: 0.0 };
@@ -155,7 +155,10 @@ impl Emitter<'_> {
             cheaper(candidate(Tensor::scalar(hull.hi)), candidate((*x.range.hi).clone()))?;
         let (y, demand) = self.exp_below(x.value, &top, width, tolerance)?;
         let sizes = top.map(libm::exp);
-        Some((self.mul(&y, &constant(&sizes)), Demand { slope: sizes.zip(&demand.slope, |a, b| a * b), ..demand }))
+        Some((
+            self.mul(&y, &Operand::plain(&sizes)),
+            Demand { slope: sizes.zip(&demand.slope, |a, b| a * b), ..demand },
+        ))
     }
 
     /// `sin`, `cos`, `sigmoid`, `tanh`, `erf`, `gelu` or `silu`.

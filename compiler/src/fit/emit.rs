@@ -29,11 +29,6 @@ pub struct Claim {
     pub error: f64,
 }
 
-/// A tensor whose elements are equal becomes a scalar, which is cheaper to keep and to multiply by.
-pub fn constant(tensor: &Tensor) -> Operand {
-    tensor.uniform().map_or_else(|| tensor.clone().into(), Operand::scalar)
-}
-
 impl Emitter<'_> {
     pub fn op(&mut self, op: Op, arguments: &[&Operand]) -> Operand {
         self.builder.op(op, arguments, self.origin)
@@ -53,8 +48,8 @@ impl Emitter<'_> {
 
     /// `gain * x + shift`, where both broadcast to `x`.
     pub fn affine(&mut self, x: &Operand, gain: &Tensor, shift: &Tensor) -> Operand {
-        let scaled = self.mul(x, &constant(gain));
-        self.add(&scaled, &constant(shift))
+        let scaled = self.mul(x, &Operand::plain(gain));
+        self.add(&scaled, &Operand::plain(shift))
     }
 
     pub fn scale(&mut self, x: &Operand, gain: f64) -> Operand {
@@ -75,7 +70,7 @@ impl Emitter<'_> {
     }
 
     pub fn bound(&mut self, x: &Operand, range: &Range) -> Operand {
-        self.builder.hint(Hint::Bound, &[x, &constant(&range.lo), &constant(&range.hi)], self.origin)
+        self.builder.hint(Hint::Bound, &[x, &Operand::plain(&range.lo), &Operand::plain(&range.hi)], self.origin)
     }
 
     fn enter(&mut self, x: &Operand, range: Interval, margin: f64) -> Operand {
@@ -86,6 +81,25 @@ impl Emitter<'_> {
     fn leave(&mut self, y: &Operand, entered: &Operand, range: Interval, slope: f64, error: f64) -> Operand {
         let [lo, hi, slope, error] = [range.lo, range.hi, slope, error].map(Operand::scalar);
         self.builder.hint(Hint::Leave, &[y, entered, &lo, &hi, &slope, &error], self.origin)
+    }
+
+    /// Has the analysis take `x` for exact, if its error is at most `margin`. The caller must allow for that much.
+    pub fn taken_as_exact(&mut self, x: &Operand, range: Interval, margin: f64) -> Operand {
+        let entered = self.enter(x, range, margin);
+        self.leave(&entered, &entered, range.widened(margin), 0.0, 0.0)
+    }
+
+    /// A region that applies one series to each slice along the first axis of `t`, which lies its margin inside -1 .. 1.
+    pub fn region_of_each(&mut self, t: &Operand, all: &[Series], claim: &Claim) -> Operand {
+        let shape = self.builder.shape(t).to_vec();
+        let upright = [&[all.len()], &vec![1; shape.len() - 1][..]].concat();
+        let term =
+            |k: usize| Operand::plain(&Tensor::new(upright.clone(), all.iter().map(|series| series.0[k]).collect()));
+        let terms = (0..all[0].0.len()).map(|k| (k as u64, term(k))).filter(|(_, term)| !term.is_all(0.0));
+        let entered = self.enter(t, Interval::around(1.0 - claim.margin), claim.margin);
+        let y = evaluate(self.builder, self.origin, &entered, Family::Chebyshev { reach: 1.0 }, terms.collect());
+        let y = self.broadcast(&y, &shape);
+        self.leave(&y, &entered, claim.range, claim.slope, claim.error)
     }
 
     fn series(&mut self, t: &Operand, reach: f64, series: &Series) -> Operand {

@@ -34,12 +34,13 @@ enum Argument {
 
 /// Whether it is worth sharing. A guarded comparison is not shared, since its guard follows its own uses.
 fn is_costly(program: &Program, node: &Node) -> bool {
-    let is_guarded = || program.guards.iter().any(|guard| guard.comparisons.contains(&node.origin));
+    let is_guarded = || program.guards.iter().any(|guard| guard.fitted.contains(&node.origin));
     match node.def {
         Def::Hint(Hint::Bootstrap, _) => true,
         Def::Op(Op::Poly | Op::Chebyshev, ref both) => {
             node.kind == Kind::Secret && program[both[1]].kind != Kind::Secret
         }
+        Def::Op(Op::Lookup | Op::Inverse, _) => false,
         _ => is_function(program, node) && !(node.is_comparison() && is_guarded()),
     }
 }

@@ -12,6 +12,7 @@ mod elementwise;
 mod emit;
 mod extremes;
 mod groups;
+mod inverse;
 mod kinks;
 mod library;
 pub mod merge;
@@ -25,6 +26,8 @@ mod shapes;
 mod sign;
 mod smooth;
 mod softmax;
+mod sorting;
+mod tables;
 
 use std::sync::Arc;
 
@@ -32,6 +35,7 @@ use cer_bundle::clear::{Binary, Op, Tensor, Unary};
 use serde::{Deserialize, Serialize};
 
 use crate::tensor::builder::{Builder, Operand};
+use crate::tensor::grids::{Grids, Points};
 use crate::tensor::interval::Number;
 use crate::tensor::rewrite::{copy, rewrite};
 use crate::tensor::{self, Def, Diagnostic, Hint, Kind, Node, Program, Range, ValueId};
@@ -54,6 +58,8 @@ const SLOPE_SAFETY: f64 = 1.25;
 const LOOSEST_RELATIVE: f64 = 1.0 / 32.0;
 /// A safety factor on the size of a power that is fitted to a relative error, since it may exceed the true power.
 const RELATIVE_SAFETY: f64 = 1.1;
+/// What float64 may add to an input, as a share of its largest element.
+const ENCODING_ERROR: f64 = 32.0 * f64::EPSILON;
 
 /// Whether [`approximate`] has anything to replace.
 pub fn is_needed(program: &Program) -> bool {
@@ -108,6 +114,10 @@ impl Functions {
         let mut program = written.clone();
         rewrite(&mut program, |builder, _, node, replacements| match squared_under_root(written, node) {
             Some(x) => builder.op(Op::Unary(Unary::Abs), &[&replacements[x.index()]], node.origin),
+            None if let Some((x, power)) = power_of_abs(written, node).filter(|_| is_wide) => {
+                let square = builder.op(Op::Mul, &[&replacements[x.index()]; 2], node.origin);
+                builder.op(Op::Pow, &[&square, &Operand::scalar(power / 2.0)], node.origin)
+            }
             None => copy(builder, node, replacements),
         });
         let ranges = if is_needed(&program) { tensor::tight_ranges(&program)? } else { Vec::new() };
@@ -123,6 +133,7 @@ impl Functions {
     pub fn replace(&self, budget: &Budget, spelling: Spelling, library: &mut Library) -> Result<Program, Diagnostic> {
         let mut result = self.program.clone();
         library.begin(matches!(budget, Budget::Relative(_)), self.is_wide);
+        library.has_wide_ways |= result.nodes.iter().any(|node| power_of_abs(&result, node).is_some());
         if !is_needed(&result) {
             return Ok(result);
         }
@@ -164,6 +175,19 @@ fn squared_under_root(program: &Program, node: &Node) -> Option<ValueId> {
     square.then(|| both[0])
 }
 
+/// The `x` and the `p` of a root `abs(x) ** p`. As a root of `x * x` it is shallower, and needs twice the bits.
+fn power_of_abs(program: &Program, node: &Node) -> Option<(ValueId, f64)> {
+    let (base, power) = match &node.def {
+        Def::Op(Op::Unary(Unary::Sqrt), x) => (x[0], 0.5),
+        Def::Op(Op::Pow, both) if program[both[1]].shape.is_empty() => {
+            (both[0], program[both[1]].constant()?.uniform()?)
+        }
+        _ => return None,
+    };
+    let Def::Op(Op::Unary(Unary::Abs), x) = &program[base].def else { return None };
+    (node.kind == Kind::Secret && power > 0.0 && power.fract() != 0.0).then(|| (x[0], power))
+}
+
 /// Whether the node applies to a secret something that is not a polynomial.
 pub(crate) fn is_function(program: &Program, node: &Node) -> bool {
     let (Def::Op(op, arguments), Kind::Secret) = (&node.def, node.kind) else { return false };
@@ -173,6 +197,7 @@ pub(crate) fn is_function(program: &Program, node: &Node) -> bool {
         }
         Op::Div | Op::Unary(_) | Op::Binary(_) | Op::Max { .. } | Op::Min { .. } => true,
         Op::Softmax { .. } | Op::Argmax { .. } | Op::Normalize { .. } => true,
+        Op::Lookup | Op::Ranked { .. } | Op::Inverse => true,
         _ => false,
     }
 }
@@ -181,6 +206,15 @@ pub(crate) fn is_function(program: &Program, node: &Node) -> bool {
 struct Argument<'a> {
     value: &'a Operand,
     range: &'a Range,
+}
+
+/// What is known of one use of a function, besides ranges.
+struct Use {
+    /// The points that all elements of its first argument lie on. Those of a comparison count only if they decide it.
+    points: Points,
+    /// About the least error that this argument can have. It is infinite after an approximation.
+    floor: f64,
+    check: Option<Check>,
 }
 
 /// What a replacement asks of an argument. For an element-wise function, both tensors broadcast to the result.
@@ -209,6 +243,9 @@ struct Fitter<'a> {
     ranges: &'a [Range],
     /// For each node, the user's function if the node is an `approx` that can be one polynomial.
     functions: Vec<Option<Function<'a>>>,
+    grids: Grids,
+    /// [`Use::floor`], for each node.
+    floors: Vec<f64>,
     library: &'a mut Library,
     spelling: Spelling,
 }
@@ -219,7 +256,30 @@ impl<'a> Fitter<'a> {
             Def::Hint(Hint::Approx, arguments) => Function::between(program, arguments[1], arguments[0]),
             _ => None,
         };
-        Self { program, ranges, functions: program.nodes.iter().map(function).collect(), library, spelling }
+        let functions = program.nodes.iter().map(function).collect();
+        let mut floors: Vec<f64> = Vec::new();
+        for (node, range) in program.nodes.iter().zip(ranges) {
+            let own = match node.def {
+                Def::Hint(Hint::Approx, _) => f64::INFINITY,
+                _ if is_function(program, node) => f64::INFINITY,
+                Def::Input(_) if node.kind == Kind::Secret => ENCODING_ERROR * range.magnitude(),
+                _ => 0.0,
+            };
+            floors.push(node.def.arguments().iter().map(|argument| floors[argument.index()]).fold(own, f64::max));
+        }
+        Self { program, ranges, functions, grids: Grids::new(program), floors, library, spelling }
+    }
+
+    fn use_of(&self, id: ValueId) -> Use {
+        let node = &self.program[id];
+        let x = self.arguments(id)[0];
+        let is_undecided = node.is_comparison() && !self.grids.is_decided(self.program, node);
+        let may_be_guarded = is_undecided || matches!(node.def, Def::Op(Op::Inverse, _));
+        Use {
+            points: if is_undecided { Points::ANY } else { self.grids.of(self.program, x).common() },
+            floor: self.floors[x.index()],
+            check: may_be_guarded.then(|| Check::of(self.program, self.ranges, id)).flatten(),
+        }
     }
 
     fn is_approximated(&self, id: ValueId) -> bool {
@@ -260,13 +320,11 @@ impl<'a> Fitter<'a> {
         let ids = self.arguments(id);
         let arguments: Vec<_> =
             values.iter().zip(ids).map(|(value, at)| Argument { value, range: &self.ranges[at.index()] }).collect();
+        let own = self.use_of(id);
         let emitter = &mut Emitter { builder, library: self.library, origin: node.origin, spelling: self.spelling };
         let result = &self.ranges[id.index()];
         let lowered = match (&node.def, &self.functions[id.index()]) {
-            (Def::Op(op, _), _) => {
-                let check = node.is_comparison().then(|| Check::of(self.program, self.ranges, id)).flatten();
-                emitter.operation(op, &arguments, result, tolerance, check.as_ref())
-            }
+            (Def::Op(op, _), _) => emitter.operation(op, &arguments, result, tolerance, &own),
             (_, function) => (function.as_ref())
                 .and_then(|function| emitter.custom(id, function, arguments[0], tolerance.min()))
                 .map(|(value, demand)| Lowered { value, demands: vec![demand] }),
@@ -289,6 +347,9 @@ fn refusal(program: &Program, node: &Node, range: &Range, tolerance: f64) -> Dia
         Def::Op(Op::Binary(Binary::Sign | Binary::Step) | Op::Argmax { .. }, _) => {
             "give a larger `gap` or `within`, or narrow the argument with `assume`"
         }
+        Def::Op(Op::Binary(Binary::Greater | Binary::Equal | Binary::Floor) | Op::Lookup | Op::Ranked { .. }, _) => {
+            "declare the inputs with a coarser grid or a narrower range, or give a larger `within`"
+        }
         Def::Op(Op::Normalize { .. }, _) => {
             "give a larger `within` or `eps`, or `variance=[lo, hi]` to `assume` a range"
         }
@@ -308,8 +369,9 @@ impl Emitter<'_> {
         arguments: &[Argument],
         result: &Range,
         tolerance: &Tensor,
-        check: Option<&Check>,
+        own: &Use,
     ) -> Option<Lowered> {
+        let check = own.check.as_ref();
         let x = arguments[0];
         let last = arguments[arguments.len() - 1];
         let shape = result.lo.shape();
@@ -318,18 +380,20 @@ impl Emitter<'_> {
         let stretched =
             |emitter: &mut Self| (emitter.broadcast(x.value, shape), x.range.monotone(|end| end.broadcast_to(shape)));
         let (value, demand) = match op {
-            Op::Div => return self.divide([x, last], tolerance),
+            Op::Div => return self.divide([x, last], result, tolerance),
             Op::Normalize { .. } => return self.normalize([x, last], result, tolerance),
             Op::Softmax { axis } => return self.softmax(x, arguments.get(1).copied(), *axis, tolerance.min()),
             Op::Pow => {
                 let (value, range) = &stretched(self);
                 self.power(Argument { value, range }, &last.range.lo, tolerance)
             }
-            Op::Binary(f @ (Binary::Sign | Binary::Step)) => {
+            Op::Binary(f) if f.is_comparison() => {
                 let (value, range) = &stretched(self);
-                let compare = if *f == Binary::Sign { Self::sign } else { Self::step };
-                compare(self, Argument { value, range }, &last.range.lo, tolerance.min(), check)
+                self.compare(*f, Argument { value, range }, &last.range.lo, tolerance.min(), own)
             }
+            Op::Lookup => self.look_up(x, &last.range.lo, tolerance.min(), own.floor),
+            Op::Ranked { ranks } => self.ranked(x, ranks, own.points, tolerance.min()),
+            Op::Inverse => self.inverse(x, last.range.magnitude(), tolerance.min(), check),
             Op::Binary(f) => self.extreme_of(if *f == Binary::Maximum { 1.0 } else { -1.0 }, [x, last], tolerance),
             Op::Unary(Unary::Relu) => {
                 let zero = Arc::new(Tensor::scalar(0.0));

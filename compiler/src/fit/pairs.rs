@@ -20,7 +20,7 @@ use crate::tensor::interval::Interval;
 const MOST_PAIRS: usize = 1 << 15;
 const HEAT_BITS: [u32; 2] = [3, 6];
 /// Of a round's tolerance: twice the lead, the division's error, and what the losers' marks add.
-const LEAD_SHARE: f64 = 0.7;
+pub const LEAD_SHARE: f64 = 0.7;
 const DIVISION_SHARE: f64 = 0.15;
 const MARK_SHARE: f64 = 0.1;
 /// A mark's error reaches the result through both sums, by so many times the heat's length and the values' size.
@@ -87,19 +87,30 @@ impl Emitter<'_> {
     /// told of takes its shares of `tolerance`.
     fn mean_of_winners(&mut self, x: &Operand, size: f64, lead: f64, tolerance: f64) -> Option<(Operand, f64)> {
         let shape = self.builder.shape(x).to_vec();
-        let heat = shape[1] as f64;
         let rivals = Argument { value: x, range: &Range::full(&shape, Interval::around(size)) };
-        let of_a_mark = MARK_SHARE * tolerance / (MARK_SLOPE * heat * size);
+        let of_a_mark = mark_tolerance(shape[1], size, tolerance);
         let (marks, asked) = self.beats_all(rivals, 1, Lead::OverAll(lead), of_a_mark, MARGIN)?;
-        let terms = self.mul(&marks, x);
-        let [total, winners] = [&terms, &marks].map(|terms| self.op(Op::Sum { axes: vec![1] }, &[terms]));
+        Some((self.mean_of_marked(x, &marks, size, tolerance)?, asked.margin.min()))
+    }
+
+    /// Along the last axis, where each mark is in 0 .. 1, at least one is 1, and no element is larger than `size`.
+    pub fn mean_of_marked(&mut self, x: &Operand, marks: &Operand, size: f64, tolerance: f64) -> Option<Operand> {
+        let mut rows = self.builder.shape(marks).to_vec();
+        let len = rows.pop()? as f64;
+        let terms = self.mul(marks, x);
+        let [total, count] = [&terms, marks].map(|terms| self.op(Op::Sum { axes: vec![rows.len()] }, &[terms]));
         // The division's error is declared for a total that can be this large, whatever the slots show.
-        let total = self.doubt(&total, Interval::around(heat * size), 0.0);
-        let winners = Argument { value: &winners, range: &Range::full(&shape[..1], Interval { lo: 1.0, hi: heat }) };
+        let total = self.doubt(&total, Interval::around(len * size), 0.0);
+        let count = Argument { value: &count, range: &Range::full(&rows, Interval { lo: 1.0, hi: len }) };
         let share = (DIVISION_SHARE * tolerance / size).min(LOOSEST_RELATIVE);
         let (inverse, _) =
-            self.law(Law::Power(-1.0), winners, &Tensor::scalar(1.0), Accuracy::Relative { share, reach: 1.0 / heat })?;
+            self.law(Law::Power(-1.0), count, &Tensor::scalar(1.0), Accuracy::Relative { share, reach: 1.0 / len })?;
         let mean = self.mul(&total, &inverse);
-        Some((self.bound(&mean, &Range::full(&[], Interval::around(size))), asked.margin.min()))
+        Some(self.bound(&mean, &Range::full(&[], Interval::around(size))))
     }
+}
+
+/// What each of so many marks may be off by, in [`Emitter::mean_of_marked`].
+pub fn mark_tolerance(len: usize, size: f64, tolerance: f64) -> f64 {
+    MARK_SHARE * tolerance / (MARK_SLOPE * len as f64 * size)
 }

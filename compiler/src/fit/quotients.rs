@@ -3,16 +3,20 @@
 use cer_bundle::clear::{Op, Tensor};
 
 use super::elementwise::{Accuracy, Applied};
-use super::emit::{Emitter, constant};
+use super::emit::Emitter;
 use super::power::Law;
 use super::{Argument, Demand, LOOSEST_RELATIVE, Lowered, RELATIVE_SAFETY, SLOPE_SAFETY};
 use crate::tensor::builder::Operand;
+use crate::tensor::interval::Interval;
 use crate::tensor::{Kind, Range};
 
 /// Each distinct exponent that is not a whole number needs a circuit of its own.
 const MOST_EXPONENTS: usize = 256;
 /// Within a margin of `|x| / 4p`, the slope of `x^p` grows by less than `exp(1/4)`, which this rounds up.
 const POWER_GROWTH: f64 = 1.3;
+
+/// A quotient that is known to be so many times smaller than its intervals say takes a reciprocal of relative accuracy.
+const WORTH_RELATIVE: f64 = 4.0;
 
 /// The least of each set of elements that broadcasting makes from one element of `shape`.
 pub fn least_into(values: &Tensor, from: &[usize], shape: &[usize]) -> Tensor {
@@ -28,7 +32,19 @@ pub fn product(a: &Tensor, b: &Tensor) -> Tensor {
 }
 
 impl Emitter<'_> {
-    pub fn divide(&mut self, [a, b]: [Argument; 2], tolerance: &Tensor) -> Option<Lowered> {
+    pub fn divide(&mut self, [a, b]: [Argument; 2], result: &Range, tolerance: &Tensor) -> Option<Lowered> {
+        let dividend = Demand::slope(b.range.measure(|b| SLOPE_SAFETY * b.reciprocal().magnitude()));
+        let by_intervals = product(&a.range.magnitudes(), &dividend.slope).max() / SLOPE_SAFETY;
+        if self.builder.kind(b.value) == Kind::Secret && WORTH_RELATIVE * result.magnitude() < by_intervals {
+            let size = a.range.magnitude();
+            let share = (tolerance.min() / (RELATIVE_SAFETY * result.magnitude())).min(LOOSEST_RELATIVE);
+            let accuracy = Accuracy::Relative { share, reach: result.magnitude() / size };
+            let (inverse, demand) = self.law(Law::Power(-1.0), b, &Tensor::scalar(1.0), accuracy)?;
+            // The reciprocal's error is declared for a dividend that can be this large, whatever the slots show.
+            let total = self.doubt(a.value, Interval::around(size), 0.0);
+            let divisor = Demand { slope: demand.slope.map(|slope| slope * size), ..demand };
+            return Some(Lowered { value: self.mul(&total, &inverse), demands: vec![dividend, divisor] });
+        }
         let sizes = a.range.magnitudes();
         let one = Operand::scalar(1.0);
         let allowed = least_into(&tolerance.zip(&sizes, |t, size| t / size), tolerance.shape(), b.range.lo.shape());
@@ -36,7 +52,6 @@ impl Emitter<'_> {
             Kind::Secret => self.law(Law::Power(-1.0), b, &Tensor::scalar(1.0), Accuracy::Absolute(&allowed))?,
             _ => (self.op(Op::Div, &[&one, b.value]), Demand::slope(Tensor::scalar(0.0))),
         };
-        let dividend = Demand::slope(b.range.measure(|b| SLOPE_SAFETY * b.reciprocal().magnitude()));
         let divisor = Demand { slope: product(&demand.slope, &sizes), ..demand };
         Some(Lowered { value: self.mul(a.value, &inverse), demands: vec![dividend, divisor] })
     }
@@ -51,8 +66,8 @@ impl Emitter<'_> {
             return None;
         }
         let whole = exponents.map(|p| if is_whole(p) { p } else { 0.0 });
-        let powers = self.op(Op::Pow, &[x.value, &constant(&whole)]);
-        let mut sum = self.mul(&powers, &constant(&exponents.map(|p| f64::from(is_whole(p)))));
+        let powers = self.op(Op::Pow, &[x.value, &Operand::plain(&whole)]);
+        let mut sum = self.mul(&powers, &Operand::plain(&exponents.map(|p| f64::from(is_whole(p)))));
         let mut demand = whole_power(x.range, &whole);
         for p in distinct {
             let active = exponents.map(|exponent| f64::from(exponent == p));

@@ -4,7 +4,7 @@
 use cer_bundle::clear::{Op, Tensor};
 
 use super::elementwise::{Accuracy, Applied};
-use super::emit::{Emitter, constant};
+use super::emit::Emitter;
 use super::power::Law;
 use super::quotients::product;
 use super::{Argument, Demand, LOOSEST_RELATIVE, Lowered, SLOPE_SAFETY};
@@ -81,7 +81,7 @@ impl Emitter<'_> {
             return self.softmax_by_squares(x.value, mask, axis, flat, tolerance);
         } else {
             // Elements that the mask drops sink to the bottom, where they cannot be the largest.
-            let mut raised = self.sub(x.value, &constant(&tops.map(|top| top - width)));
+            let mut raised = self.sub(x.value, &Operand::plain(&tops.map(|top| top - width)));
             if let Some(mask) = mask {
                 raised = self.mul(&raised, mask.value);
                 through_mask = width;

@@ -1,11 +1,10 @@
 //! The operators.
 
-use std::sync::Arc;
-
-use cer_bundle::clear::{Op, Tensor};
+use cer_bundle::clear::Op;
 use cer_grammar::ast::{Infix, Prefix, Span};
 
 use super::Result;
+use super::comparisons::open_gap;
 use super::elaborator::Elaborator;
 use super::limits::MAX_DEGREE;
 use super::value::{Spanned, Value};
@@ -19,9 +18,9 @@ impl Elaborator {
             Prefix::Plus => Ok(operand),
             Prefix::Minus => self.apply(Op::Neg, &[&operand], span),
             Prefix::Not => {
-                let tensor = self.comparable(x, "`not`", span)?;
-                self.spend_folding(tensor.len() as u64, span)?;
-                Ok(tensor.map(|x| f64::from(x == 0.0)).into())
+                let w = &mut self.writer(span);
+                let bit = w.truth(&operand)?;
+                w.not(&bit)
             }
         }
     }
@@ -34,7 +33,7 @@ impl Elaborator {
             Infix::MatMul => Op::MatMul,
             Infix::Div => Op::Div,
             Infix::Pow => return self.power(a, b, span),
-            _ => return self.on_constants(operator, a, b, span),
+            _ => return self.jump(operator, a, b, span),
         };
         let a = self.tensor(a)?;
         let b = self.tensor(b)?;
@@ -65,16 +64,8 @@ impl Elaborator {
         self.apply(Op::Pow, &[&base, &Operand::Const(exponents)], span)
     }
 
-    /// The constant that `user`, a test or a rounding operator, needs.
-    pub fn comparable(&mut self, x: &Spanned, user: &str, span: Span) -> Result<Arc<Tensor>> {
-        let operand = self.tensor(x)?;
-        operand.constant().cloned().ok_or_else(|| {
-            self.error(span, format!("{user} works on constants only, but this is {}", self.secrecy(&operand)))
-                .help("`step(a - b, gap)` is 1 where a > b and 0 where a < b; choose with `s * x + (1 - s) * y`")
-        })
-    }
-
-    fn on_constants(&mut self, operator: Infix, a: &Spanned, b: &Spanned, span: Span) -> Result<Operand> {
+    /// A test or a rounding operator.
+    fn jump(&mut self, operator: Infix, a: &Spanned, b: &Spanned, span: Span) -> Result<Operand> {
         let equal = match (&a.value, &b.value) {
             (Value::String(a), Value::String(b)) => Some(a == b),
             (Value::None, other) | (other, Value::None) => Some(matches!(other, Value::None)),
@@ -83,15 +74,30 @@ impl Elaborator {
         if let (Some(equal), Infix::Eq | Infix::Ne) = (equal, operator) {
             return Ok(Operand::scalar(f64::from(equal == (operator == Infix::Eq))));
         }
-        let user = format!("`{}`", operator.symbol());
-        let a = self.comparable(a, &user, span)?;
-        let b = self.comparable(b, &user, span)?;
-        if matches!(operator, Infix::FloorDiv | Infix::Mod) && b.data().contains(&0.0) {
+        let a = &self.tensor(a)?;
+        let b = &self.tensor(b)?;
+        if matches!(operator, Infix::FloorDiv | Infix::Mod) && b.constant().is_some_and(|own| own.data().contains(&0.0))
+        {
             return Err(self.error(span, "this divides by zero"));
         }
-        let shape = Op::Add.shape(&[a.shape(), b.shape()]).map_err(|message| self.error(span, message))?;
-        self.spend_folding(shape.iter().product::<usize>() as u64, span)?;
-        self.checked(a.zip(&b, |a, b| constant_operator(operator, a, b)).into(), span)
+        if let (Some(a), Some(b)) = (a.constant(), b.constant()) {
+            let shape = Op::Add.shape(&[a.shape(), b.shape()]).map_err(|message| self.error(span, message))?;
+            self.spend_folding(shape.iter().product::<usize>() as u64, span)?;
+            return self.checked(a.zip(b, |a, b| constant_operator(operator, a, b)).into(), span);
+        }
+        let w = &mut self.writer(span);
+        match operator {
+            Infix::Or => w.or(a, b),
+            Infix::And => w.and(a, b),
+            Infix::Eq => w.equal(a, b),
+            Infix::Ne => w.equal(a, b).and_then(|is_equal| w.not(&is_equal)),
+            Infix::Lt => w.greater(b, a, &open_gap()),
+            Infix::Le => w.at_least(b, a, &open_gap()),
+            Infix::Gt => w.greater(a, b, &open_gap()),
+            Infix::Ge => w.at_least(a, b, &open_gap()),
+            Infix::Mod => w.modulo(a, b),
+            _ => w.floor_divide(a, b),
+        }
     }
 }
 

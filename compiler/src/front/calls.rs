@@ -63,9 +63,10 @@ impl Elaborator {
     }
 
     pub fn invoke(&mut self, callee: &Callee, arguments: Vec<(Option<&Name>, Spanned)>, span: Span) -> Result<Value> {
+        let unnamed = arguments.iter().filter(|(name, _)| name.is_none()).count();
         let arguments = self.match_arguments(callee, arguments, span)?;
         match callee {
-            Callee::Builtin(builtin) => builtin.run(self, &Call { arguments, span }).map(Value::Tensor),
+            Callee::Builtin(builtin) => builtin.run(self, &Call { arguments, unnamed, span }).map(Value::Tensor),
             Callee::Defined(function) => self.inline(function, arguments.into_iter().flatten(), span),
         }
     }

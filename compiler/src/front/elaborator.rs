@@ -15,6 +15,8 @@ use super::modules::Module;
 use super::names::Frame;
 use super::{Diagnostic, Origin, Result, Span};
 use crate::tensor::builder::{Builder, Operand};
+use crate::tensor::grids::Grids;
+use crate::tensor::proved::Proved;
 use crate::tensor::{Hint, Program};
 
 #[derive(Default)]
@@ -26,6 +28,8 @@ pub struct Elaborator {
     pub frames: Vec<Frame>,
     pub settings: HashMap<String, String>,
     pub loaded: HashMap<(PathBuf, Option<String>), Arc<Tensor>>,
+    pub grids: Grids,
+    pub proved: Proved,
     steps: u64,
     folded: u64,
     depth: usize,

@@ -1,4 +1,4 @@
-//! NumPy's indices and slices. One subscript becomes one move.
+//! NumPy's indices and slices. One subscript becomes one move, and a look-up if an index is not constant.
 
 use std::iter;
 
@@ -8,6 +8,7 @@ use cer_grammar::ast::{Expr, Index, Span};
 
 use super::Result;
 use super::elaborator::Elaborator;
+use super::lookups::Variable;
 use super::value::{Spanned, Value, wrap};
 use crate::tensor::builder::Operand;
 
@@ -22,6 +23,7 @@ enum Item {
         indices: Vec<i64>,
         span: Span,
     },
+    Variable(Variable, Span),
 }
 
 /// What a subscript selects: the element at `start + index · strides`, plus one offset from each list of picks.
@@ -49,7 +51,7 @@ fn slice(start: Option<i64>, stop: Option<i64>, step: i64, len: usize) -> (usize
 
 impl Elaborator {
     pub fn index(&mut self, base: &Spanned, indices: &[Index], span: Span) -> Result<Value> {
-        let items: Vec<_> = indices.iter().map(|index| self.item(index)).collect::<Result<_>>()?;
+        let mut items: Vec<_> = indices.iter().map(|index| self.item(index)).collect::<Result<_>>()?;
         // A list stays a list under a plain index, so it can hold strings, or tensors of different shapes.
         match (&base.value, items.as_slice()) {
             (Value::List(list), [Item::Pick { shape, indices, span }]) if shape.is_empty() => {
@@ -65,12 +67,47 @@ impl Elaborator {
         }
         let x = self.tensor(base)?;
         let from = self.shape(&x);
-        let selection = self.select(&from, &items, span)?;
+        let places = self.spell_out(&mut items, span)?;
+        let selection = self.select(&from, &items, span).map_err(|error| match places {
+            Some(_) => error.help("every value in the range of an index must lie in its axis; `clip` limits one"),
+            None => error,
+        })?;
+        let axis = selection.picks_at;
         let how = selection.into_move(&from).map_err(|message| self.error(span, message))?;
         if let Move::Gather { indices, .. } = &how {
             self.spend_folding(indices.len() as u64, span)?;
         }
-        self.apply(Op::Move(how), &[&x], span).map(Value::Tensor)
+        let picked = self.apply(Op::Move(how), &[&x], span)?;
+        places.map_or(Ok(picked.clone()), |places| self.writer(span).take(&picked, axis, &places)).map(Value::Tensor)
+    }
+
+    /// Makes the variable indices pick all their combinations, along one axis. Gives the place on that axis that they mean.
+    fn spell_out(&mut self, items: &mut [Item], span: Span) -> Result<Option<Operand>> {
+        let counts =
+            items.iter().filter_map(|item| if let Item::Variable(own, _) = item { Some(own.count) } else { None });
+        let counts: Vec<_> = counts.collect();
+        if counts.is_empty() {
+            return Ok(None);
+        }
+        if items.iter().any(|item| matches!(item, Item::Pick { shape, .. } if !shape.is_empty())) {
+            let error = self.error(span, "a list of indices cannot go with an index that is not constant");
+            return Err(error.help("give each a subscript of its own"));
+        }
+        let len = shape::checked_len(&counts)
+            .map_err(|_| self.error(span, "this index has too many values").help("limit it with `clip`"))?;
+        self.spend_folding(len as u64, span)?;
+        let mut stride = len;
+        let mut places = Operand::scalar(0.0);
+        for item in items {
+            let Item::Variable(Variable { place, first, count }, span) = item else { continue };
+            stride /= *count;
+            let w = &mut self.writer(*span);
+            let offset = w.affine(place, stride as f64, 0.0)?;
+            places = w.add(&places, &offset)?;
+            let indices = (0..len).map(|at| *first + (at / stride % *count) as i64).collect();
+            *item = Item::Pick { shape: vec![len], indices, span: *span };
+        }
+        Ok(Some(places))
     }
 
     /// `x[row]`, which must exist.
@@ -97,7 +134,15 @@ impl Elaborator {
                 if matches!(value.value, Value::None) {
                     return Ok(Item::NewAxis);
                 }
-                let tensor = self.constant(&value, "an index")?;
+                let index = self.tensor(&value)?;
+                let Some(tensor) = index.constant() else {
+                    let w = &mut self.writer(span);
+                    if w.is_test(&index) {
+                        let error = w.error("a mask cannot select elements, since their number would show");
+                        return Err(error.help("`where(mask, x, 0)` keeps the shape, and `sum(mask)` counts them"));
+                    }
+                    return Ok(Item::Variable(w.variable(&index)?, span));
+                };
                 let indices =
                     tensor.data().iter().map(|&at| self.whole(at, "an index", span)).collect::<Result<_>>()?;
                 Ok(Item::Pick { shape: tensor.shape().to_vec(), indices, span })
@@ -130,6 +175,7 @@ impl Elaborator {
         for (position, item) in items.iter().enumerate() {
             match item {
                 Item::Ellipsis => kept.extend(axes.by_ref().take(skipped)),
+                Item::Variable(..) => unreachable!("it was spelt out"),
                 Item::NewAxis => kept.push((1, 0)),
                 &Item::Slice(start, stop, step) => {
                     let (len, stride) = axes.next().expect("the axes were counted");

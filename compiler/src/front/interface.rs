@@ -85,6 +85,7 @@ impl Elaborator {
         let lo = self.evaluate(&input.lo)?;
         let hi = self.evaluate(&input.hi)?;
         let [lo, hi] = self.bounds(&lo, &hi, &shape)?.map(Arc::unwrap_or_clone);
+        let step = input.step.as_ref().map(|step| self.step(step, &shape)).transpose()?;
         let columns = input.columns.as_ref().map_or(Ok(Vec::new()), |columns| self.columns(columns, &shape))?;
         let index = self.builder.program.inputs.len();
         let origin = self.origin(span);
@@ -95,12 +96,26 @@ impl Elaborator {
             shape,
             lo,
             hi,
+            step,
             columns,
             origin,
         });
         let value = self.builder.input(index);
         self.bind(name, Role::Input, Value::Tensor(value));
         Ok(())
+    }
+
+    fn step(&mut self, expr: &ast::Expr, shape: &[usize]) -> Result<Tensor> {
+        let given = self.evaluate(expr)?;
+        let step = self.constant(&given, "a grid's step")?;
+        if !broadcasts_to(step.shape(), shape) {
+            let message = format!("this step has shape {:?}, which does not broadcast to {shape:?}", step.shape());
+            return Err(self.error(expr.span, message));
+        }
+        if step.min() < 0.0 {
+            return Err(self.error(expr.span, format!("a step cannot be negative, but this is {}", step.min())));
+        }
+        Ok(Arc::unwrap_or_clone(step))
     }
 
     fn columns(&mut self, expr: &ast::Expr, shape: &[usize]) -> Result<Vec<String>> {
@@ -158,6 +173,13 @@ impl Elaborator {
             let error = self.error(name.span, format!("`like` needs a secret input, and `{}` is not one", name.text));
             return Err(suggest(error, &name.text, inputs.iter().filter(|i| i.secret).map(|i| i.name.as_str())));
         };
+        if inputs[index].step.is_some() {
+            let error = self.error(
+                name.span,
+                format!("`{}` is on a grid, and a result that is fed back is not exactly", name.text),
+            );
+            return Err(error.help("declare it without `by`"));
+        }
         let from = self.shape(result);
         let shape = inputs[index].shape.clone();
         let how = if from.iter().filter(|&&len| len != 1).eq(shape.iter().filter(|&&len| len != 1)) {

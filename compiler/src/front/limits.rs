@@ -41,6 +41,8 @@ pub(crate) fn work(op: &Op, arguments: &[&[usize]], result: &[usize]) -> u64 {
     match op {
         Op::MatMul => len(result) * len(&arguments[0][arguments[0].len() - 1..]),
         Op::Conv2d { .. } => len(result) * len(&arguments[1][1..]),
+        Op::Inverse => 2 * len(result) * len(&result[result.len() - 1..]),
+        Op::Ranked { .. } => FUNCTION_WORK * len(arguments[0]),
         Op::Poly | Op::Chebyshev => len(result) * len(arguments[1]),
         Op::Sum { .. } | Op::Max { .. } | Op::Min { .. } => ELEMENT_WORK * len(arguments[0]),
         Op::Unary(Unary::Relu | Unary::Abs) => 0,

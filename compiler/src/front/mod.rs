@@ -3,15 +3,18 @@
 mod arithmetic;
 mod builtins;
 mod calls;
+mod comparisons;
 mod elaborator;
 mod expressions;
 mod indexing;
 mod interface;
 pub mod limits;
+mod lookups;
 mod modules;
 mod names;
 mod statements;
 mod value;
+mod writer;
 
 use std::path::Path;
 use std::{panic, thread};

@@ -93,7 +93,13 @@ impl Elaborator {
 
     fn condition(&mut self, expr: &Expr) -> Result<bool> {
         let condition = self.evaluate(expr)?;
-        self.comparable(&condition, "`if`", expr.span)?;
+        let operand = self.tensor(&condition)?;
+        if operand.constant().is_none() {
+            let error =
+                self.error(expr.span, format!("`if` works on constants only, but this is {}", self.secrecy(&operand)));
+            return Err(error
+                .help("`where(condition, x, y)` chooses element by element, and `step` gives a share to blend with"));
+        }
         Ok(self.number(&condition, "a condition")? != 0.0)
     }
 

@@ -123,9 +123,13 @@ impl Elaborator {
         })
     }
 
+    pub fn is_secret(&self, operand: &Operand) -> bool {
+        self.builder.kind(operand) == Kind::Secret
+    }
+
     /// Why a value is not constant.
     pub fn secrecy(&self, operand: &Operand) -> &'static str {
-        if self.builder.kind(operand) == Kind::Secret { "secret" } else { "known only at run time" }
+        if self.is_secret(operand) { "secret" } else { "known only at run time" }
     }
 
     pub fn number(&mut self, x: &Spanned, what: &str) -> Result<f64> {

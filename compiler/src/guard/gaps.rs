@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use cer_bundle::clear::{Binary, Op, Tensor, Unary};
 
 use super::{Outputs, Reach};
+use crate::tensor::grids::Grids;
 use crate::tensor::{Def, Node, Output, Program, Range, ValueId};
 
 /// The share of an output's `within` that unguarded comparisons may take between them.
@@ -18,15 +19,16 @@ const ARGUMENT_ERROR: f64 = 1.0 / 16.0;
 /// [`Output::undecided`] instead, and one that just shows a `sign` or a `step` is promised nothing inside the gap.
 pub fn exposed(program: &mut Program, ranges: &[Range], reach: &Reach) -> HashMap<ValueId, Outputs> {
     let mut by_position: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for (id, node) in program.values().filter(|(_, node)| node.is_comparison()) {
+    let grids = Grids::new(program);
+    for (id, node) in program.values().filter(|(_, node)| node.is_comparison() && !grids.is_decided(program, node)) {
         by_position.entry(program.locate(node.origin)).or_default().push(id);
     }
     let mut exposed: HashMap<_, Outputs> = HashMap::new();
     for comparisons in by_position.values() {
         for (index, moved) in influence(program, ranges, comparisons).into_iter().enumerate() {
             let rests_on = |&&id: &&ValueId| {
-                let is_argmax = matches!(program[id].def, Def::Op(Op::Argmax { .. }, _));
-                reach.computed[id.index()].contains(&index) || (is_argmax && reach.shown[id.index()].contains(&index))
+                let is_shown = reach.shown[id.index()].contains(&index);
+                reach.computed[id.index()].contains(&index) || is_shown && !program[id].is_soft()
             };
             let used: Vec<_> = comparisons.iter().filter(rests_on).collect();
             let output = &mut program.outputs[index];

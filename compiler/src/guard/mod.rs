@@ -25,7 +25,8 @@ const MOST_CIPHERTEXTS: usize = 16;
 /// The program with its guards. Under calibration it also gains an output for the argument of each comparison.
 pub fn insert(program: &Program, is_calibrated: bool, leeway: Leeway) -> Result<Program, Diagnostic> {
     let is_watched = |node: &Node| {
-        node.is_comparison() || matches!(node.def, Def::Hint(Hint::Assume(_), _) | Def::Op(Op::Softmax { .. }, _))
+        node.is_comparison()
+            || matches!(node.def, Def::Hint(Hint::Assume(_), _) | Def::Op(Op::Softmax { .. } | Op::Inverse, _))
     };
     let mut program = program.clone();
     if !program.nodes.iter().any(is_watched) && program.outputs.iter().all(|output| output.like.is_none()) {
@@ -42,6 +43,7 @@ pub fn insert(program: &Program, is_calibrated: bool, leeway: Leeway) -> Result<
             arguments.get(1).filter(|&&mask| program[mask].kind != Kind::Const)?;
             Some((id, Premise::Mask, reach.all(id)))
         }
+        Def::Op(Op::Inverse, _) => (node.kind == Kind::Secret).then(|| (id, Premise::Inverse, reach.all(id))),
         _ => Some((id, Premise::Gap, exposed.get(&id)?.clone())),
     };
     let (guards, guard_of) = share_ciphertexts(&program, program.values().filter_map(watched));
@@ -129,12 +131,14 @@ fn share_ciphertexts(
                 |own: &Guard| (own.premise, &own.outputs) == (premise, &outputs) && own.places.len() < most_lines;
             let index = guards.iter().position(has_room).unwrap_or(guards.len());
             if index == guards.len() {
-                guards.push(Guard { premise, places: Vec::new(), outputs, comparisons: Vec::new() });
+                guards.push(Guard { premise, places: Vec::new(), outputs, fitted: Vec::new() });
             }
             guards[index].places.push(place(program, origin));
             index
         });
-        guards[index].comparisons.extend((premise == Premise::Gap).then_some(origin));
+        guards[index]
+            .fitted
+            .extend(matches!(program[id].def, Def::Op(..) if premise != Premise::Mask).then_some(origin));
         guard_of.insert(id, index as u32);
     }
     (guards, guard_of)

@@ -45,6 +45,7 @@ use crate::front::limits;
 use crate::guard::Leeway;
 use crate::pipeline::{self, Arithmetic};
 use crate::stage::unseen;
+use crate::tensor::grids::{Grids, MOST_STEPS};
 use crate::tensor::{Def, Diagnostic, Hint, Output, Program};
 use crate::{Options, Pass, Samples};
 use candidate::{Candidate, Failure, Search};
@@ -210,12 +211,20 @@ fn with_form(program: &Program, given: Attempt) -> Result<Found, Refused> {
     };
 
     let Candidate { layouts, chain, placement, mut packing, estimate, score, key_seconds } = candidate;
-    let bound = |(bound, output): (&Bound, &Output)| OutputBound {
-        magnitude: bound.magnitude,
-        error: bound.error,
-        zero_padded: bound.padding <= output.within,
+    let grids = Grids::new(program);
+    let bound = |(index, (bound, output)): (usize, (&Bound, &Output))| {
+        let error = bound.error + arithmetic.program.outputs[index].undecided;
+        let can_round = |step: &f64| 2.0 * error < *step && bound.magnitude < MOST_STEPS * step;
+        OutputBound {
+            magnitude: bound.magnitude,
+            error: bound.error,
+            zero_padded: bound.padding <= output.within,
+            step: Some(grids.of(program, output.value).common().unit())
+                .filter(can_round)
+                .filter(|_| options.nominal.is_none()),
+        }
     };
-    let outputs: Vec<_> = estimate.bounds.iter().zip(&program.outputs).map(bound).collect();
+    let outputs: Vec<_> = estimate.bounds.iter().zip(&program.outputs).enumerate().map(bound).collect();
     packing.keep_outputs(program.outputs.len());
     let mut bound = pipeline::bind(program, &packing, &chain, &outputs, options, &mut unseen)?;
     let plaintext_bytes = options.room_for_plaintexts(&bound.spec);

@@ -21,6 +21,11 @@ impl Operand {
         Tensor::scalar(value).into()
     }
 
+    /// A tensor whose elements are equal becomes a scalar, which is cheaper to keep and to multiply by.
+    pub fn plain(tensor: &Tensor) -> Self {
+        tensor.uniform().map_or_else(|| tensor.clone().into(), Self::scalar)
+    }
+
     pub fn constant(&self) -> Option<&Arc<Tensor>> {
         match self {
             Self::Const(tensor) => Some(tensor),
@@ -143,7 +148,8 @@ impl Builder {
     /// A hint on a constant says nothing, and only a secret can be bootstrapped or approximated.
     pub fn hint(&mut self, hint: Hint, arguments: &[&Operand], origin: Origin) -> Operand {
         let x = arguments[0];
-        let least = if matches!(hint, Hint::Assume(_) | Hint::Guard(..)) { Kind::Public } else { Kind::Secret };
+        let least =
+            if matches!(hint, Hint::Assume(_) | Hint::Guard(..) | Hint::Bound) { Kind::Public } else { Kind::Secret };
         if self.kind(x) < least {
             return x.clone();
         }

@@ -171,7 +171,7 @@ fn into_earlier_weights(program: &mut Program) {
         let mut arguments: Vec<_> = ids.iter().map(|argument| replacements[argument.index()].clone()).collect();
         let taken = |argument: &ValueId| gains.contains_key(argument);
         let times = |builder: &mut Builder, x: &Operand, gain: &Tensor| {
-            builder.op(Op::Mul, &[x, &gain.uniform().map_or_else(|| gain.clone().into(), Operand::scalar)], origin)
+            builder.op(Op::Mul, &[x, &Operand::plain(gain)], origin)
         };
         match (&node.def, gains.get(&id)) {
             (Def::Hint(Hint::Enter, _), _) if taken(&ids[0]) => {

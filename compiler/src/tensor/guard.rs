@@ -23,8 +23,8 @@ pub struct Guard {
     pub places: Vec<String>,
     /// Indices into [`super::Program::outputs`].
     pub outputs: Vec<usize>,
-    /// The comparisons that the guard watches. Each gets its hint when it is fitted, once its tolerance is known.
-    pub comparisons: Vec<Origin>,
+    /// The comparisons or inverses that it watches. Each gets its hint when it is fitted, once its tolerance is known.
+    pub fitted: Vec<Origin>,
 }
 
 /// The squarings of a guard. Each one more lets it tell a breach at a quarter of the distance.

@@ -139,7 +139,7 @@ fn run_pass(
         if let Some(close) = close.as_ref().filter(|_| found.broken_gaps.len() < MAX_REPORTS) {
             found.broken_gaps.push(program.error(node.origin, broken_gap(node, &arguments, close)).into_warning());
         }
-        let own = close.filter(|_| matches!(node.def, Def::Op(Op::Binary(_), _)));
+        let own = close.filter(|_| node.is_soft());
         undecided.extend(own.or_else(|| moved(program, node, &undecided)).map(|marks| (id, marks)));
         values.push((uses[id.index()] > 0).then_some(value));
         for argument in node.def.arguments() {
@@ -216,7 +216,8 @@ fn broken_assumption(node: &Node, arguments: &[&Tensor]) -> Option<Breach> {
 fn too_close(node: &Node, arguments: &[&Tensor]) -> Option<Tensor> {
     let (Def::Op(op, _), &[x, gap]) = (&node.def, arguments) else { return None };
     let distance = match op {
-        Op::Binary(Binary::Sign | Binary::Step) => x.broadcast_to(&node.shape),
+        Op::Binary(Binary::Sign | Binary::Step | Binary::Greater) => x.broadcast_to(&node.shape),
+        Op::Binary(Binary::Floor) => x.map(|x| x - x.round()),
         Op::Argmax { axis } => shortfall(x, *axis),
         _ => return None,
     };
@@ -227,6 +228,7 @@ fn too_close(node: &Node, arguments: &[&Tensor]) -> Option<Tensor> {
 fn broken_gap(node: &Node, arguments: &[&Tensor], close: &Tensor) -> String {
     let what = match node.def {
         Def::Op(Op::Argmax { .. }, _) => "has a runner-up nearer to the largest element",
+        Def::Op(Op::Binary(Binary::Floor), _) => "is nearer to a whole number",
         _ => "is nearer to zero",
     };
     let at = close.data().iter().position(|&mark| mark == 1.0).expect("an element is too close");

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cer_bundle::clear::{Binary, Op, Tensor};
 use cer_bundle::data::Columns;
-use cer_bundle::{Mapped, Premise};
+use cer_bundle::{Domain, Mapped, Premise};
 
 use super::{Guard, Sharpness};
 use crate::source::{Diagnostic, Origin, Scopes, Sources};
@@ -126,15 +126,25 @@ impl Node {
             Def::Const(_) => "a constant".into(),
             Def::Op(Op::Div, _) if self.kind == Kind::Secret => "division by a secret".into(),
             Def::Op(Op::Pow, _) => "a fractional or negative power".into(),
+            Def::Op(Op::Binary(Binary::Greater | Binary::Equal), _) => "this comparison".into(),
+            Def::Op(Op::Lookup, _) => "this look-up".into(),
             Def::Op(op, _) => format!("`{}`", op.name()),
             Def::Hint(hint, _) => format!("`{}`", hint.name()),
         }
     }
 
-    /// Whether it is a `sign`, a `step` or an `argmax` of a secret.
+    /// Whether it is a function of a secret that jumps, and has a gap for its second argument.
     pub fn is_comparison(&self) -> bool {
-        let compares = matches!(self.def, Def::Op(Op::Binary(Binary::Sign | Binary::Step) | Op::Argmax { .. }, _));
+        let compares = match self.def {
+            Def::Op(Op::Binary(f), _) => f.is_comparison(),
+            _ => matches!(self.def, Def::Op(Op::Argmax { .. }, _)),
+        };
         compares && self.kind == Kind::Secret
+    }
+
+    /// Whether it is a `sign` or a `step`, whose meaning inside its gap is any value between its two.
+    pub fn is_soft(&self) -> bool {
+        matches!(self.def, Def::Op(Op::Binary(Binary::Sign | Binary::Step), _))
     }
 
     pub fn is_guard(&self) -> bool {
@@ -157,9 +167,17 @@ pub struct Input {
     /// The bounds as written: `lo` and `hi` broadcast to `shape`.
     pub lo: Tensor,
     pub hi: Tensor,
+    /// As in [`Domain`].
+    pub step: Option<Tensor>,
     /// A name for each place on the last axis, or none.
     pub columns: Vec<String>,
     pub origin: Origin,
+}
+
+impl Input {
+    pub fn domain(&self) -> Domain {
+        Domain { lo: self.lo.clone(), hi: self.hi.clone(), step: self.step.clone() }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -194,6 +212,10 @@ pub struct Program {
     pub guards: Vec<Guard>,
     /// How many more times the nodes run after their first pass, each time on their one output. See [`super::roll`].
     pub repeats: u16,
+    /// Of source that compiles, but may not mean what it seems to.
+    pub warnings: Vec<Diagnostic>,
+    /// What [`super::settled`] has chosen, in words for the user.
+    pub chosen: Vec<String>,
 }
 
 impl Program {

@@ -9,16 +9,19 @@ pub(crate) mod builder;
 pub(crate) mod chebyshev;
 pub(crate) mod expand;
 mod gains;
+pub(crate) mod grids;
 mod guard;
 mod interpret;
 pub(crate) mod interval;
 mod ir;
 pub(crate) mod polynomial;
 mod print;
+pub(crate) mod proved;
 mod ranges;
 mod relations;
 pub(crate) mod rewrite;
 mod roll;
+mod settle;
 mod simplify;
 pub(crate) mod thin;
 mod verify;
@@ -34,6 +37,8 @@ pub use ir::{Def, Hint, Input, Kind, Node, Output, Program, RANGE_SLACK, ValueId
 pub(crate) use ranges::ranges_with;
 pub use ranges::{Range, ranges};
 pub(crate) use roll::roll;
+pub(crate) use settle::invert;
+pub use settle::settled;
 pub use verify::verify;
 
 pub type Rewrite = fn(&mut Program);

@@ -98,6 +98,7 @@ fn attributes(op: &Op) -> Option<String> {
             format!("axes={axes:?}")
         }
         Op::Softmax { axis } | Op::Argmax { axis } | Op::Move(Move::Concat { axis }) => format!("axis={axis}"),
+        Op::Ranked { ranks } if ranks.len() <= 16 => format!("ranks={ranks:?}"),
         Op::Move(Move::View { start, strides, .. }) => format!("start={start}, strides={strides:?}"),
         Op::Move(Move::Gather { indices, .. }) if indices.len() <= 16 => format!("indices={indices:?}"),
         Op::Move(Move::Rotate { axis, by }) => format!("by={by}, axis={axis}"),

@@ -11,7 +11,7 @@ use cer_bundle::interrupt::checkpoint;
 use super::chebyshev::{Series, growth};
 use super::interval::Interval;
 use super::relations::{self, Relations};
-use super::{Def, Diagnostic, Hint, Node, Program, RANGE_SLACK, ValueId, thin};
+use super::{Def, Diagnostic, Hint, Node, Program, RANGE_SLACK, Sharpness, ValueId, thin};
 
 /// A root's argument may dip below zero by so many [`RANGE_SLACK`]s: a safety margin, since products compound slack.
 const NEGATIVE_SLACKS: f64 = 16.0;
@@ -52,6 +52,12 @@ impl Range {
         self.lo.zip(&self.hi, |lo, hi| lo.abs().max(hi.abs()))
     }
 
+    /// A bound on the norm of each matrix over the last two axes: the largest root of a sum of squares.
+    pub(crate) fn matrix_norm(&self) -> f64 {
+        let rank = self.lo.shape().len();
+        libm::sqrt(Op::Sum { axes: vec![rank - 2, rank - 1] }.eval(&[&self.magnitudes().map(|size| size * size)]).max())
+    }
+
     /// A number from each element's interval.
     pub(crate) fn measure(&self, f: impl Fn(Interval) -> f64) -> Tensor {
         self.lo.zip(&self.hi, |lo, hi| f(Interval { lo, hi }))
@@ -88,7 +94,12 @@ pub(crate) fn ranges_with(
     Ok(ranges)
 }
 
-fn range_of(program: &Program, id: ValueId, ranges: &[Range], is_thin: &[bool]) -> Result<Range, Diagnostic> {
+pub(super) fn range_of(
+    program: &Program,
+    id: ValueId,
+    ranges: &[Range],
+    is_thin: &[bool],
+) -> Result<Range, Diagnostic> {
     let node = &program[id];
     let arguments: Vec<_> = node.def.arguments().iter().map(|argument| &ranges[argument.index()]).collect();
     let range = match &node.def {
@@ -160,7 +171,7 @@ fn declared<'a>(lo: &'a Tensor, hi: &'a Tensor, shape: &[usize]) -> impl Iterato
     lo.stretched(shape).zip(hi.stretched(shape)).map(|(lo, hi)| Interval { lo, hi }.with_slack())
 }
 
-fn clamped(x: &Range, lo: &Range, hi: &Range) -> Range {
+pub(super) fn clamped(x: &Range, lo: &Range, hi: &Range) -> Range {
     let shape = x.lo.shape();
     let bounds = lo.stretched(shape).zip(hi.stretched(shape)).map(|(lo, hi)| Interval { lo: lo.lo, hi: hi.hi });
     Range::collect(shape, x.stretched(shape).zip(bounds).map(|(x, bounds)| x.clamp(bounds)))
@@ -224,12 +235,16 @@ fn check_domain(program: &Program, node: &Node, op: &Op, arguments: &[&Range]) -
     let error = program.error(node.origin, format!("{subject} needs {needs}, but this ranges over {x}"));
     Err(error.help(match op {
         Op::Normalize { .. } => "give a positive `eps`, or `variance=[lo, hi]` to `assume` a range",
+        Op::Div => {
+            "narrow the input ranges, or wrap the value in `assume(value, lo, hi)` if you know more; \
+             for a divisor of either sign, write `a / b` as `a * b / (b * b)`"
+        }
         _ => "narrow the input ranges, or wrap the value in `assume(value, lo, hi)` if you know more",
     }))
 }
 
 /// The range of `op`'s result. `twice` says that its first two arguments are one value.
-fn transfer(op: &Op, arguments: &[&Range], twice: bool, shape: &[usize]) -> Range {
+pub(super) fn transfer(op: &Op, arguments: &[&Range], twice: bool, shape: &[usize]) -> Range {
     let a = arguments[0];
     let b = arguments[arguments.len() - 1];
     let map = |f: &dyn Fn(Interval) -> Interval| Range::collect(shape, a.stretched(shape).map(f));
@@ -251,8 +266,23 @@ fn transfer(op: &Op, arguments: &[&Range], twice: bool, shape: &[usize]) -> Rang
             lo: f.eval(if x.lo >= gap.lo { 1.0 } else { -1.0 }, 1.0),
             hi: f.eval(if x.hi <= -gap.lo { -1.0 } else { 1.0 }, 1.0),
         }),
+        Op::Binary(Binary::Greater) => {
+            zip(&|x, gap| Interval { lo: f64::from(x.lo > gap.lo), hi: f64::from(x.hi > -gap.lo) })
+        }
+        Op::Binary(Binary::Equal) | Op::Argmax { .. } => Range::full(shape, Interval { lo: 0.0, hi: 1.0 }),
+        Op::Lookup => {
+            let width = b.lo.shape()[1];
+            let [first, last] = [a.lo.min(), a.hi.max()].map(|end| (end.round() as usize).min(width - 1));
+            let hull = |row: &[f64]| {
+                row[first..=last].iter().fold(Interval::point(row[first]), |all, &x| all.hull(Interval::point(x)))
+            };
+            Range::collect(shape, b.lo.data().chunks(width).flat_map(|row| std::iter::repeat_n(hull(row), a.lo.len())))
+        }
+        // Its guard is raised before an element is larger.
+        Op::Inverse => Range::full(shape, Interval::around(Sharpness::BLUNT.reach() * b.magnitude())),
         // These never fall as an argument rises.
-        Op::Binary(Binary::Maximum | Binary::Minimum)
+        Op::Binary(Binary::Maximum | Binary::Minimum | Binary::Floor)
+        | Op::Ranked { .. }
         | Op::Sum { .. }
         | Op::Max { .. }
         | Op::Min { .. }
@@ -288,7 +318,6 @@ fn transfer(op: &Op, arguments: &[&Range], twice: bool, shape: &[usize]) -> Rang
             })
         }
         Op::Softmax { axis } => relations::softmax(a, arguments.get(1).copied(), *axis),
-        Op::Argmax { .. } => map(&|_| Interval { lo: 0.0, hi: 1.0 }),
         Op::Normalize { centred } => {
             // x_i^2 <= n mean(x^2) <= n v, and n - 1 will do if the others must balance x_i.
             let limit = shape.last().map_or(1.0, |&n| libm::sqrt((n - usize::from(*centred)) as f64));

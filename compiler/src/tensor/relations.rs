@@ -45,6 +45,8 @@ impl Relations<'_> {
             }
             (Op::Sum { axes }, &[x]) => self.sum(x, axes, &node.shape),
             (Op::MatMul, &[a, b]) => self.weighted_product(a, b, &node.shape),
+            (Op::Add, &[a, b]) => self.blend(a, b, &node.shape).or_else(|| self.blend(b, a, &node.shape)),
+            (Op::Div, &[total, weight]) => self.weighted_mean(total, weight, &node.shape),
             _ => None,
         }
     }
@@ -110,6 +112,40 @@ impl Relations<'_> {
             }
             _ => None,
         }
+    }
+
+    /// The range of `no + c * (yes - no)`, if `change` is that product. It is a straight line in `c`.
+    fn blend(&self, no: ValueId, change: ValueId, shape: &[usize]) -> Option<Range> {
+        let (Op::Mul, &[a, b]) = self.operation(change)? else { return None };
+        let split = |(c, difference): (ValueId, ValueId)| match self.operation(difference)? {
+            (Op::Sub, &[yes, own]) if own == no => Some([c, yes, no]),
+            _ => None,
+        };
+        let [c, yes, no] = [(a, b), (b, a)].into_iter().find_map(split)?.map(|value| self.of(value).stretched(shape));
+        let between = |(c, (yes, no)): (Interval, (Interval, Interval))| {
+            let [first, last] = [c.lo, c.hi].map(|c| Interval::point(c) * yes + Interval::point(1.0 - c) * no);
+            first.hull(last)
+        };
+        Some(Range::collect(shape, c.zip(yes.zip(no)).map(between)))
+    }
+
+    /// A sum of `w * x` over the sum of `w` lies among the values of `x`, if no `w` is negative.
+    fn weighted_mean(&self, total: ValueId, weight: ValueId, shape: &[usize]) -> Option<Range> {
+        let (Op::Sum { axes }, &[w]) = self.operation(weight)? else { return None };
+        let of_w = &self.program[w].shape;
+        let is_w = |own: ValueId| own == w || matches!(&self.program[own].def, Def::Hint(_, inner) if inner[0] == w);
+        let x = match self.operation(total)? {
+            (Op::Sum { axes: own }, &[terms]) if own == axes && self.program[terms].shape == *of_w => {
+                let (Op::Mul, &[a, b]) = self.operation(terms)? else { return None };
+                [(a, b), (b, a)].into_iter().find(|pair| is_w(pair.0))?.1
+            }
+            (Op::MatMul, &[a, b]) if is_w(a) && *axes == [of_w.len() - 1] => b,
+            (Op::MatMul, &[a, b]) if is_w(b) && *axes == [of_w.len().saturating_sub(2)] => a,
+            _ => return None,
+        };
+        // A matrix of weights and one of values would put each sum of weights against another row's total.
+        let is_aligned = of_w.len() == 1 || self.program[weight].shape == self.program[total].shape;
+        (is_aligned && self.of(w).lo.min() >= 0.0).then(|| Range::full(shape, self.of(x).hull()))
     }
 
     /// A product that sums along the weights of one factor lies among the values of the other.

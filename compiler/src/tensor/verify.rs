@@ -4,11 +4,11 @@
 //! - A node's shape and kind are those that its definition gives, and no node but a constant is empty.
 //! - Only a `Const` node has kind `Const`.
 //! - Each input has exactly one node, and bounds that broadcast to its shape.
-//! - Exponents, gaps and the parameters of hints are constants.
+//! - Exponents, gaps, tables, limits and the parameters of hints are constants.
 //! - An output names a node, has a positive `within`, and has the shape of the secret input that it is `like`.
 
+use cer_bundle::clear::Op;
 use cer_bundle::clear::shape::broadcasts_to;
-use cer_bundle::clear::{Binary, Op};
 
 use super::{Def, Hint, Kind, Node, Program, ValueId};
 
@@ -57,7 +57,8 @@ fn check_node(program: &Program, value: ValueId, node: &Node) -> Result<(), Stri
         }
         Def::Op(op, _) => {
             let shape = op.shape(&arguments.iter().map(|argument| argument.shape.as_slice()).collect::<Vec<_>>())?;
-            let has_parameter = matches!(op, Op::Pow | Op::Argmax { .. } | Op::Binary(Binary::Sign | Binary::Step));
+            let has_parameter = matches!(op, Op::Pow | Op::Argmax { .. } | Op::Lookup | Op::Inverse)
+                || matches!(op, Op::Binary(f) if f.is_comparison());
             require(!has_parameter || arguments[1].kind == Kind::Const, "its parameter is not constant")?;
             (shape, joined)
         }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use cer_bundle::clear::Tensor;
 use cer_bundle::files::{Bundle, Report};
 use cer_bundle::plan::PlainRef;
 use cer_bundle::{
@@ -241,7 +240,7 @@ impl Writer {
     fn parts(&mut self, Clear { scalar, complex }: Clear) -> Vec<PlainRef> {
         let period = if scalar { 1 } else { self.slots };
         let part = |(index, (name, phases)): (usize, (&str, _))| {
-            let range = Domain { lo: Tensor::scalar(f64::MIN), hi: Tensor::scalar(f64::MAX) };
+            let range = Domain::around(f64::MAX);
             self.public.push(PublicSpec { name: name.into(), shape: vec![period], range });
             self.module.clear.nodes.push(ClearNode::Input(index));
             let map = Arc::new((0..period).zip(0..).collect());

@@ -1,7 +1,6 @@
 use std::fmt;
 use std::sync::Arc;
 
-use cer_bundle::clear::Tensor;
 use cer_bundle::files::{CiphertextHeader, CiphertextReader, CiphertextWriter, Owner, Source, refuse};
 use cer_bundle::{Domain, Level, TensorSpec};
 use cer_runtime::Polynomials;
@@ -87,7 +86,7 @@ impl Ciphertext {
 
 fn tensor(context: &Context, level: Level, bound: f64, is_real: bool) -> TensorSpec {
     let real = context.singles.tensor(level);
-    let range = Domain { lo: Tensor::scalar(-bound), hi: Tensor::scalar(bound) };
+    let range = Domain::around(bound);
     TensorSpec { name: if is_real { real.name } else { COMPLEX.into() }, range, ..real }
 }
 

@@ -1,12 +1,13 @@
 //! Decrypts a result, and checks it.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 use cer_bundle::clear::Tensor;
 use cer_bundle::files::{CiphertextHeader, CiphertextReader, Source, refuse};
 use cer_bundle::host::require_memory;
-use cer_bundle::{ClientSpec, OutputSpec, Progress, Promise};
+use cer_bundle::{ClientSpec, OutputSpec, Progress, Promise, nearest_multiple};
 use cer_client::{Flood, Generator, SecretKey};
 
 use crate::flags::{Flag, Received};
@@ -15,7 +16,7 @@ use crate::{Output, inputs};
 /// For each element of the sample that is being decrypted.
 const DECODING_BYTES: u64 = 24;
 
-/// A result's outputs as they came, flagged or not.
+/// A result's outputs, flagged or not.
 pub struct Decrypted {
     pub outputs: Vec<Output>,
     pub flags: Vec<Flag>,
@@ -31,7 +32,7 @@ pub fn open(spec: &ClientSpec, secret: &SecretKey, key_path: &Path, result: &Sou
 
 /// Of a file from [`open`].
 pub fn all(spec: &ClientSpec, secret: &SecretKey, mut file: CiphertextReader, progress: Progress) -> Result<Decrypted> {
-    let CiphertextHeader { tensors, promise, guards, .. } = file.header.clone();
+    let CiphertextHeader { tensors, promise, guards, steps, .. } = file.header.clone();
     let count = tensors[0].1;
     let samples = count.unwrap_or(1);
     let mut declared = Vec::new();
@@ -79,9 +80,27 @@ pub fn all(spec: &ClientSpec, secret: &SecretKey, mut file: CiphertextReader, pr
         let value = Tensor::new(count.iter().chain(&output.tensor.shape).copied().collect(), values);
         Output { name: output.tensor.name.clone(), value, stacked: count.is_some(), within: output.within }
     };
-    let outputs = declared.into_iter().zip(values).map(output).collect();
+    let mut outputs: Vec<_> = declared.into_iter().zip(values).map(output).collect();
+    round(&mut outputs, &steps, &flags);
     let unstated = if spec.is_nominal() { Promise::None } else { Promise::Unguarded };
     Ok(Decrypted { outputs, flags, promise: promise.unwrap_or(unstated) })
+}
+
+/// Takes the error off the outputs that have one of these steps. A flagged value stays as it came.
+pub fn round(outputs: &mut [Output], steps: &[Option<f64>], flags: &[Flag]) {
+    for (output, step) in outputs.iter_mut().zip(steps) {
+        let Some(step) = step.filter(|step| step.is_normal()) else { continue };
+        let own = flags.iter().filter(|flag| flag.output == output.name);
+        let flagged: HashSet<_> = own.map(|flag| flag.sample.unwrap_or(0)).collect();
+        let each = output.value.shape()[usize::from(output.stacked)..].iter().product::<usize>();
+        let rounded = |(at, &value): (usize, &f64)| {
+            let nearest = nearest_multiple(value, step);
+            // The step comes from the server, and must not carry a value beyond its promise.
+            if flagged.contains(&(at / each)) || (nearest - value).abs() > output.within { value } else { nearest }
+        };
+        let data = output.value.data().iter().enumerate().map(rounded).collect();
+        output.value = Tensor::new(output.value.shape().into(), data);
+    }
 }
 
 /// What a flood did to one output.

@@ -82,10 +82,8 @@ impl Data {
                 if sample.len() == len {
                     sample.shrink_to_fit();
                     let tensor = Tensor::new(shape.clone(), std::mem::take(&mut sample));
-                    range
-                        .admit(name, &tensor, count.map(|_| batch.len()))
-                        .map_err(|cause| anyhow!("{place}{cause}"))?;
-                    batch.push(tensor)?;
+                    let admitted = range.admit(name, tensor, count.map(|_| batch.len()));
+                    batch.push(admitted.map_err(|cause| anyhow!("{place}{cause}"))?)?;
                 }
             }
             Ok(())

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anyhow::{Context, Result, anyhow};
 use cer_bundle::clear::Tensor;
 use cer_bundle::data::{Samples, check_columns};
-use cer_bundle::{Domain, Premise, Progress, PublicSpec};
+use cer_bundle::{Premise, Progress, PublicSpec};
 use cer_compiler::Options;
 use cer_compiler::tensor::{self, Breach, Evaluation, Interpreter, Program};
 use rayon::prelude::*;
@@ -16,9 +16,10 @@ use crate::{Broken, Output};
 
 /// In the program's order.
 fn declared(program: &Program) -> Vec<PublicSpec> {
-    let declare = |input: &tensor::Input| {
-        let range = Domain { lo: input.lo.clone(), hi: input.hi.clone() };
-        PublicSpec { name: input.name.clone(), shape: input.shape.clone(), range }
+    let declare = |input: &tensor::Input| PublicSpec {
+        name: input.name.clone(),
+        shape: input.shape.clone(),
+        range: input.domain(),
     };
     program.inputs.iter().map(declare).collect()
 }

@@ -109,6 +109,7 @@ pub struct Work<'a> {
     public: Vec<Batch>,
     count: Option<usize>,
     guards: Vec<Carried>,
+    steps: &'a [Option<f64>],
 }
 
 impl<'a> Work<'a> {
@@ -141,7 +142,7 @@ impl<'a> Work<'a> {
         let count = inputs::common_count(names.zip(counts.iter().copied().chain(public.iter().map(Batch::count))))?;
         let taken = files.iter().enumerate().filter_map(|(at, file)| Some((at, &file.reader.header, file.fed_back?.0)));
         let guards = carried::guards(spec, &bundle.report.guards, taken);
-        Ok(Self { spec, files, places, counts, public, count, guards })
+        Ok(Self { spec, files, places, counts, public, count, guards, steps: &bundle.report.steps })
     }
 
     pub fn samples(&self) -> usize {
@@ -199,12 +200,13 @@ impl<'a> Work<'a> {
         let samples: Vec<_> = self.spec.groups(total).collect();
         let public_varies = self.public_varies();
         let job = Groups { count: samples.len(), are_alike: !public_varies, repeat };
-        let Self { spec, files, places, counts, public, count, guards } = &mut self;
+        let Self { spec, files, places, counts, public, count, guards, steps } = &mut self;
         let files = RefCell::new(files);
         let tensors = spec.outputs.iter().map(|output| (output.tensor.clone(), *count)).collect();
         let header = CiphertextHeader {
             promise: Some(spec.promise),
             guards: guards.iter().map(|carried| carried.guard.clone()).collect(),
+            steps: steps.to_vec(),
             ..CiphertextHeader::new(request.owner().clone(), tensors)
         };
         let mut result = sink.map(|sink| CiphertextWriter::new(sink, &header)).transpose()?;

@@ -92,7 +92,7 @@ fn serve(spec: &ClientSpec) {
     for encryptor in [&secret, &public].map(|key| encrypt::encryptor(spec, key).unwrap()) {
         for input in spec.inputs.iter().filter(|input| words(input).is_some()) {
             let value = Tensor::full(&input.shape, input.range.hi.max());
-            _ = input.range.admit(&input.name, &value, None);
+            _ = input.range.admit(&input.name, value.clone(), None);
             encryptor.encrypt(input, &value, &mut Generator::insecure_from_seed(1));
         }
     }

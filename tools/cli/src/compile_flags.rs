@@ -17,6 +17,7 @@ use clap::builder::{PossibleValuesParser, RangedI64ValueParser, TypedValueParser
 
 use crate::arguments::{Named, count, named};
 use crate::inputs;
+use crate::terminal::note;
 
 #[derive(Args)]
 #[command(next_help_heading = "Compile flags")]
@@ -130,6 +131,7 @@ impl CompileFlags {
     pub fn load_for(&self, path: &Path, unnamed: impl FnOnce() -> Result<Machine>) -> Result<(Program, Options)> {
         let options = self.options(unnamed)?;
         let program = front::elaborate(path, &self.set)?;
+        program.warnings.iter().for_each(note);
         meaning::calibrate(program, options, inputs::given(&self.calibrate, None))
     }
 

@@ -4,9 +4,9 @@ use anyhow::Result;
 use cer_bundle::clear::Tensor;
 use cer_bundle::files::Bundle;
 use cer_compiler::tensor::Evaluation;
-use cer_steps::Broken;
 use cer_steps::flags::{self, Flag, Received};
 use cer_steps::meaning::Meaning;
+use cer_steps::{Broken, decrypt};
 
 use crate::report::Report;
 use crate::terminal::{Bar, note};
@@ -77,6 +77,7 @@ impl<'a> Reference<'a> {
 
         let flags = flags.concat();
         let mut outputs = self.meaning.outputs(&results);
+        decrypt::round(&mut outputs, &bundle.report.steps, &flags);
         if !keep_flagged {
             flags::blank(&mut outputs, &flags);
         }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use cer_bundle::clear::Tensor;
-use cer_bundle::clear::shape::checked_len;
 use cer_bundle::data;
 
 use super::{Call, Elaborator, Operand, Result};
@@ -21,26 +20,19 @@ pub fn load(e: &mut Elaborator, call: &Call) -> Result<Operand> {
     Ok(Operand::Const(tensor))
 }
 
-/// The tensor whose element at each flat index is `element(index)`.
-fn generate(e: &mut Elaborator, call: &Call, shape: Vec<usize>, element: impl Fn(usize) -> f64) -> Result<Operand> {
-    let len = checked_len(&shape).map_err(|message| e.error(call.span, message))?;
-    e.spend_folding(len as u64, call.span)?;
-    Ok(Tensor::new(shape, (0..len).map(element).collect()).into())
-}
-
 pub fn full(e: &mut Elaborator, call: &Call, value: f64) -> Result<Operand> {
     let shape = e.dims(&call[0], 0)?;
-    generate(e, call, shape, |_| value)
+    e.writer(call.span).generate(&shape, |_| value)
 }
 
 pub fn eye(e: &mut Elaborator, call: &Call) -> Result<Operand> {
     let n = e.size(&call[0], 0, "a length")?;
-    generate(e, call, vec![n, n], |at| f64::from(at.is_multiple_of(n + 1)))
+    e.writer(call.span).generate(&[n, n], |at| f64::from(at.is_multiple_of(n + 1)))
 }
 
 pub fn arange(e: &mut Elaborator, call: &Call) -> Result<Operand> {
     let n = e.size(&call[0], 0, "a length")?;
-    generate(e, call, vec![n], |at| at as f64)
+    e.writer(call.span).generate(&[n], |at| at as f64)
 }
 
 pub fn shape(e: &mut Elaborator, call: &Call) -> Result<Operand> {

@@ -1,9 +1,9 @@
-//! Polynomials, comparisons and hints.
+//! Polynomials, kinks, `sign`, `step` and hints.
 
 use cer_bundle::Premise;
-use cer_bundle::clear::{Binary, Move, Op};
+use cer_bundle::clear::{Binary, Move, Op, Unary};
 
-use super::{Call, Elaborator, Operand, Result, Span, Spanned, Value, axis_or};
+use super::{Call, Elaborator, Operand, Result, Span, Spanned, Value, gap};
 use crate::front::limits::MAX_DEGREE;
 use crate::tensor::{Hint, Kind, first_outside};
 
@@ -48,25 +48,61 @@ pub fn binary(e: &mut Elaborator, call: &Call, f: Binary) -> Result<Operand> {
     e.apply(Op::Binary(f), &[&a, &b], call.span)
 }
 
-fn gap(e: &mut Elaborator, given: &Spanned) -> Result<Operand> {
-    let gap = e.constant(given, "a gap")?;
-    if gap.min() <= 0.0 {
-        return Err(e.error(given.span, format!("a gap must be positive, but this is {}", gap.min())));
+/// Between constants, both kinks are fitted side by side.
+pub fn clip(e: &mut Elaborator, call: &Call) -> Result<Operand> {
+    let x = e.tensor(&call[0])?;
+    let [lo, hi] = [1, 2].map(|at| call.given(at).map(|end| e.tensor(end)).transpose());
+    let ends = [(Binary::Maximum, lo?), (Binary::Minimum, hi?)];
+    let w = &mut e.writer(call.span);
+    if let [(_, Some(lo)), (_, Some(hi))] = &ends
+        && w.e.is_secret(&x)
+        && w.sub(hi, lo)?.constant().is_some_and(|width| width.min() >= 0.0)
+        && lo.constant().is_some()
+    {
+        let raised = w.op(Op::Binary(Binary::Maximum), &[&x, lo])?;
+        let over = w.sub(&x, hi)?;
+        let excess = w.op(Op::Unary(Unary::Relu), &[&over])?;
+        let clipped = w.sub(&raised, &excess)?;
+        return w.bounded(&clipped, lo, hi);
     }
-    Ok(Operand::Const(gap))
+    ends.iter().try_fold(x, |x, (f, end)| end.as_ref().map_or(Ok(x.clone()), |end| w.op(Op::Binary(*f), &[&x, end])))
+}
+
+/// The first value, plus a kink at each point for the change of slope there.
+pub fn interp(e: &mut Elaborator, call: &Call) -> Result<Operand> {
+    let x = e.tensor(&call[0])?;
+    let points = e.constant(&call[1], "`xs`")?;
+    if points.shape().len() != 1 || points.is_empty() || !points.data().is_sorted_by(|a, b| a < b) {
+        return Err(e.error(call[1].span, "`xs` must be a list of rising numbers"));
+    }
+    let values = e.tensor(&call[2])?;
+    if e.shape(&values) != points.shape() {
+        return Err(
+            e.error(call[2].span, format!("`ys` needs shape {:?}, but has {:?}", points.shape(), e.shape(&values)))
+        );
+    }
+    let w = &mut e.writer(call.span);
+    let rank = w.shape(&x).len();
+    let points = Operand::Const(points);
+    let [rises, runs] = [&values, &points].map(|own| w.differences(own, 0));
+    let slopes = w.e.divide(&rises?, &runs?, call.span)?;
+    let slopes = w.pad(&slopes, 0, [1, 1])?;
+    let bends = w.differences(&slopes, 0)?;
+    let [bends, points] = [&bends, &points].map(|own| w.upright(own, rank));
+    let past = w.sub(&x, &points?)?;
+    let past = w.op(Op::Unary(Unary::Relu), &[&past])?;
+    let terms = w.mul(&bends?, &past)?;
+    let rise = w.sum(&terms, 0)?;
+    let first = w.e.row(&values, 0, call.span)?;
+    let result = w.add(&first, &rise)?;
+    let Some(hull) = w.proved(&values).map(|range| range.hull()) else { return Ok(result) };
+    w.bounded(&result, &Operand::scalar(hull.lo), &Operand::scalar(hull.hi))
 }
 
 pub fn compare(e: &mut Elaborator, call: &Call, f: Binary) -> Result<Operand> {
     let x = e.tensor(&call[0])?;
     let gap = gap(e, &call[1])?;
     e.apply(Op::Binary(f), &[&x, &gap], call.span)
-}
-
-pub fn argmax(e: &mut Elaborator, call: &Call) -> Result<Operand> {
-    let x = e.tensor(&call[0])?;
-    let gap = gap(e, &call[1])?;
-    let axis = axis_or(e, call, 2, -1, e.shape(&x).len())?;
-    e.apply(Op::Argmax { axis }, &[&x, &gap], call.span)
 }
 
 pub fn approx(e: &mut Elaborator, call: &Call) -> Result<Operand> {

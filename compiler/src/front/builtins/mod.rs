@@ -1,9 +1,14 @@
 //! The functions that every program has.
 
 mod constants;
+mod counts;
+mod einsum;
 mod functions;
 mod layers;
+mod logic;
 mod mapped;
+mod matrices;
+mod order;
 mod reductions;
 mod shapes;
 
@@ -13,13 +18,17 @@ use cer_bundle::clear::{Binary, Op, Unary};
 use cer_grammar::ast::Span;
 
 use super::Result;
+use super::comparisons::open_gap;
 use super::elaborator::Elaborator;
 use super::value::{Spanned, Value};
+use super::writer::Writer;
 use crate::tensor::builder::Operand;
 
 /// The arguments of a call, by the position of their parameters.
 pub struct Call {
     pub arguments: Vec<Option<Spanned>>,
+    /// So many of the first were given without their names.
+    pub unnamed: usize,
     pub span: Span,
 }
 
@@ -62,7 +71,35 @@ const TABLE: &[Entry] = &[
     ("max", &["x"], &["axis", "keepdims"], |e, call| reductions::fold(e, call, |axes| Op::Max { axes })),
     ("min", &["x"], &["axis", "keepdims"], |e, call| reductions::fold(e, call, |axes| Op::Min { axes })),
     ("mean", &["x"], &["axis", "keepdims"], reductions::mean),
-    ("var", &["x"], &["axis", "keepdims"], reductions::var),
+    ("var", &["x"], &["axis", "keepdims", "ddof"], reductions::var),
+    ("std", &["x"], &["axis", "keepdims", "ddof"], reductions::std),
+    ("prod", &["x"], &["axis", "keepdims"], reductions::prod),
+    ("norm", &["x"], &["ord", "axis", "keepdims"], reductions::norm),
+    ("cumsum", &["x"], &["axis"], reductions::cumsum),
+    ("any", &["x"], &["axis", "keepdims"], logic::any),
+    ("all", &["x"], &["axis", "keepdims"], logic::all),
+    ("where", &["condition", "x", "y"], &[], logic::choose),
+    ("greater", &["a", "b"], &["gap"], |e, call| logic::compare(e, call, |w, a, b, gap| w.greater(a, b, gap))),
+    ("less", &["a", "b"], &["gap"], |e, call| logic::compare(e, call, |w, a, b, gap| w.greater(b, a, gap))),
+    ("floor", &["x"], &["gap"], |e, call| logic::whole(e, call, |w, x, gap| w.floor(x, gap))),
+    ("ceil", &["x"], &["gap"], |e, call| logic::whole(e, call, |w, x, gap| w.ceil(x, gap))),
+    ("round", &["x"], &["decimals", "gap"], logic::round),
+    ("clip", &["x", "lo", "hi"], &[], functions::clip),
+    ("interp", &["x", "xs", "ys"], &[], functions::interp),
+    ("sort", &["x"], &["axis"], order::sort),
+    ("top_k", &["x", "k"], &["axis"], order::top_k),
+    ("median", &["x"], &["axis", "keepdims"], order::median),
+    ("quantile", &["x", "q"], &["axis", "keepdims"], order::quantile),
+    ("argsort", &["x"], &["axis"], order::argsort),
+    ("argmax", &["x"], &["gap", "axis", "keepdims"], |e, call| order::arg_extreme(e, call, 1.0)),
+    ("argmin", &["x"], &["gap", "axis", "keepdims"], |e, call| order::arg_extreme(e, call, -1.0)),
+    ("one_hot", &["i", "n"], &[], counts::one_hot),
+    ("bincount", &["i", "n"], &["weights"], counts::bincount),
+    ("histogram", &["x", "edges"], &["gap"], counts::histogram),
+    ("einsum", &["subscripts", "a"], &["b", "c", "d", "e", "f"], einsum::einsum),
+    ("det", &["a"], &[], matrices::det),
+    ("inv", &["a"], &["limit"], matrices::inv),
+    ("solve", &["a", "b"], &["limit"], matrices::solve),
     ("conv2d", &["x", "w"], &["bias", "stride", "padding", "groups"], layers::conv2d),
     ("avg_pool2d", &["x", "size"], &["stride"], layers::avg_pool2d),
     ("max_pool2d", &["x", "size"], &["stride"], layers::max_pool2d),
@@ -76,7 +113,6 @@ const TABLE: &[Entry] = &[
     ("approx", &["f", "x"], &[], functions::approx),
     ("sign", &["x", "gap"], &[], |e, call| functions::compare(e, call, Binary::Sign)),
     ("step", &["x", "gap"], &[], |e, call| functions::compare(e, call, Binary::Step)),
-    ("argmax", &["x", "gap"], &["axis"], functions::argmax),
     ("assume", &["x", "lo", "hi"], &[], functions::assume),
     ("bootstrap", &["x"], &[], functions::bootstrap),
 ];
@@ -127,4 +163,19 @@ fn axis_or(e: &mut Elaborator, call: &Call, position: usize, default: i64, rank:
     let Some(given) = call.given(position) else { return e.axis(default, rank, call.span) };
     let axis = e.integer(given, "an axis")?;
     e.axis(axis, rank, given.span)
+}
+
+fn gap(e: &mut Elaborator, given: &Spanned) -> Result<Operand> {
+    let gap = e.constant(given, "a gap")?;
+    if gap.min() <= 0.0 {
+        return Err(e.error(given.span, format!("a gap must be positive, but this is {}", gap.min())));
+    }
+    Ok(Operand::Const(gap))
+}
+
+/// The optional `gap` argument at `position`.
+fn gap_or_open(e: &mut Elaborator, call: &Call, position: usize) -> Result<Operand> {
+    let Some(given) = call.given(position) else { return Ok(open_gap()) };
+    gap(e, given)?;
+    Ok(Operand::scalar(e.number(given, "a gap")?))
 }

@@ -10,6 +10,7 @@ use cer_bundle::clear::Tensor;
 use cer_client::{Encryptor, Generator, SecretKey};
 use cer_runtime::{Groups, LoadedKeys, LoadedModel, Request};
 
+use cer_compiler::tensor::settled;
 use cer_steps::meaning::Meaning;
 
 use super::compile::compile;
@@ -60,7 +61,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     let [mut compiling, mut keygen, mut encrypting, mut decrypting] = [0.0; 4];
     let (program, mut options) =
         timed(&mut compiling, || arguments.flags.load_for(&arguments.program, || machine.model()))?;
-    let meaning = Meaning::new(program.clone(), inputs::all(&arguments.inputs));
+    let meaning = Meaning::new(settled(&program)?, inputs::all(&arguments.inputs));
     let samples = meaning.as_ref().map_or(1, Meaning::samples);
     options.batch = options.batch.or((samples > 1 && options.compatible.is_none()).then_some(samples));
     // A fault of the program is worth more to the user than one of the data, so it is shown first.

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use cer_compiler::Simulated;
+use cer_compiler::tensor::settled;
 use cer_steps::meaning::Meaning;
 use rayon::prelude::*;
 
@@ -34,6 +35,7 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     let (program, options) = arguments.flags.load(&arguments.program)?;
+    let program = if arguments.simulate { settled(&program)? } else { program };
     let meaning = Meaning::new(program, inputs::all(&arguments.inputs))?;
     let mut report = Report::default();
     if !arguments.simulate {

@@ -46,6 +46,8 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
             let text = format!("{} for {}, at {}", premise.name(), names(outputs.iter()), places.join(", "));
             report.fact(&format!("guard {}", index + 1), text.trim_end_matches(", at "));
         }
+        bundle.report.chosen.iter().for_each(|line| report.fact("chosen", line));
+        report.field("chosen", json!(bundle.report.chosen));
         key_switching(&mut report, &bundle.report.levels);
         if arguments.device.is_some() {
             simulation::report(&mut report, &simulation::time(&bundle)?);

@@ -28,4 +28,5 @@ mod page;
 mod reports;
 mod secrets;
 mod steps;
+mod tables;
 mod writing;

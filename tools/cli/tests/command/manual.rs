@@ -54,6 +54,7 @@ fn the_guide_and_the_tour_of_the_irs_show_what_their_commands_print() {
     for (page, least) in [
         ("guide/first-program", 5),
         ("guide/your-own-model", 5),
+        ("guide/tables", 1),
         ("guide/many-samples", 2),
         ("internals/architecture", 5),
     ] {

@@ -56,6 +56,28 @@ fn the_column_statistics_are_the_tables() {
 }
 
 #[test]
+fn the_payroll_report_is_the_tables() {
+    let desk = Desk::like_the_root();
+    let table = desk.tensor("models/payroll/staff.csv");
+    let rows = table.data().as_chunks::<3>().0;
+    let count = |test: &dyn Fn(&[f64; 3]) -> bool| rows.iter().filter(|row| test(row)).count() as f64;
+    let pay_of = |team: f64| rows.iter().filter(|row| row[0] == team).map(|row| row[2]).sum::<f64>();
+    let mut pay: Vec<_> = rows.iter().map(|row| row[2]).collect();
+    pay.sort_by(f64::total_cmp);
+
+    let script = &code_blocks("models/payroll/README.md")[0];
+    let found = &desk.shell(script, "--json --insecure-test-ring").exits(0).json()["outputs"];
+    let teams = [0.0, 1.0, 2.0, 3.0];
+    let headcount = |team: f64| count(&|row| row[0] == team);
+    assert_eq!(found["headcount"], json!(teams.map(headcount)));
+    assert_close(&found["mean_pay"], &json!(teams.map(|team| pay_of(team) / headcount(team))), 1.0);
+    assert_eq!(found["older_and_low_paid"], count(&|row| row[1] >= 50.0 && row[2] < 40000.0));
+    let bins = [16.0..30.0, 30.0..40.0, 40.0..50.0, 50.0..60.0, 60.0..81.0];
+    assert_eq!(found["by_age"], json!(bins.map(|ages| count(&|row| ages.contains(&row[1])))));
+    assert_eq!(found["median_pay"], pay[99].midpoint(pay[100]));
+}
+
+#[test]
 fn three_parties_get_their_weighted_average() {
     let desk = Desk::like_the_root();
     let field = |name| {
