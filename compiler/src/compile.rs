@@ -34,16 +34,15 @@ pub struct Simulated {
     pub raised: Vec<bool>,
 }
 
-pub fn compile(program: Program, options: &Options, observer: Observer) -> Result<Compiled, Diagnostic> {
+pub fn compile(mut program: Program, options: &Options, observer: Observer) -> Result<Compiled, Diagnostic> {
     let _span = tracing::info_span!("compile").entered();
-    front::limits::admit(&program)?;
-    let settled = tensor::settled(&program).inspect_err(|_| show(observer, "elaborate", Ir::Tensor(&program)));
-    let mut program = settled?;
     // Analysis cannot follow an error from pass to pass. Calibration can, and has rolled the program already.
     if options.nominal.is_some() {
         tensor::roll(&mut program);
     }
-    show(observer, "elaborate", Ir::Tensor(&program));
+    let settled = front::limits::admit(&program).and_then(|()| tensor::settled(&program));
+    show(observer, "elaborate", Ir::Tensor(settled.as_ref().unwrap_or(&program)));
+    let program = settled?;
     let Found { decisions, readings, effort, .. } = match search::decide(&program, options) {
         Ok(found) => found,
         Err(Refused { error, approximations }) => {

@@ -146,6 +146,7 @@ LONG = RANDOM.uniform(-1, 1, 300)
         ("argmin(a)", np.argmin(A)),
         ("argsort(b, axis=0)", np.argsort(B, axis=0)),
         ("round(b, 1)", np.round(B, 1)),
+        ("b[where(k > 0, k, 0)]", B[np.where(K > 0, K, 0).astype(int)]),
         ("b[k]", B[K.astype(int)]),
         ("a[:, k, 1]", A[:, K.astype(int), 1]),
         ("a[:, k[0], k[1]]", A[:, K[0].astype(int), K[1].astype(int)]),

@@ -83,6 +83,12 @@ impl Emitter<'_> {
         self.builder.hint(Hint::Leave, &[y, entered, &lo, &hi, &slope, &error], self.origin)
     }
 
+    /// The copies of a slot each have their own noise, and rotations mix them. So a value that is chosen freely, and
+    /// whose error the analysis no longer follows, is one value only after a bootstrap has averaged them.
+    pub fn with_equal_copies(&mut self, x: &Operand) -> Operand {
+        self.builder.hint(Hint::Bootstrap, &[x], self.origin)
+    }
+
     /// Has the analysis take `x` for exact, if its error is at most `margin`. The caller must allow for that much.
     pub fn taken_as_exact(&mut self, x: &Operand, range: Interval, margin: f64) -> Operand {
         let entered = self.enter(x, range, margin);

@@ -64,7 +64,8 @@ impl Emitter<'_> {
         let mut residual = 2.0 * ROUGH;
         loop {
             let margin = |residual: f64| NOISE_SHARE * residual.max(quiet) / n;
-            y = self.taken_as_exact(&y, up_to(gain), margin(residual));
+            let settled = self.with_equal_copies(&y);
+            y = self.taken_as_exact(&settled, up_to(gain), margin(residual));
             if residual <= ITERATION_SHARE * quiet {
                 break;
             }

@@ -144,6 +144,10 @@ impl Emitter<'_> {
             let offsets =
                 Tensor::new(vec![cells - 1, 1, 1, 1], (1..cells).map(|at| at as f64 * cell - shift).collect());
             let reach = 2.0 * hull.radius() + if least.constant().is_some() { cell } else { cells as f64 * cell };
+            // A threshold that was in doubt has magnified the noise.
+            if rows.step.is_none() {
+                least = self.with_equal_copies(&least);
+            }
             let above_least = self.sub(&x, &least);
             let leads = self.sub(&above_least, &offsets.into());
             let above = self.step_within(&leads, reach, gap, COUNT_ERROR / len as f64)?;

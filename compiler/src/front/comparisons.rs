@@ -2,13 +2,15 @@
 //!
 //! On a grid, a jump is first moved halfway between two points. That changes no result, and keeps ties clear of it.
 
+use std::collections::BTreeSet;
+
 use cer_bundle::clear::{Binary, Op};
 
 use super::Result;
 use super::writer::Writer;
 use crate::tensor::builder::Operand;
 use crate::tensor::grids::{Points, common_step};
-use crate::tensor::{Def, Hint, ValueId};
+use crate::tensor::{Def, ValueId};
 
 /// A gap that [`crate::tensor::settled`] is to choose.
 pub fn open_gap() -> Operand {
@@ -97,17 +99,16 @@ impl Writer<'_> {
     pub fn is_test(&self, x: &Operand) -> bool {
         let program = &self.e.builder.program;
         let is_one = |value: ValueId| program[value].constant().is_some_and(|own| own.uniform() == Some(1.0));
-        let mut value = x.value();
-        while let Some(own) = value {
-            value = match &program[own].def {
-                Def::Op(Op::Binary(Binary::Greater | Binary::Equal), _) => return true,
-                Def::Op(Op::Sub, both) if is_one(both[0]) => Some(both[1]),
-                Def::Op(Op::Mul, both) if program[both[1]].constant().is_none() => Some(both[0]),
-                Def::Op(Op::Move(_), parts) | Def::Hint(Hint::Bootstrap, parts) => Some(parts[0]),
-                _ => None,
-            };
+        let mut pending = BTreeSet::from_iter(x.value());
+        while let Some(value) = pending.pop_last() {
+            match &program[value].def {
+                Def::Op(Op::Binary(Binary::Greater | Binary::Equal), _) => {}
+                Def::Op(Op::Sub, both) if is_one(both[0]) => _ = pending.insert(both[1]),
+                Def::Op(Op::Mul | Op::Move(_), parts) => pending.extend(parts),
+                _ => return false,
+            }
         }
-        false
+        x.value().is_some()
     }
 
     pub fn and(&mut self, a: &Operand, b: &Operand) -> Result<Operand> {

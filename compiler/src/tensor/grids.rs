@@ -117,7 +117,7 @@ impl Grid {
     fn collect(points: impl Iterator<Item = Points>) -> Self {
         let mut all: Vec<_> = points.collect();
         if all.iter().all(|own| *own == all[0]) || all.iter().all(|own| own.is_any()) {
-            all.truncate(1);
+            all.resize(1, Points::only(0.0));
         }
         Self(all.into())
     }

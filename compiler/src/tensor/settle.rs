@@ -27,10 +27,10 @@ const MOST_CONDITION: f64 = 256.0;
 const UNBOUNDED: f64 = 1e12;
 
 /// The program with nothing left open. One that has nothing open is not changed.
-pub fn settled(program: &Program) -> Result<Program, Diagnostic> {
-    let may_be_open = |node: &Node| is_open(program, node) || matches!(node.def, Def::Op(Op::Div, _));
-    let mut result = program.clone();
-    if !program.nodes.iter().any(may_be_open) {
+pub fn settled(written: &Program) -> Result<Program, Diagnostic> {
+    let may_be_open = |node: &Node| is_open(written, node) || matches!(node.def, Def::Op(Op::Div, _));
+    let mut result = written.clone();
+    if !written.nodes.iter().any(may_be_open) {
         return Ok(result);
     }
     // A value that no output needs must not be refused.
@@ -58,6 +58,9 @@ pub fn settled(program: &Program) -> Result<Program, Diagnostic> {
         Ok(transfer(op, &[&ranges[arguments[0].index()], &second], false, &program[id].shape))
     });
     drop(ranges?);
+    if choices.is_empty() {
+        return Ok(written.clone());
+    }
 
     rewrite(&mut result, |builder, id, node, replacements| {
         let (Some(choice), Def::Op(op, arguments)) = (choices.get(&id), &node.def) else {

@@ -50,6 +50,6 @@ fn a_budget_that_cannot_be_met_is_refused_with_what_can() {
 
 #[test]
 fn a_little_speed_is_not_bought_with_gigabytes() {
-    let bundle = build(&parse("input x: secret[16] in -1 .. 1\noutput y = sqrt(abs(x))"), &Options::default()).bundle;
+    let bundle = build(&parse("input x: secret[16] in -1 .. 1\noutput y = sqrt(relu(x))"), &Options::default()).bundle;
     assert!(!bundle.report.bootstraps.is_empty() && memory(&bundle) < 2_200_000_000);
 }

@@ -49,6 +49,14 @@ fn extremes_by_all_pairs_are_right_at_ties_and_near_them() {
 }
 
 #[test]
+fn a_root_of_a_size_is_right_near_zero_with_no_bootstrap() {
+    let program = parse("input x: secret[8] in -1 .. 1\noutput y = sqrt(abs(x))");
+    assert!(build(&program, &Options::default()).bundle.report.bootstraps.is_empty());
+    let sample = vec![Tensor::vector(vec![0.0, 1e-8, -1e-6, 4e-6, -1e-4, 0.01, -1.0, 1.0])];
+    assert_right(&build(&program, &test_ring()), &program, &[sample], 1);
+}
+
+#[test]
 fn small_functions_need_no_bootstrap_and_few_keys() {
     for result in ["max(x)", "softmax(8 * x)", "argmax(x, 0.01)", "sqrt(sum((10 * x) ** 2))"] {
         let bundle =

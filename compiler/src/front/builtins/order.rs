@@ -112,6 +112,9 @@ pub fn arg_extreme(e: &mut Elaborator, call: &Call, direction: f64) -> Result<Op
         let (x, reduction) = Reduction::with_axis_at(e, call, 2)?;
         return reduction.by_rows(e, &x, |w, rows| first_leader(w, rows, direction));
     };
+    if let Some(flag) = call.given(3) {
+        return Err(e.error(flag.span, "with a gap the result is one-hot, and keeps its shape in any case"));
+    }
     let x = e.tensor(&call[0])?;
     let rank = e.shape(&x).len();
     let gap = gap(e, given).map_err(|error| error.help(BY_NAME))?;

@@ -105,6 +105,16 @@ fn sorting_128_values_needs_no_bootstrap() {
 }
 
 #[test]
+fn a_median_off_the_grid_is_found_in_rounds() {
+    let desk = Desk::with_program("input x: secret[301] in 0 .. 1\noutput y = median(x) within 1e-4");
+    let mut x: Vec<_> = (0..301).map(|at| f64::from(at * at).sin().abs()).collect();
+    desk.write("x.json", json!(x).to_string());
+    let report = desk.json(&format!("try program.cer --input x=x.json {RING}"));
+    x.sort_by(f64::total_cmp);
+    assert_close(&report["outputs"]["y"], &json!(x[150]), 1e-4);
+}
+
+#[test]
 fn both_ways_of_sorting_bear_ties_and_near_ties() {
     let x = [7.5, 0.25, 7.5, 3.0, 10.0, 0.0, 7.4999, 3.0];
     let mut sorted = x;
