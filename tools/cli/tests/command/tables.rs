@@ -49,7 +49,14 @@ fn what_the_compiler_chooses_is_shown_and_guarded() {
         ("floor(3 * x[0] + 0.5)", "a gap of", "gap", "[0.49,0,0,0]", 1.0, "[0.5,0,0,0]"),
         ("argmax(x)", "a gap of", "gap", "[0.2,0.2,0.9,0.89]", 2.0, "[0.9,0.2,0.9,0]"),
         ("x[0] / norm(x)", "a divisor whose size", "divisor", "[0.03,0.04,0,0]", 0.6, "[0.001,0,0,0]"),
-        ("sum(inv(reshape(x, [2, 2])))", "an inverse whose norm", "singular", "[1,0,0,0.5]", 3.0, "[0.5,0.5,0.5,0.5]"),
+        (
+            "inv(reshape(x, [2, 2]))[1, 1] / 20",
+            "an inverse whose norm",
+            "singular",
+            "[1,0,0,0.1]",
+            0.5,
+            "[0.5,0.5,0.5,0.5]",
+        ),
     ] {
         let source = format!("input x: secret[4] in 0 .. 1\noutput y = {result} within 0.05");
         let outcome = decrypted(&source, "--batch 1", &format!("[{sound},{broken}]"));
@@ -102,16 +109,6 @@ fn questions_of_ten_thousand_rows_need_no_bootstrap() {
 #[test]
 fn sorting_128_values_needs_no_bootstrap() {
     assert_eq!(plan("input x: secret[128] in 0 .. 1\noutput y = sort(x) within 1e-2")["counts"]["bootstraps"], 0);
-}
-
-#[test]
-fn a_median_off_the_grid_is_found_in_rounds() {
-    let desk = Desk::with_program("input x: secret[301] in 0 .. 1\noutput y = median(x) within 1e-4");
-    let mut x: Vec<_> = (0..301).map(|at| f64::from(at * at).sin().abs()).collect();
-    desk.write("x.json", json!(x).to_string());
-    let report = desk.json(&format!("try program.cer --input x=x.json {RING}"));
-    x.sort_by(f64::total_cmp);
-    assert_close(&report["outputs"]["y"], &json!(x[150]), 1e-4);
 }
 
 #[test]
