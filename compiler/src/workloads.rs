@@ -168,7 +168,7 @@ impl Workload {
 
 /// The chain with the quickest bootstrap that meets the goal and leaves `depth` levels.
 fn bootstrapped(goal: &Goal, depth: u32, options: &Options) -> Option<Chain> {
-    let designs = designs(goal, false);
+    let designs = [1, 2].map(|passes| designs(goal, passes, false)).concat();
     let cost_table = options.cost_table(goal.log_n);
     let primes = Primes::new(goal.log_n);
     let all_priced = designs

@@ -4,7 +4,7 @@ use cer_bundle::bootstrap::{Bootstrap, Matrix};
 use cer_bundle::{Basis, Level, Parameters};
 
 use super::circuit::{Part, Step, coefficients_to_slots, slots_to_coefficients};
-use super::design::{Design, Goal, MOST_STAGES};
+use super::design::{Design, Goal, MOST_STAGES, least_period};
 use super::eval_mod::{EvalMod, Work};
 use crate::ckks::Refresh;
 use crate::ckks::chain::{Chain, MAIN_BITS, MOST_TERMINALS, Primes, TERMINAL_BITS};
@@ -27,6 +27,8 @@ pub struct Costs {
     /// Of both transforms, by the logarithm of the period.
     transforms: Vec<f64>,
     eval_mod: f64,
+    /// A shorter vector is bootstrapped as one of this period.
+    pub least_period: usize,
 }
 
 impl Costs {
@@ -60,6 +62,7 @@ impl Costs {
             levels: prices[..=top].into(),
             transforms: (0..=slots.ilog2()).map(|bits| transforms(1 << bits)).collect(),
             eval_mod: passes * work.iter().zip(&prices[top..]).map(level).sum::<f64>(),
+            least_period: least_period(bootstrap.passes, slots),
         }
     }
 
@@ -72,6 +75,7 @@ impl Costs {
 
     /// Of so many ciphertexts, which go in pairs.
     pub fn bootstraps(&self, period: usize, count: usize) -> f64 {
+        let period = period.max(self.least_period);
         count.div_ceil(2) as f64 * self.transforms[period.ilog2() as usize] + count as f64 * self.eval_mod
     }
 }
@@ -157,6 +161,7 @@ impl<'a> PricedDesign<'a> {
         (4 * key_limbs.sum::<usize>() <= MOST_KEY_BYTES || cost_table.most_special_primes().is_some()).then_some(())?;
         let costs = Costs::new(&bootstrap, &design.work, &prices, cost_table, slots);
         let shortest = goal.refreshes.iter().map(|refresh| refresh.period).min().unwrap_or(period);
+        let shortest = shortest.max(costs.least_period.min(period));
         let trace =
             coefficients_to_slots(&bootstrap, shortest, slots).into_iter().filter(|(part, _)| part.matrix().is_none());
         let matrices = [slots_to_coefficients(&bootstrap, period), coefficients_to_slots(&bootstrap, period, slots)];

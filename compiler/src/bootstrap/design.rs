@@ -44,6 +44,7 @@ const INPUT_ROUNDINGS: f64 = 3.0;
 /// With more main primes at level 0, the sparse secret is secure in no ring.
 const MOST_BASE_MAINS: usize = 7;
 
+#[derive(Clone)]
 pub struct Goal {
     pub log_n: u32,
     pub scale_bits: u32,
@@ -57,7 +58,20 @@ pub struct Goal {
     pub limits: Limits,
 }
 
+/// The shortest period that a program's bootstrap may take its slots to have. A second pass corrects only the mean of a
+/// short vector's copies, and a product would see the noise that the first pass left in each.
+pub fn least_period(passes: u32, slots: usize) -> usize {
+    if passes > 1 { slots } else { 1 }
+}
+
 impl Goal {
+    /// With the periods that so many passes need, where a program computes on their results.
+    pub fn in_program(&self, passes: u32) -> Self {
+        let least = least_period(passes, 1 << (self.log_n - 1));
+        let lengthened = |refresh: &Refresh| Refresh { period: refresh.period.max(least), ..*refresh };
+        Self { refreshes: self.refreshes.iter().map(lengthened).collect(), ..self.clone() }
+    }
+
     fn period(&self) -> usize {
         self.refreshes.iter().map(|refresh| refresh.period).max().unwrap_or(1)
     }
@@ -88,8 +102,8 @@ fn splits(stages: u32, most: u32) -> impl Iterator<Item = Vec<Matrix>> {
     (stages.div_ceil(MOST_STAGES).max(1)..=most.min(stages.max(1))).map(split)
 }
 
-/// Every design that meets the goal, with or without [chained](Bootstrap::chained) rotations.
-pub fn designs(goal: &Goal, chained: bool) -> Vec<Design> {
+/// Every design that meets the goal in so many passes, with or without [chained](Bootstrap::chained) rotations.
+pub fn designs(goal: &Goal, passes: u32, chained: bool) -> Vec<Design> {
     let [with_matrix, without] = if chained { CHAINED_HEAD } else { HEAD };
     let stages = goal.period().ilog2();
     let below_head = goal.log_n - 1 - with_matrix;
@@ -100,7 +114,7 @@ pub fn designs(goal: &Goal, chained: bool) -> Vec<Design> {
         (without, splits(stages, MOST_MATRICES[1]).collect())
     };
     let mut designs = Vec::new();
-    for (passes, arcsine) in [(1, false), (1, true), (2, false), (2, true)] {
+    for arcsine in [false, true] {
         let error = if passes == 1 {
             goal.error
         } else {

@@ -226,7 +226,8 @@ impl Placer<'_> {
         let users = main.users();
         let place = |(id, node): (Id, &Node)| {
             let value = if matches!(node.op, Op::Bootstrap(_)) { node.args[0] } else { id };
-            let refresh = Refresh { period: layers.periods[value.index()], exponent: exponent(value) };
+            let period = layers.periods[value.index()].max(self.costs.least_period);
+            let refresh = Refresh { period, exponent: exponent(value) };
             let mut placed = Placed { node: id, refresh, users: Vec::new(), results: Vec::new() };
             if let Some(&from) = path.refreshed.get(&id) {
                 let is_later = |user: &Id| layers.ranks[user.index()].is_some_and(|rank| rank < from);

@@ -10,7 +10,7 @@ use cer_bundle::{Level, Premise};
 use super::candidate::{Candidate, Failure, HEADROOM, Search};
 use super::ring::Ring;
 use crate::bootstrap::costs::{Costs, PricedDesign};
-use crate::bootstrap::design::{self, Goal, designs};
+use crate::bootstrap::design::{Goal, designs};
 use crate::bootstrap::place::Placer;
 use crate::bootstrap::precision::noise_model;
 use crate::ckks::chain::{Chain, MAX_SCALE_BITS, Primes, SCALE_STEP};
@@ -175,8 +175,9 @@ impl<'a> Bootstrapper<'a> {
 
     /// For each floor and top, takes the cheapest design and places it. A byte of its keys counts as so many seconds of each bootstrap.
     fn cheapest(&self, goal: &Goal, key_weight: f64) -> Option<Proposal> {
-        let mut designs = designs(goal, false);
-        designs.extend((key_weight > 0.0).then(|| design::designs(goal, true)).into_iter().flatten());
+        let all_passes = |chained| [1, 2].map(|passes| designs(&goal.in_program(passes), passes, chained)).concat();
+        let mut designs = all_passes(false);
+        designs.extend((key_weight > 0.0).then(|| all_passes(true)).into_iter().flatten());
         let cost_table = &self.cost_table.weighing_keys(key_weight);
         let price = self.search.key_price(self.ring);
         let score = |expense: Expense, priced: &PricedDesign| {

@@ -22,6 +22,8 @@ const LEAST_STAGED: u64 = 1 << 28;
 /// Of the memory that the keys and the pools leave, the share that a whole plan may take, and that of a stage.
 const WHOLE_SHARE: f64 = 0.85;
 const STAGE_SHARE: f64 = 0.5;
+/// A larger stage than this is no quicker: each plaintext is still encoded once for each run.
+const MOST_STAGE: usize = 2 << 30;
 /// About what a stage's schedule, its dataflow and its agenda take for each place.
 const PLACE_BYTES: usize = 200;
 /// So many plaintexts are encoded at once.
@@ -52,7 +54,7 @@ impl StagedDevice {
         let whole = plaintexts + CpuDevice::preparation_bytes(schedule);
         let free = (whole > LEAST_STAGED).then(available_memory)??.saturating_sub(keys + pool + others);
         (whole as f64 > WHOLE_SHARE * free as f64)
-            .then(|| ((STAGE_SHARE * free.saturating_sub(pool) as f64) as usize).max(LEAST_STAGED as usize))
+            .then(|| ((STAGE_SHARE * free.saturating_sub(pool) as f64) as usize).clamp(LEAST_STAGED as usize, MOST_STAGE))
     }
 
     /// Each stage takes about so many bytes, besides its pool.

@@ -49,14 +49,7 @@ fn what_the_compiler_chooses_is_shown_and_guarded() {
         ("floor(3 * x[0] + 0.5)", "a gap of", "gap", "[0.49,0,0,0]", 1.0, "[0.5,0,0,0]"),
         ("argmax(x)", "a gap of", "gap", "[0.2,0.2,0.9,0.89]", 2.0, "[0.9,0.2,0.9,0]"),
         ("x[0] / norm(x)", "a divisor whose size", "divisor", "[0.03,0.04,0,0]", 0.6, "[0.001,0,0,0]"),
-        (
-            "inv(reshape(x, [2, 2]))[1, 1] / 20",
-            "an inverse whose norm",
-            "singular",
-            "[1,0,0,0.1]",
-            0.5,
-            "[0.5,0.5,0.5,0.5]",
-        ),
+        ("sum(inv(reshape(x, [2, 2])))", "an inverse whose norm", "singular", "[1,0,0,0.5]", 3.0, "[0.5,0.5,0.5,0.5]"),
     ] {
         let source = format!("input x: secret[4] in 0 .. 1\noutput y = {result} within 0.05");
         let outcome = decrypted(&source, "--batch 1", &format!("[{sound},{broken}]"));
