@@ -17,7 +17,9 @@ pub use encoding::{
     MappedSource, Phases, Plaintext, Recipe, Run, encoder, nearest_multiple,
 };
 pub use host::{hashed, interrupt, vectors};
-pub use interface::{ClientSpec, Encoding, Guard, InputSpec, OutputSpec, Premise, Promise, PublicSpec, TensorSpec};
+pub use interface::{
+    ClientSpec, Encoding, Guard, InputSpec, LabelSpec, OutputSpec, Premise, Promise, PublicSpec, TensorSpec,
+};
 pub use parameters::{
     Basis, Draw, KeyKind, KeySpec, KlssKey, Level, LevelParameters, Parameters, Ring, Scale, Seed, Uniform,
     auxiliary_bits, bootstrap, secure_bits,

@@ -1,7 +1,7 @@
 //! Decryption, and its checks.
 
 use cer_bundle::clear::Tensor;
-use cer_bundle::{Encoding, Guard, OutputSpec, encoder};
+use cer_bundle::{ClientSpec, Encoding, Guard, OutputSpec, encoder};
 use cer_kernels::Modulus;
 use num_complex::Complex64;
 use rayon::prelude::*;
@@ -60,8 +60,11 @@ impl SecretKey {
         (samples, cause)
     }
 
-    pub fn is_raised(&self, guard: &Guard, ciphertext: &[u32]) -> bool {
-        Guard::is_raised(&self.slots(&guard.encoding(self.ring().parameters()), ciphertext))
+    /// For each sample of a full group.
+    pub fn is_raised(&self, spec: &ClientSpec, guard: &Guard, ciphertext: &[u32]) -> Vec<bool> {
+        let [lanes, size] = [spec.lanes(), spec.group_size()];
+        let raised = guard.raised_lanes(&self.slots(&guard.encoding(self.ring().parameters()), ciphertext), lanes);
+        (0..size).map(|sample| raised[sample / (size / lanes)]).collect()
     }
 
     /// One full period of each ciphertext, unchecked.

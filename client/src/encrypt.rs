@@ -68,7 +68,12 @@ impl Encryptor {
     pub fn encrypt_group(&self, spec: &TensorSpec, samples: &[&Tensor], generator: &mut Generator) -> Fresh {
         let layout = &spec.encoding.layout;
         assert!((1..=layout.group_size()).contains(&samples.len()));
-        let blocks: Vec<_> = samples.iter().map(|sample| Zeroizing::new(layout.scatter(sample.data()))).collect();
+        let gains = spec.encoding.equalised.then(|| spec.range.gains());
+        let scatter = |sample: &&Tensor| {
+            let scaled = gains.as_ref().map(|gains| Zeroizing::new(sample.zip(gains, |x, gain| x * gain).into_data()));
+            Zeroizing::new(layout.scatter(scaled.as_ref().map_or(sample.data(), |scaled| scaled)))
+        };
+        let blocks: Vec<_> = samples.iter().map(scatter).collect();
         let blocks: Vec<_> = blocks.iter().map(|own| &own[..]).collect();
         self.encrypt_each(&spec.encoding, |ciphertext| layout.interleave(ciphertext, &blocks), generator)
     }

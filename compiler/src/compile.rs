@@ -13,7 +13,7 @@ use crate::pipeline::{self, Lowered, lower};
 use crate::search::{self, Effort, Found, Refused};
 use crate::stage::{Ir, Observer, show};
 use crate::tensor::{self, Diagnostic, Program};
-use crate::{Decisions, Options, front};
+use crate::{Decisions, Options, front, general};
 
 pub struct Compiled {
     pub bundle: Bundle,
@@ -36,6 +36,8 @@ pub struct Simulated {
 
 pub fn compile(mut program: Program, options: &Options, observer: Observer) -> Result<Compiled, Diagnostic> {
     let _span = tracing::info_span!("compile").entered();
+    options.general_client().map(|client| general::admit(client, &program)).transpose()?;
+    program.leave_labels();
     // Analysis cannot follow an error from pass to pass. Calibration can, and has rolled the program already.
     if options.nominal.is_some() {
         tensor::roll(&mut program);

@@ -2,13 +2,13 @@
 
 use cer_bundle::{ClientSpec, Domain, Encoding, Guard, KeySpec, OutputSpec, Promise, PublicSpec, Scale, TensorSpec};
 
-use crate::Options;
 use crate::ckks::chain::Chain;
 use crate::ckks::noise::Model;
 use crate::ckks::{Module, Type, resolve};
 use crate::decisions::OutputBound;
 use crate::pack::{GuardPort, Packing, Port};
 use crate::tensor::{self, Diagnostic, Program};
+use crate::{Options, general};
 
 /// A raised guard is this many deviations of a rounding. Its threshold is then twice what a rounding can reach.
 const RAISED_ROUNDINGS: f64 = 128.0;
@@ -34,6 +34,7 @@ pub fn client_spec(
         layout: port.layout.clone(),
         level,
         scale: Scale(parameters.scale(level).0 / port.factor),
+        equalised: port.gains.is_some(),
     };
     let mut levels = main.nodes.iter().map(|node| node.ty.level);
     let declared = |secret| {
@@ -73,6 +74,8 @@ pub fn client_spec(
         public_inputs: declared(false).map(|(name, shape, range)| PublicSpec { name, shape, range }).collect(),
         columns: program.columns(),
         outputs: program.outputs.iter().enumerate().map(output).collect(),
+        labels: program.labels.clone(),
+        general: false,
         promise: match options.nominal {
             Some(_) => Promise::None,
             None if options.calibration.is_empty() => Promise::Analysed,
@@ -80,8 +83,8 @@ pub fn client_spec(
         },
     };
     let Some(client) = &options.compatible else { return Ok(spec) };
-    serves(client, &spec).map_err(|cause| incompatible(&cause, !packing.guards.is_empty()))?;
-    Ok(ClientSpec { promise: spec.promise, ..client.clone() })
+    let kept = if client.general { general::question(client, spec) } else { kept(client, &spec) };
+    kept.map_err(|cause| incompatible(client, &cause, !packing.guards.is_empty()))
 }
 
 /// Shrinks the weights of each guard in `module`, until a sound run leaves far less than the rounding that follows them.
@@ -96,15 +99,25 @@ pub fn flatten_guards(program: &Program, packing: &Packing, model: &Model, modul
         // Some of the outputs may have served only to estimate errors.
         let outputs = guard.outputs.iter().filter_map(|&output| program.outputs.get(output));
         let outputs = outputs.map(|output| output.name.clone()).collect();
-        Guard { premise: guard.premise, places: guard.places.clone(), outputs, scale: Scale(raised) }
+        Guard {
+            premise: guard.premise,
+            places: guard.places.clone(),
+            outputs,
+            scale: Scale(raised),
+            is_local: guard.is_local,
+        }
     };
     packing.guards.iter().map(flatten).collect()
 }
 
-/// Whether an existing client can stand in for the one that the program would have.
-fn serves(client: &ClientSpec, wanted: &ClientSpec) -> Result<(), String> {
-    let has = |key: &KeySpec| client.keys.iter().any(|own| own.serves(key.kind, key.basis(), key.special));
-    let has_all = wanted.keys.iter().all(|key| !key.digits.is_empty() && has(key));
+/// The client's own key that stands in for this one.
+pub fn serving<'a>(client: &'a ClientSpec, key: &KeySpec) -> Option<&'a KeySpec> {
+    client.keys.iter().find(|own| !key.digits.is_empty() && own.serves(key.kind, key.basis(), key.special))
+}
+
+/// An existing client, if it can stand in for the one that the program would have.
+fn kept(client: &ClientSpec, wanted: &ClientSpec) -> Result<ClientSpec, String> {
+    let has_all = wanted.keys.iter().all(|key| serving(client, key).is_some());
     let holds = |(own, new): (&OutputSpec, &OutputSpec)| {
         let relaxed = TensorSpec { range: own.tensor.range.clone(), ..new.tensor.clone() };
         own.tensor == relaxed
@@ -124,17 +137,25 @@ fn serves(client: &ClientSpec, wanted: &ClientSpec) -> Result<(), String> {
         (client.is_nominal() != wanted.is_nominal(), "only one of the two has a promise"),
         (!has_all, "the program needs a key that the client does not make"),
         (
-            client.outputs.len() != wanted.outputs.len() || !client.outputs.iter().zip(&wanted.outputs).all(holds),
+            client.labels != wanted.labels
+                || client.outputs.len() != wanted.outputs.len()
+                || !client.outputs.iter().zip(&wanted.outputs).all(holds),
             "the outputs or their encodings differ, or an output's bound has grown",
         ),
     ];
-    faults.into_iter().find(|fault| fault.0).map_or(Ok(()), |(_, cause)| Err(cause.into()))
+    faults
+        .into_iter()
+        .find(|fault| fault.0)
+        .map_or_else(|| Ok(ClientSpec { promise: wanted.promise, ..client.clone() }), |(_, cause)| Err(cause.into()))
 }
 
-pub fn incompatible(cause: &str, has_guards: bool) -> Diagnostic {
+pub fn incompatible(client: &ClientSpec, cause: &str, has_guards: bool) -> Diagnostic {
     let mut error = Diagnostic::plain(format!("this program cannot be made compatible with that client: {cause}"));
     if has_guards {
         error = error.note("its guards take levels and a key of their own, and that client may have no room for them");
     }
-    error.help("compile without `--compatible`, and make new keys")
+    error.help(match client.general {
+        true => "ask for less precision, or make the table's client again with a larger `--depth` or with `--general=bootstrap`",
+        false => "compile without `--compatible`, and make new keys",
+    })
 }

@@ -126,6 +126,10 @@ impl Options {
         if self.gpus > 1 { u64::MAX } else { (self.machine.memory() / 8 * 7).saturating_sub(spec.key_bytes()) }
     }
 
+    pub(crate) fn general_client(&self) -> Option<&ClientSpec> {
+        self.compatible.as_ref().filter(|client| client.general)
+    }
+
     pub fn runs(&self, pass: Pass) -> bool {
         !self.disabled.contains(&pass)
     }

@@ -88,7 +88,7 @@ pub(crate) fn tensor_passes(
 ) -> Result<Arithmetic, Diagnostic> {
     let guarded = guarded(program, *leeway, options)?;
     show(observer, "guard", Ir::Tensor(&guarded));
-    approximate(&functions(guarded, *form, observer)?, budget, &mut polynomials.clone(), observer)
+    approximate(&functions(guarded, *form, observer)?, budget, &mut polynomials.clone(), options, observer)
 }
 
 pub(crate) fn functions(mut program: Program, form: Form, observer: Observer) -> Result<Functions, Diagnostic> {
@@ -112,6 +112,7 @@ pub(crate) fn approximate(
     functions: &Functions,
     budget: &Budget,
     polynomials: &mut Library,
+    options: &Options,
     observer: Observer,
 ) -> Result<Arithmetic, Diagnostic> {
     let mut program = functions.replace(budget, Spelling::Products, polynomials)?;
@@ -120,6 +121,12 @@ pub(crate) fn approximate(
         pass(&mut program);
         show(observer, name, Ir::Tensor(&program));
     }
+    let is_equalised =
+        |client: &ClientSpec, name: &str| client.inputs.iter().any(|own| own.name == name && own.encoding.equalised);
+    tensor::equalise::run(&mut program, |name| {
+        options.compatible.as_ref().is_none_or(|client| is_equalised(client, name))
+    });
+    show(observer, "equalise", Ir::Tensor(&program));
     Ok(Arithmetic { ranges: tensor::ranges(&program)?, positions: positions(&program), program })
 }
 

@@ -10,7 +10,7 @@ use crate::{ckks, limb, poly, tensor};
 
 /// Each IR with its passes, in order. A pass that is switched off leaves the IR as it was.
 pub const STAGES: [(&str, &[&str]); 6] = [
-    ("tensor", &["elaborate", "guard", "chains", "merge", "approximate", "expand", "balance", "simplify"]),
+    ("tensor", &["elaborate", "guard", "chains", "merge", "approximate", "expand", "balance", "simplify", "equalise"]),
     ("ckks", &["pack", "rotations", "place", "levels", "lazy-moddown", "bind", "matrices", "compact", "outline"]),
     ("poly", &["lower", "collectives"]),
     ("limb", &["lower", "vertical-fusion", "collectives", "horizontal-fusion", "cache-batching", "co-scheduling"]),

@@ -185,7 +185,7 @@ fn slots_at(parameters: &Parameters, name: &str, slots: usize, bound: f64, level
         name: name.into(),
         shape: vec![slots],
         range: Domain::around(bound),
-        encoding: Encoding { layout: Layout::new(slots, 0..slots), level, scale: parameters.scale(level) },
+        encoding: Encoding::new(Layout::new(slots, 0..slots), level, parameters.scale(level)),
     }
 }
 
@@ -211,7 +211,9 @@ fn bundle(
         public_inputs: Vec::new(),
         outputs: ["result", "partner"][..module.main().results.len()].iter().map(output).collect(),
         columns: Default::default(),
+        labels: Vec::new(),
         promise: cer_bundle::Promise::Analysed,
+        general: false,
     };
     ckks::bind::run(&mut module, spec.parameters.clone(), spec.keys.clone());
     let report = Report { predicted_errors: vec![TOLERANCE; spec.outputs.len()], bootstraps, ..Report::default() };

@@ -50,10 +50,13 @@ pub struct Input {
     pub secret: bool,
     /// A list; absent for a scalar.
     pub dims: Option<Expr>,
+    /// With no `hi`, it is a list of names.
     pub lo: Expr,
-    pub hi: Expr,
+    pub hi: Option<Expr>,
     pub step: Option<Expr>,
     pub columns: Option<Expr>,
+    pub names: Option<Expr>,
+    pub missing: Option<Expr>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

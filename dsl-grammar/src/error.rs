@@ -73,6 +73,8 @@ fn expectation(rules: &[Rule]) -> String {
         (&[Rule::kw_like], "`like`"),
         (&[Rule::kw_by], "`by`"),
         (&[Rule::kw_columns], "`columns`"),
+        (&[Rule::kw_names], "`names`"),
+        (&[Rule::kw_missing], "`missing`"),
         (&[Rule::arm, Rule::kw_if], "`if`"),
         (&[Rule::equals], "`=`"),
         (&[Rule::colon], "`:`"),

@@ -26,9 +26,11 @@ fn statement(pair: &Pair, depth: usize) -> Result<StatementKind, SyntaxError> {
             secret: children(pair, Rule::kw_secret).next().is_some(),
             dims: children(pair, Rule::list).next().map(|dims| primary(dims, depth)).transpose()?,
             lo: expr()?,
-            hi: expr()?,
+            hi: children(pair, Rule::dots).next().map(|_| expr()).transpose()?,
             step: children(pair, Rule::kw_by).next().map(|_| expr()).transpose()?,
-            columns: exprs.next().transpose()?,
+            columns: children(pair, Rule::kw_columns).next().map(|_| expr()).transpose()?,
+            names: children(pair, Rule::kw_names).next().map(|_| expr()).transpose()?,
+            missing: children(pair, Rule::kw_missing).next().map(|_| expr()).transpose()?,
         }),
         Rule::output => StatementKind::Output(Output {
             name: name(),

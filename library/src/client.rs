@@ -78,7 +78,12 @@ impl Client {
 
     /// The name and the shape of each output.
     pub fn outputs(&self) -> impl Iterator<Item = (&str, &[usize])> {
-        self.spec.outputs.iter().map(|output| (&*output.tensor.name, &*output.tensor.shape))
+        self.spec.output_shapes()
+    }
+
+    /// The names by which an input's columns are found in a table, if it has any.
+    pub fn columns(&self, input: &str) -> &[String] {
+        self.spec.columns.get(input).map_or(&[], Vec::as_slice)
     }
 
     /// Makes the three keys in memory.

@@ -1,10 +1,10 @@
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cer_bundle::plan::MAX_DEVICES;
 use cer_compiler::cost::Machine;
-use cer_compiler::{Options, front, tensor};
+use cer_compiler::{General, Options, front, tensor};
 use cer_steps::inputs::Inputs;
 use cer_steps::meaning::{Meaning, calibrate};
 
@@ -141,6 +141,24 @@ impl Program {
         Ok(Bundle::new(compiled.bundle, "<client>".as_ref(), self.insecure_test_ring))
     }
 
+    /// For a program of inputs alone, a client whose keys and ciphertexts serve any later one that is made
+    /// [compatible](Program::compatible) with it, as `--general` gives. `depth` is as `--depth`.
+    pub fn general(&self, depth: Option<usize>, bootstrap: bool) -> Result<Client> {
+        let (path, text) = self.source();
+        let table = front::declarations(path, text, &self.set).map_err(Error::of)?;
+        let general = General { depth, bootstrap, insecure_test_ring: self.insecure_test_ring };
+        Ok(Client::new(general.client(&table).map_err(Error::of)?, "<client>".as_ref(), self.insecure_test_ring))
+    }
+
+    /// Its name, and its text unless that is in the file of this name.
+    fn source(&self) -> (&Path, Option<&str>) {
+        match &self.origin {
+            Origin::Text(text) => ("<source>".as_ref(), Some(text)),
+            Origin::File(path) => (path, None),
+            Origin::Imported(model) => (model.name.as_ref(), Some(&model.source)),
+        }
+    }
+
     /// Computes in float64, with no encryption, and checks every range and `assume`.
     pub fn eval(&self, inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Tensor>)>) -> Result<Outputs> {
         let (program, _) = self.load().map_err(Error::of)?;
@@ -169,10 +187,9 @@ impl Program {
             insecure_test_ring,
             ..Options::default()
         };
-        let program = match &self.origin {
-            Origin::Text(text) => front::elaborate_text("<source>", text, &self.set)?,
-            Origin::File(path) => front::elaborate(path, &self.set)?,
-            Origin::Imported(model) => front::elaborate_text(&model.name, &model.source, &self.set)?,
+        let program = match self.source() {
+            (name, Some(text)) => front::elaborate_text(&name.to_string_lossy(), text, &self.set)?,
+            (path, None) => front::elaborate(path, &self.set)?,
         };
         calibrate(program, options, self.calibration.clone())
     }

@@ -3,6 +3,7 @@
 use std::ops::Index;
 
 use cer_bundle::clear;
+use cer_bundle::data::Frame;
 use cer_steps::inputs::{Data, Inputs};
 
 use crate::{Error, Result};
@@ -17,14 +18,15 @@ use crate::{Error, Result};
 /// # Ok::<(), cer::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Tensor {
-    values: clear::Tensor,
-    columns: Vec<String>,
-}
+pub struct Tensor(Frame);
 
 impl Tensor {
     fn plain(values: clear::Tensor) -> Self {
-        Self { values, columns: Vec::new() }
+        Self(values.into())
+    }
+
+    pub(crate) fn into_input(self) -> Data {
+        Data::Frame(self.0)
     }
 
     /// Refuses data that does not fill the shape.
@@ -40,7 +42,7 @@ impl Tensor {
         if values.shape().last() != Some(&columns.len()) {
             columns.clear();
         }
-        Ok(Self { values, columns })
+        Ok(Self(Frame { columns, ..values.into() }))
     }
 
     /// Names each place on the last axis, as a table's header does. An input that has names then takes its columns by them.
@@ -49,30 +51,40 @@ impl Tensor {
         if self.shape().last() != Some(&columns.len()) {
             return Err(Error::refused(format!("{} names do not fit the shape {:?}", columns.len(), self.shape())));
         }
-        Ok(Self { columns, ..self })
+        Ok(Self(Frame { columns, ..self.0 }))
+    }
+
+    /// Puts text in place of some elements, each given by its place in row-major order. An input that is declared with
+    /// names takes it.
+    pub fn with_texts(mut self, texts: impl IntoIterator<Item = (usize, impl Into<String>)>) -> Result<Self> {
+        self.0.texts.extend(texts.into_iter().map(|(place, text)| (place, text.into())));
+        match self.0.texts.last_key_value().filter(|(place, _)| **place >= self.data().len()) {
+            Some((place, _)) => Err(Error::refused(format!("shape {:?} has no element {place}", self.shape()))),
+            None => Ok(self),
+        }
     }
 
     /// Empty for a scalar.
     pub fn shape(&self) -> &[usize] {
-        self.values.shape()
+        self.0.values.shape()
     }
 
     /// In row-major order.
     pub fn data(&self) -> &[f64] {
-        self.values.data()
+        self.0.values.data()
     }
 }
 
 /// By shape and values.
 impl PartialEq for Tensor {
     fn eq(&self, other: &Self) -> bool {
-        self.values == other.values
+        self.0.values == other.0.values
     }
 }
 
 impl std::fmt::Debug for Tensor {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        self.values.fmt(f)
+        self.0.values.fmt(f)
     }
 }
 
@@ -113,8 +125,7 @@ impl From<&Tensor> for Tensor {
 }
 
 pub(crate) fn named(inputs: impl IntoIterator<Item = (impl AsRef<str>, impl Into<Tensor>)>) -> Inputs {
-    let data = |Tensor { values, columns }| Data::Tensor(values, columns);
-    let named = inputs.into_iter().map(|(name, value)| (name.as_ref().into(), data(value.into())));
+    let named = inputs.into_iter().map(|(name, value)| (name.as_ref().into(), value.into().into_input()));
     Inputs { named: named.collect(), limit: None }
 }
 

@@ -108,7 +108,10 @@ impl Client {
             sample: None,
             has_neighbours: false,
             outputs: bundle.spec.outputs.iter().map(|output| &*output.tensor.name).zip(faults).collect(),
-            raised: guards.filter(|(guard, words)| self.secret.is_raised(guard, words)).map(|both| both.0).collect(),
+            raised: guards
+                .filter(|(guard, words)| self.secret.is_raised(&bundle.spec, guard, words)[0])
+                .map(|both| both.0)
+                .collect(),
         };
         (values, received.flags())
     }

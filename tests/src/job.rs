@@ -32,7 +32,7 @@ fn stacked(program: &Program, samples: &[Vec<Tensor>], secret: bool) -> Inputs {
         let mut all: Vec<_> = samples.iter().map(|sample| sample[index].clone()).collect();
         let is_shared = index > 0 && all.iter().all(|own| *own == all[0]);
         let value = if is_shared { all.swap_remove(0) } else { Tensor::stack(&all) };
-        (input.name.clone(), Data::Tensor(value, Vec::new()))
+        (input.name.clone(), Data::Frame(value.into()))
     });
     Inputs { named: named.collect(), limit: None }
 }

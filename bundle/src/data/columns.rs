@@ -2,19 +2,10 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use super::{quoted, table};
-use crate::clear::Tensor;
+use super::quoted;
 
 /// For each input that has them, a name for each place on its last axis.
 pub type Columns = BTreeMap<String, Vec<String>>;
-
-/// The `wanted` columns of a tensor that has a name for each place on its last axis.
-pub fn by_name(tensor: &Tensor, names: &[String], wanted: &[String]) -> Result<Tensor, String> {
-    let places = table::positions(names, wanted)?;
-    let data = tensor.data().chunks(names.len()).flat_map(|row| places.iter().map(|&place| row[place]));
-    let shape = [&tensor.shape()[..tensor.shape().len() - 1], &[wanted.len()]].concat();
-    Ok(Tensor::new(shape, data.collect()))
-}
 
 pub fn check_columns(names: &[String], shape: &[usize]) -> Result<(), String> {
     let width = shape.last().copied().unwrap_or(1);

@@ -3,7 +3,7 @@
 use serde_json::{Deserializer, Value};
 
 use super::table::{self, Columns, Read};
-use super::{choose, place, quoted};
+use super::{Wanted, choose, place, quoted};
 use crate::clear::Tensor;
 
 /// JSON Lines are the list of their values. So are several objects in any file, as pandas writes them.
@@ -26,15 +26,15 @@ pub fn read(text: &str, columns: Columns, is_lines: bool) -> Read {
     match (root, picks) {
         (Value::Array(records), _) if root[0].is_object() => table::json(records, Columns { picks, ..columns }),
         (_, Some(name)) => Err(format!("this is not a JSON object, so it has no `{name}`")),
-        (_, None) => Ok((tensor(root)?, Vec::new())),
+        (_, None) => Ok((tensor(root, columns.wanted)?, Vec::new())),
     }
 }
 
-fn tensor(root: &Value) -> Result<Tensor, String> {
+fn tensor(root: &Value, wanted: Wanted) -> Result<Tensor, String> {
     let firsts = std::iter::successors(root.as_array(), |items| items.first()?.as_array());
     let shape: Vec<_> = firsts.map(Vec::len).collect();
     let mut data = Vec::new();
-    flatten(root, &shape, &mut Vec::new(), &mut data)?;
+    flatten(root, &shape, wanted, &mut Vec::new(), &mut data)?;
     Tensor::try_new(shape, data)
 }
 
@@ -50,19 +50,33 @@ fn explain(text: &str, error: &serde_json::Error) -> String {
 }
 
 /// `value` stands at `index`, and must have `shape`. `serde_json` bounds the depth.
-fn flatten(value: &Value, shape: &[usize], index: &mut Vec<usize>, data: &mut Vec<f64>) -> Result<(), String> {
+fn flatten(
+    value: &Value,
+    shape: &[usize],
+    wanted: Wanted,
+    index: &mut Vec<usize>,
+    data: &mut Vec<f64>,
+) -> Result<(), String> {
     match (value, shape.split_first()) {
         (Value::Array(items), Some((&len, inner))) if items.len() == len => {
             for (at, item) in items.iter().enumerate() {
                 index.push(at);
-                flatten(item, inner, index, data)?;
+                flatten(item, inner, wanted, index, data)?;
                 index.pop();
             }
             Ok(())
         }
         (_, Some((len, _))) => Err(format!("the lists are ragged: {} should be a list of {len}", place(index))),
+        (Value::String(text), None)
+            if let cells = wanted.at(data.len())
+                && !cells.names.is_empty() =>
+        {
+            data.push(cells.place(text).map_err(|cause| format!("{}: {cause}", place(index)))?);
+            Ok(())
+        }
         (_, None) => {
-            let number = value.as_f64().or_else(|| value.as_bool().map(f64::from));
+            let missing = wanted.at(data.len()).missing.filter(|_| value.is_null());
+            let number = value.as_f64().or_else(|| value.as_bool().map(f64::from)).or(missing);
             data.push(
                 number.ok_or_else(|| format!("{} is {}, not a number", place(index), quoted(&value.to_string())))?,
             );

@@ -3,9 +3,11 @@
 //! Whatever is read is finite and within the size limits, and memory grows only as data really arrives.
 
 mod array;
+mod cells;
 mod columns;
 mod element;
 mod encode;
+mod frame;
 mod json;
 mod npy;
 mod safetensors;
@@ -21,8 +23,10 @@ use flate2::bufread::MultiGzDecoder;
 
 use crate::clear::Tensor;
 use crate::clear::shape::unravel;
-pub use columns::{Columns, by_name, check_columns};
+pub use cells::{Cells, Wanted};
+pub use columns::{Columns, check_columns};
 pub use encode::{check_writable_format, encode};
+pub use frame::Frame;
 pub use samples::{Samples, fit, sample_count};
 
 const MAX_TABLE_BYTES: u64 = 1 << 30;
@@ -43,6 +47,32 @@ pub struct DataError {
 impl DataError {
     fn new(path: &Path, cause: impl Into<String>) -> Self {
         Self { file: path.display().to_string(), cause: cause.into() }
+    }
+}
+
+/// What is given for an input.
+#[derive(Clone)]
+pub enum Data {
+    /// What follows `NAME=` on a command line: a file, or inline JSON.
+    Text(String),
+    Frame(Frame),
+}
+
+impl Data {
+    /// A binary file in row-major order comes in small pieces, and all else in one. A table with a header must have the
+    /// wanted columns, if there are any. It returns the names of those that it gave.
+    pub fn stream(&self, wanted: Wanted, take: Take) -> Result<Vec<String>, String> {
+        match self {
+            Self::Text(spec) => stream(spec, wanted, take).map_err(|error| error.to_string()),
+            Self::Frame(frame) => give(frame.read(wanted), take),
+        }
+    }
+
+    /// As [`Data::stream`], in one tensor.
+    pub fn read(&self, wanted: Wanted) -> Result<(Tensor, Vec<String>), String> {
+        let mut names = Vec::new();
+        let tensor = collect(|take| self.stream(wanted, take).map(|found| names = found))?;
+        Ok((tensor, names))
     }
 }
 
@@ -93,20 +123,17 @@ pub fn read(spec: &str) -> Result<Tensor, DataError> {
 /// As [`read`], with the names in a table's header.
 pub fn read_with_names(spec: &str) -> Result<(Tensor, Vec<String>), DataError> {
     let mut names = Vec::new();
-    let tensor = collect(|take| stream(spec, &[], take).map(|found| names = found))?;
+    let tensor = collect(|take| stream(spec, Wanted::default(), take).map(|found| names = found))?;
     Ok((tensor, names))
 }
 
 /// `name` picks a tensor of an archive or a JSON object, or columns of a table; it may also follow the path after a
 /// colon. A table of one row or one column is a vector.
 pub fn read_file(path: &Path, name: Option<&str>) -> Result<Tensor, DataError> {
-    collect(|take| stream_file(path, name, &[], take).map(drop))
+    collect(|take| stream_file(path, name, Wanted::default(), take).map(drop))
 }
 
-/// As [`read`]. A binary file in row-major order comes in small pieces, and any other in one.
-///
-/// A table with a header must have the `wanted` columns, if there are any. It returns the names of those that it gave.
-pub fn stream(spec: &str, wanted: &[String], take: Take) -> Result<Vec<String>, DataError> {
+fn stream(spec: &str, wanted: Wanted, take: Take) -> Result<Vec<String>, DataError> {
     let inline = spec.trim();
     let is_inline = inline.starts_with('[') || inline.parse::<f64>().is_ok() || matches!(inline, "true" | "false");
     if !is_inline || Format::of(split_name(Path::new(spec)).0).is_some() {
@@ -115,7 +142,7 @@ pub fn stream(spec: &str, wanted: &[String], take: Take) -> Result<Vec<String>, 
     // A lone number may be spelt in ways that JSON forbids, such as `.5`.
     let as_json = |_| json::read(inline, table::Columns { picks: None, wanted }, false);
     let read = inline.parse().map_or_else(as_json, |number| Ok((Tensor::scalar(number), Vec::new())));
-    give(read, &mut finite(take)).map_err(|cause| DataError { file: "inline data".into(), cause })
+    give(read, &mut finite(wanted, take)).map_err(|cause| DataError { file: "inline data".into(), cause })
 }
 
 /// The name starts at the first colon that follows a known extension.
@@ -125,12 +152,12 @@ fn split_name(path: &Path) -> (&Path, Option<&str>) {
     splits.find(|(file, _)| Format::of(file).is_some()).unwrap_or((path, None))
 }
 
-fn stream_file(path: &Path, name: Option<&str>, wanted: &[String], take: Take) -> Result<Vec<String>, DataError> {
+fn stream_file(path: &Path, name: Option<&str>, wanted: Wanted, take: Take) -> Result<Vec<String>, DataError> {
     let (path, name) = if name.is_some() { (path, name) } else { split_name(path) };
-    stream_format(path, name, wanted, &mut finite(take)).map_err(|cause| DataError::new(path, cause))
+    stream_format(path, name, wanted, &mut finite(wanted, take)).map_err(|cause| DataError::new(path, cause))
 }
 
-fn stream_format(path: &Path, name: Option<&str>, wanted: &[String], take: Take) -> Result<Vec<String>, String> {
+fn stream_format(path: &Path, name: Option<&str>, wanted: Wanted, take: Take) -> Result<Vec<String>, String> {
     let format = Format::of(path).ok_or(
         "data must be in a .npy, .npz, .safetensors, .json, .jsonl, .csv, .tsv, .txt, .xlsx or .parquet file, and \
          text may be .gz; save or rename a table as .csv",
@@ -184,11 +211,13 @@ fn collect<E>(source: impl FnOnce(Take) -> Result<(), E>) -> Result<Tensor, E> {
     Ok(Tensor::new(shape, data))
 }
 
-fn finite(take: Take) -> impl FnMut(&[usize], Vec<f64>) -> Result<(), String> {
+/// Fills in what is missing, where the input allows that.
+fn finite(wanted: Wanted, take: Take) -> impl FnMut(&[usize], Vec<f64>) -> Result<(), String> {
     let mut done = 0;
-    move |shape, values| {
-        if let Some(at) = values.iter().position(|value| !value.is_finite()) {
-            return Err(format!("{} is {}, not a finite number", place(&unravel(done + at, shape)), values[at]));
+    move |shape, mut values| {
+        for (value, at) in values.iter_mut().zip(done..).filter(|(value, _)| !value.is_finite()) {
+            let fault = || format!("{} is {value}, not a finite number", place(&unravel(at, shape)));
+            *value = wanted.at(at).missing.filter(|_| value.is_nan()).ok_or_else(fault)?;
         }
         done += values.len();
         take(shape, values)

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Error;
 use crate::clear::{Tensor, shape};
+use crate::data::Cells;
 
 /// A value may miss its grid by [`Domain::SLACK`] of its size, but by no more than this share of a step.
 const MOST_OFF_GRID: f64 = 1.0 / 64.0;
@@ -16,6 +17,9 @@ pub struct Domain {
     /// An element is `lo` plus a multiple of its step, unless that is 0.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub step: Option<Tensor>,
+    /// None, one for all, or one for each place on the last axis.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cells: Vec<Cells>,
 }
 
 /// The multiple of a positive step that is nearest to `x`. Three tenths are 0.3, and not 3 times 0.1.
@@ -30,7 +34,7 @@ impl Domain {
     pub const SLACK: f64 = 1e-6;
 
     pub fn around(bound: f64) -> Self {
-        Self { lo: Tensor::scalar(-bound), hi: Tensor::scalar(bound), step: None }
+        Self { lo: Tensor::scalar(-bound), hi: Tensor::scalar(bound), step: None, cells: Vec::new() }
     }
 
     /// The value, exactly on its grid. Refuses the first element that is out of range or off that. `sample` is the value's
@@ -73,7 +77,16 @@ impl Domain {
         Tensor::new(dims.into(), value.data().iter().zip(grids).map(nearest).collect())
     }
 
+    /// For each element, the power of two that brings its range to about -1 .. 1. It broadcasts to the tensor.
+    pub fn gains(&self) -> Tensor {
+        let sizes = self.lo.zip(&self.hi, |lo, hi| lo.abs().max(hi.abs()));
+        sizes.map(|size| if size.is_normal() { libm::exp2(-libm::log2(size).ceil()) } else { 1.0 })
+    }
+
     pub(crate) fn fits(&self, dims: &[usize]) -> bool {
+        let has_cells = self.cells.len() <= 1 || dims.last() == Some(&self.cells.len());
         [&self.lo, &self.hi].into_iter().chain(&self.step).all(|own| shape::broadcasts_to(own.shape(), dims))
+            && has_cells
+            && self.cells.iter().all(|cells| cells.check().is_ok())
     }
 }

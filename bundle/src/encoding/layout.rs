@@ -92,6 +92,19 @@ impl Layout {
         Self { blocks: diagonals.blocks(period), diagonals: Some(diagonals), ..Self::new(period, []) }
     }
 
+    /// Of a table: its rows lie side by side, and each column takes a power of two of the slots, or whole ciphertexts.
+    pub fn by_columns(shape: &[usize], slots: usize) -> Self {
+        let rows = shape.first().copied().unwrap_or(1);
+        let columns: usize = shape.iter().skip(1).product();
+        let height = rows.next_power_of_two().min(rows.next_multiple_of(slots));
+        let period = (height * columns).next_power_of_two().min(slots);
+        // Blocks are numbered as they first appear in row-major order.
+        let across = (height.min(slots) * columns).div_ceil(slots);
+        let position =
+            move |row: usize, column: usize| row / slots * across * slots + column * height.min(slots) + row % slots;
+        Self::new(period, (0..rows).flat_map(|row| (0..columns).map(move |column| position(row, column))))
+    }
+
     pub fn is_paired(&self) -> bool {
         self.imaginary == Some(Imaginary::Pairs)
     }

@@ -7,7 +7,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::{Kind, Owner, Reader, Seeded, Sink, Source, Writer, refuse};
-use crate::{ClientSpec, Error, Guard, Promise, TensorSpec};
+use crate::{ClientSpec, Error, Guard, LabelSpec, OutputSpec, Promise, TensorSpec};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CiphertextHeader {
@@ -23,6 +23,9 @@ pub struct CiphertextHeader {
     /// Of a result: its bundle's [`super::Report::steps`].
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub steps: Vec<Option<f64>>,
+    /// Of a result for a general client, which knows no program: its bundle's outputs and labels.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub described: Option<(Vec<OutputSpec>, Vec<LabelSpec>)>,
     /// Whether its tensors are [`Seeded`].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub seeded: bool,
@@ -31,7 +34,7 @@ pub struct CiphertextHeader {
 impl CiphertextHeader {
     /// Of a file that is no result.
     pub fn new(owner: Owner, tensors: Vec<(TensorSpec, Option<usize>)>) -> Self {
-        Self { owner, tensors, promise: None, guards: Vec::new(), steps: Vec::new(), seeded: false }
+        Self { owner, tensors, promise: None, guards: Vec::new(), steps: Vec::new(), described: None, seeded: false }
     }
 
     /// The groups of each tensor, and then of each guard.
@@ -119,7 +122,7 @@ impl CiphertextReader {
             (found.range != expected.range, "another range".into()),
             (ours.level != theirs.level, format!("level {}, not {}", ours.level.0, theirs.level.0)),
             (ours.scale != theirs.scale, format!("scale {:e}, not {:e}", ours.scale.0, theirs.scale.0)),
-            (ours.layout != theirs.layout, "another layout".into()),
+            (ours.layout != theirs.layout || ours.equalised != theirs.equalised, "another layout".into()),
         ];
         match differences.into_iter().find(|(differs, _)| *differs) {
             Some((_, what)) => {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Kind, Source, VERSION, check_version, refuse, text};
+use super::{Kind, Source, Staged, VERSION, check_version, commit, refuse, text};
 use crate::host::require_memory;
 use crate::{ClientSpec, Error, Promise, require};
 
@@ -78,6 +78,21 @@ pub(super) fn print(spec: &ClientSpec) -> (String, String) {
 /// The text of `client.json`.
 pub fn client_json(spec: &ClientSpec) -> String {
     print(spec).0
+}
+
+/// Writes a general client, as the `.json` file that `path` names, or else in that folder. It replaces only another such.
+pub fn write_general_client(path: &Path, spec: &ClientSpec) -> Result<PathBuf, Error> {
+    let is_file = path.extension().is_some_and(|extension| extension == "json");
+    let place = if is_file { path.into() } else { path.join(CLIENT) };
+    if place.exists() && !read_client(&place).is_ok_and(|old| old.outputs.is_empty()) {
+        return Err(refuse(&place, "it exists and is not a general client, so it is left alone; name another place"));
+    }
+    if !is_file && !path.is_dir() {
+        std::fs::create_dir(path).map_err(|error| refuse(path, format!("cannot make this folder: {error}")))?;
+    }
+    let mut file = Staged::new(&place)?;
+    file.append(client_json(spec).as_bytes())?;
+    commit(vec![file]).map(|()| place)
 }
 
 /// Reads a `client.json`, or the one in a bundle's folder.

@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 pub use account::ACCOUNT;
 pub use bundle::{Bundle, LevelCosts, Refreshed, Report};
 pub use ciphertexts::{CiphertextHeader, CiphertextReader, CiphertextWriter};
-pub use client::{client_json, client_version, parse_client, read_client, seal_client};
+pub use client::{client_json, client_version, parse_client, read_client, seal_client, write_general_client};
 pub use container::{Kind, Reader, Writer};
 pub use folder::Folder;
 pub use keys::{EvalKeys, EvalKeysWriter, PublicKey};

@@ -85,6 +85,9 @@ pub struct Guard {
     pub outputs: Vec<String>,
     /// A breach makes some slot at least 1 at this scale.
     pub scale: Scale,
+    /// Whether a sample that raises it leaves the others of its group alone.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_local: bool,
 }
 
 impl Guard {
@@ -95,11 +98,14 @@ impl Guard {
     /// It has every slot, so an overflow of the modulus cannot hide between the copies of one.
     pub fn encoding(&self, parameters: &Parameters) -> Encoding {
         let layout = Layout::new(parameters.slots(), 0..parameters.slots());
-        Encoding { layout, level: Self::LEVEL, scale: self.scale }
+        Encoding::new(layout, Self::LEVEL, self.scale)
     }
 
-    pub fn is_raised(slots: &[Complex64]) -> bool {
-        !slots.iter().all(|slot| slot.norm_sqr() <= Self::THRESHOLD * Self::THRESHOLD)
+    /// For each lane. Where the guard itself overflows the modulus, it is raised in all.
+    pub fn raised_lanes(&self, slots: &[Complex64], lanes: usize) -> Vec<bool> {
+        let is_quiet = |slot: &Complex64| slot.norm_sqr() <= Self::THRESHOLD * Self::THRESHOLD;
+        let raised: Vec<_> = (0..lanes).map(|lane| !slots[lane..].iter().step_by(lanes).all(is_quiet)).collect();
+        if self.is_local { raised } else { vec![raised.contains(&true); lanes] }
     }
 
     /// Adds the words of another run's ciphertext. Breaches have one sign, so the sum is raised if either is.

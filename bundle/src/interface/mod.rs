@@ -1,6 +1,7 @@
 //! `client.json`: all that a client needs, and no weight.
 
 mod guard;
+mod label;
 mod promise;
 
 use std::collections::{HashMap, HashSet};
@@ -14,6 +15,7 @@ use crate::clear::{Tensor, shape};
 use crate::data::{Columns, check_columns};
 use crate::{Basis, Domain, KeyKind, KeySpec, Layout, Level, Parameters, Scale, require, secure_bits};
 pub use guard::{Guard, Premise};
+pub use label::LabelSpec;
 pub use promise::Promise;
 
 /// A name from another party's file, which messages and reports will show.
@@ -33,8 +35,15 @@ pub struct ClientSpec {
     #[serde(default, skip_serializing_if = "Columns::is_empty")]
     pub columns: Columns,
     pub outputs: Vec<OutputSpec>,
+    /// They follow the outputs, and take no ciphertext.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub labels: Vec<LabelSpec>,
     #[serde(default)]
     pub promise: Promise,
+    /// Whether the keys and the inputs are for any program. An input may then have fewer rows than it says, and each
+    /// result describes its own outputs. The client that makes the keys has none.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub general: bool,
 }
 
 /// How a tensor lies in its ciphertexts.
@@ -43,6 +52,15 @@ pub struct Encoding {
     pub layout: Layout,
     pub level: Level,
     pub scale: Scale,
+    /// Whether each element is first multiplied by its [gain](Domain::gains). Small ones then keep as many digits as large.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub equalised: bool,
+}
+
+impl Encoding {
+    pub fn new(layout: Layout, level: Level, scale: Scale) -> Self {
+        Self { layout, level, scale, equalised: false }
+    }
 }
 
 /// What a ciphertext records of its tensor. It must equal what its reader expects.
@@ -56,6 +74,16 @@ pub struct TensorSpec {
 }
 
 pub type InputSpec = TensorSpec;
+
+impl TensorSpec {
+    /// An input of a general client, with so many places on its first axis.
+    pub fn with_rows(&self, rows: usize, slots: usize) -> Self {
+        let mut own = self.clone();
+        own.shape.iter_mut().take(1).for_each(|len| *len = rows);
+        own.encoding.layout = Layout::by_columns(&own.shape, slots);
+        own
+    }
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PublicSpec {
@@ -94,6 +122,12 @@ impl ClientSpec {
 
     fn tensors(&self) -> impl Iterator<Item = &TensorSpec> {
         self.inputs.iter().chain(self.outputs.iter().map(|output| &output.tensor))
+    }
+
+    /// The name and the shape of each output and each label.
+    pub fn output_shapes(&self) -> impl Iterator<Item = (&str, &[usize])> {
+        let outputs = self.outputs.iter().map(|output| (&*output.tensor.name, &*output.tensor.shape));
+        outputs.chain(self.labels.iter().map(|label| (&*label.name, &*label.shape)))
     }
 
     /// The samples in a group, which share their ciphertexts and their run.
@@ -160,8 +194,12 @@ impl ClientSpec {
         let names: HashSet<_> =
             inputs.keys().copied().chain(self.public_inputs.iter().map(|input| &input.name)).collect();
         require(names.len() == self.inputs.len() + self.public_inputs.len(), "two inputs have one name")?;
-        let names: HashSet<_> = self.outputs.iter().map(|output| &output.tensor.name).collect();
-        require(names.len() == self.outputs.len(), "two outputs have one name")?;
+        let names: HashSet<_> = self.output_shapes().map(|(name, _)| name).collect();
+        require(names.len() == self.outputs.len() + self.labels.len(), "two outputs have one name")?;
+        self.labels.iter().try_for_each(|label| label.check(&self.outputs))?;
+        require(self.outputs.iter().all(|output| !output.tensor.encoding.equalised), "an output has gains")?;
+        let is_by_rows = |input: &InputSpec| input.range.fits(input.shape.get(1..).unwrap_or_default());
+        require(!self.general || self.lanes() == 1 && self.inputs.iter().all(is_by_rows), "a table's rows differ")?;
         require(self.outputs.iter().all(|output| output.within > 0.0), "an output's `within` is not positive")?;
         let twin = |OutputSpec { tensor, .. }: &OutputSpec, name: &String| {
             inputs.get(name).is_some_and(|input| (&input.shape, &input.encoding) == (&tensor.shape, &tensor.encoding))

@@ -29,13 +29,15 @@ fn spec() -> ClientSpec {
         public_inputs: Vec::new(),
         outputs: Vec::new(),
         columns: Default::default(),
+        labels: Vec::new(),
         promise: Default::default(),
+        general: false,
     }
 }
 
 /// Of two full ciphertexts.
 fn encoding() -> Encoding {
-    Encoding { layout: Layout::new(N / 2, 0..N), level: Level(0), scale: SCALE }
+    Encoding::new(Layout::new(N / 2, 0..N), Level(0), SCALE)
 }
 
 /// Does all that a client does with a secret, and gives a flooded zero.

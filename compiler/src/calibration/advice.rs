@@ -52,5 +52,5 @@ fn calibrated_depth(written: &Program) -> Option<usize> {
     let functions = pipeline::functions(guarded, Form::default(), &mut unseen).ok()?;
     let library = &mut Library::default();
     let (budget, _) = Trial::new(&functions, &samples).loosest(library).ok()?;
-    Some(pipeline::approximate(&functions, &budget, library, &mut unseen).ok()?.least_depth())
+    Some(pipeline::approximate(&functions, &budget, library, &options, &mut unseen).ok()?.least_depth())
 }

@@ -27,6 +27,8 @@ pub struct Ties {
     pub guards: usize,
     /// The number of parameters in each input. They arrive at one level.
     pub inputs: Vec<usize>,
+    /// The least level at which they do.
+    pub arrival: Level,
     /// Results that leave at a parameter's level, each with that parameter.
     pub fed_back: Vec<(usize, usize)>,
     /// The levels at which a bootstrap takes its argument and gives its result. It gives a higher one if that is needed.
@@ -55,7 +57,7 @@ fn needs(function: &Function, ties: &Ties, levels: &[Level]) -> Vec<Level> {
     }
     let mut rest = &mut needs[..];
     for group in ties.inputs.iter().filter_map(|&count| rest.split_off_mut(..count)) {
-        group.fill(group.iter().copied().max().unwrap_or_default());
+        group.fill(group.iter().copied().fold(ties.arrival, Level::max));
     }
     needs
 }

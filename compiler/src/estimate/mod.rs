@@ -188,7 +188,7 @@ impl ErrorEstimator<'_> {
     /// With a model, the inputs that are fed back carry its noise.
     fn given(&self, packing: &Packing, model: Option<&Model>) -> Given<'_> {
         let ends = |value: ValueId| (self.ranges[value.index()].lo.data(), self.ranges[value.index()].hi.data());
-        let parameters = packing.inputs.iter().flat_map(|Port { layout, factor, value, input }| {
+        let parameters = packing.inputs.iter().flat_map(|Port { layout, factor, value, input, .. }| {
             let (lo, hi) = ends(*value);
             let mut blocks = vec![vec![Slot::default(); layout.period]; layout.blocks];
             for (element, at) in layout.positions().enumerate() {

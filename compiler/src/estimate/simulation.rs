@@ -168,7 +168,8 @@ fn run_passes(
 ) -> Vec<Vec<Complex64>> {
     let Packing { module, outputs, .. } = packing;
     let scatter = |(port, value): (&Port, &Tensor)| {
-        let slots = port.layout.scatter(value.map(|x| x / port.factor).data());
+        let equalised = port.gains.as_ref().map(|gains| value.zip(gains, |x, gain| x * gain));
+        let slots = port.layout.scatter(equalised.as_ref().unwrap_or(value).map(|x| x / port.factor).data());
         slots.chunks(port.layout.period).map(<[f64]>::to_vec).collect::<Vec<_>>()
     };
     let mut inputs: Vec<_> = packing.inputs.iter().zip(sample.secret).map(scatter).collect();

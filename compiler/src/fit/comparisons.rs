@@ -1,7 +1,8 @@
 //! Comparisons, `floor` and `argmax`, with their guards.
 //!
 //! A guarded comparison is fitted far closer than its tolerance, and its guard is raised before it is off by all of that.
-//! So whether its gap holds or not, it is right or flagged.
+//! So whether its gap holds or not, it is right or flagged. That is done at a coarse tolerance, and a second `sign` then
+//! cleans the result: a guard of a fine one would grow so large at a tie that it overflowed, and flagged the whole group.
 
 use cer_bundle::clear::{Binary, Move, Op, Tensor, shape};
 
@@ -23,8 +24,10 @@ const MARGIN: f64 = 1.0 / 4.0;
 /// [`MARGIN`] under a guard. An error that flips the sign then leaves it below a half, so it is off by at most twice
 /// `1 - sign^2`.
 const GUARDED_MARGIN: f64 = 1.0 / 32.0;
-/// The loosest tolerance of a guarded comparison in 0 .. 1, however little the outputs ask.
-const LOOSEST: f64 = 1.0 / 4.0;
+/// The tolerance of a guarded comparison in 0 .. 1, before it is cleaned. A tie then makes its guard at most 2^32.
+const COARSE: f64 = 1.0 / 8.0;
+/// The error that a `sign` may bring to its cleaning: twice [`COARSE`], and some noise.
+const CLEANING_MARGIN: f64 = 0.3;
 /// A guard allows this many times the fit's error: a square doubles the error, and noise needs as much room again.
 const QUIET_OVER_ERROR: usize = 4;
 /// The gap over the error of `argmax`'s rough `max`: a chosen split, which leaves the `step` most of the gap.
@@ -152,8 +155,9 @@ impl Emitter<'_> {
     /// The sign of `x`, which is -1 or 1 beyond the gap. `x` has the shape of the result.
     pub fn sign(&mut self, x: Argument, gap: &Tensor, tolerance: f64, check: Option<&Check>) -> Applied {
         let Some(Check { watch, pool }) = check else { return self.sign_chain(x, gap, tolerance, MARGIN) };
-        let tolerance = tolerance.min(2.0 * LOOSEST);
-        let quiet = quiet(tolerance / 2.0);
+        // The mean of a pool must be within the tolerance itself.
+        let guarded = if pool.is_some() { tolerance.min(2.0 * COARSE) } else { 2.0 * COARSE };
+        let quiet = quiet(guarded / 2.0);
         let (sign, demand) = self.sign_chain(x, gap, quiet / QUIET_OVER_ERROR as f64, GUARDED_MARGIN)?;
         let square = self.mul(&sign, &sign);
         let mut undecided = self.sub(&Operand::scalar(1.0), &square);
@@ -162,7 +166,14 @@ impl Emitter<'_> {
             undecided = self.op(Op::Sum { axes: axes.clone() }, &[&weighted]);
         }
         watch.zero(self.builder, &undecided, quiet);
-        Some((self.doubt(&sign, Interval::around(1.0), tolerance - quiet / QUIET_OVER_ERROR as f64), demand))
+        let sign = self.doubt(&sign, Interval::around(1.0), guarded - quiet / QUIET_OVER_ERROR as f64);
+        Some((if tolerance < guarded { self.cleaned(&sign, tolerance)? } else { sign }, demand))
+    }
+
+    /// A coarse `sign`, within a finer tolerance.
+    fn cleaned(&mut self, sign: &Operand, tolerance: f64) -> Option<Operand> {
+        let range = &Range::full(self.builder.shape(sign), Interval::around(1.0));
+        Some(self.sign_chain(Argument { value: sign, range }, &Tensor::scalar(1.0), tolerance, CLEANING_MARGIN)?.0)
     }
 
     /// The step of `x`, which is 0 or 1 beyond the gap. `x` has the shape of the result.
@@ -183,8 +194,7 @@ impl Emitter<'_> {
             false => self.is_near_max(x, axis, gap, tolerance),
         };
         let Some(Check { watch, .. }) = check else { return one_hot(tolerance, MARGIN) };
-        let tolerance = tolerance.min(LOOSEST);
-        let quiet = quiet(tolerance / 2.0);
+        let quiet = quiet(COARSE / 2.0);
         let error = quiet / (QUIET_OVER_ERROR * len) as f64;
         let (marks, demand) = one_hot(error, GUARDED_MARGIN)?;
         // By pairs, close rivals share a sum of at most 1, so their squares fall short. By the `max`, each gets up to 1.
@@ -192,7 +202,13 @@ impl Emitter<'_> {
         let total = self.op(Op::Sum { axes: vec![axis] }, &[&terms]);
         let undecided = self.sub(&total, &Operand::scalar(1.0));
         watch.zero(self.builder, &undecided, quiet);
-        Some((self.doubt(&marks, Interval { lo: 0.0, hi: 1.0 }, tolerance - error), demand))
+        let marks = self.doubt(&marks, Interval { lo: 0.0, hi: 1.0 }, COARSE - error);
+        if tolerance >= COARSE {
+            return Some((marks, demand));
+        }
+        let signs = self.affine(&marks, &Tensor::scalar(2.0), &Tensor::scalar(-1.0));
+        let signs = self.cleaned(&signs, 2.0 * tolerance)?;
+        Some((self.step_of(&signs), demand))
     }
 
     /// The sign of `x`, with no guard. `share` is the part of the gap that the argument's error may take.

@@ -74,8 +74,15 @@ impl Elaborator {
         if let (Some(equal), Infix::Eq | Infix::Ne) = (equal, operator) {
             return Ok(Operand::scalar(f64::from(equal == (operator == Infix::Eq))));
         }
-        let a = &self.tensor(a)?;
-        let b = &self.tensor(b)?;
+        let (a, b) = &match (&a.value, &b.value, operator) {
+            (Value::Tensor(x), Value::String(name), Infix::Eq | Infix::Ne)
+            | (Value::String(name), Value::Tensor(x), Infix::Eq | Infix::Ne)
+                if x.constant().is_none() =>
+            {
+                (x.clone(), self.place_of_name(x, name, span)?)
+            }
+            _ => (self.tensor(a)?, self.tensor(b)?),
+        };
         if matches!(operator, Infix::FloorDiv | Infix::Mod) && b.constant().is_some_and(|own| own.data().contains(&0.0))
         {
             return Err(self.error(span, "this divides by zero"));

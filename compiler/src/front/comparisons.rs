@@ -17,6 +17,11 @@ pub fn open_gap() -> Operand {
     Operand::scalar(0.0)
 }
 
+/// A gap that it is to put so many bits below the argument's size. Until then it is the negative of those.
+pub fn relative_gap(bits: f64) -> Operand {
+    Operand::scalar(-bits)
+}
+
 impl Writer<'_> {
     /// `a > b`. A gap is for values that are on no grid.
     pub fn greater(&mut self, a: &Operand, b: &Operand, gap: &Operand) -> Result<Operand> {

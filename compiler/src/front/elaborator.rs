@@ -10,6 +10,7 @@ use cer_bundle::host::require_memory;
 use cer_bundle::interrupt::checkpoint;
 use cer_grammar::ast;
 
+use super::labels::Leader;
 use super::limits::{ELEMENT_WORK, MAX_DEPTH, MAX_FOLDING, MAX_OPERATIONS, MAX_STEPS, MAX_STORED, work};
 use super::modules::Module;
 use super::names::Frame;
@@ -17,7 +18,7 @@ use super::{Diagnostic, Origin, Result, Span};
 use crate::tensor::builder::{Builder, Operand};
 use crate::tensor::grids::Grids;
 use crate::tensor::proved::Proved;
-use crate::tensor::{Hint, Program};
+use crate::tensor::{Hint, Program, ValueId};
 
 #[derive(Default)]
 pub struct Elaborator {
@@ -30,6 +31,8 @@ pub struct Elaborator {
     pub loaded: HashMap<(PathBuf, Option<String>), Arc<Tensor>>,
     pub grids: Grids,
     pub proved: Proved,
+    /// What each result of an `argmax` or an `argmin` is the index in.
+    pub leaders: HashMap<ValueId, Leader>,
     steps: u64,
     folded: u64,
     depth: usize,
@@ -41,12 +44,7 @@ impl Elaborator {
         let (module, statements) = elaborator.parse_module(path, text)?;
         super::interface::check_settings(path, &statements, set)?;
         elaborator.run_module(module, &statements)?;
-        let program = elaborator.builder.program;
-        if program.outputs.is_empty() {
-            let error = Diagnostic::plain(format!("{}:1:1: this program has no output", path.display()));
-            return Err(error.help("add a line such as `output y = x * x`"));
-        }
-        Ok(program)
+        Ok(elaborator.builder.program)
     }
 
     pub fn frame(&self) -> &Frame {

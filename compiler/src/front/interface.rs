@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use cer_bundle::Domain;
 use cer_bundle::clear::shape::broadcasts_to;
 use cer_bundle::clear::{Move, Op, Tensor};
 use cer_bundle::data::check_columns;
@@ -83,9 +84,17 @@ impl Elaborator {
         let dims = input.dims.as_ref().map(|dims| self.evaluate(dims)).transpose()?;
         let shape = dims.map_or(Ok(Vec::new()), |dims| self.dims(&dims, 1))?;
         let lo = self.evaluate(&input.lo)?;
-        let hi = self.evaluate(&input.hi)?;
-        let [lo, hi] = self.bounds(&lo, &hi, &shape)?.map(Arc::unwrap_or_clone);
-        let step = input.step.as_ref().map(|step| self.step(step, &shape)).transpose()?;
+        let mut domain = match &input.hi {
+            Some(hi) => {
+                let hi = self.evaluate(hi)?;
+                let [lo, hi] = self.bounds(&lo, &hi, &shape)?.map(Arc::unwrap_or_clone);
+                let step = input.step.as_ref().map(|step| self.step(step, &shape)).transpose()?;
+                Domain { lo, hi, step, cells: Vec::new() }
+            }
+            None => self.domain_of_names(&lo)?,
+        };
+        self.add_cells(input, &shape, &mut domain)?;
+        let Domain { lo, hi, step, cells } = domain;
         let columns = input.columns.as_ref().map_or(Ok(Vec::new()), |columns| self.columns(columns, &shape))?;
         let index = self.builder.program.inputs.len();
         let origin = self.origin(span);
@@ -97,6 +106,8 @@ impl Elaborator {
             lo,
             hi,
             step,
+            cells,
+            is_equalised: false,
             columns,
             origin,
         });
@@ -120,10 +131,7 @@ impl Elaborator {
 
     fn columns(&mut self, expr: &ast::Expr, shape: &[usize]) -> Result<Vec<String>> {
         let refusal = "`columns` needs a list of strings, as in `columns [\"income\", \"debts\"]`";
-        let Value::List(list) = self.evaluate(expr)?.value else { return Err(self.error(expr.span, refusal)) };
-        let name = |item: &Value| if let Value::String(name) = item { Some(name.to_string()) } else { None };
-        let names: Option<Vec<_>> = list.items.iter().map(name).collect();
-        let names = names.ok_or_else(|| self.error(expr.span, refusal))?;
+        let names = self.evaluate(expr)?.value.strings().ok_or_else(|| self.error(expr.span, refusal))?;
         check_columns(&names, shape).map_err(|cause| self.error(expr.span, cause))?;
         Ok(names)
     }
@@ -144,12 +152,14 @@ impl Elaborator {
         let like = output.like.as_ref().map(|like| self.like(like, &mut result, span)).transpose()?;
         let origin = self.origin(span);
         let value = self.builder.materialize(&result, origin);
+        let label = self.label(&name.text, value, within).filter(|_| like.is_none());
         self.builder.program.outputs.push(Output {
             name: name.text.clone(),
             value,
             within,
             undecided: 0.0,
             like,
+            label,
             origin,
         });
         // `output y = y` leaves a variable a variable.

@@ -3,11 +3,13 @@
 mod arithmetic;
 mod builtins;
 mod calls;
+mod cells;
 mod comparisons;
 mod elaborator;
 mod expressions;
 mod indexing;
 mod interface;
+mod labels;
 pub mod limits;
 mod lookups;
 mod modules;
@@ -32,15 +34,25 @@ const STACK_BYTES: usize = 256 << 20;
 
 /// Reads and elaborates a program. `set` holds the `NAME=VALUE` pairs that replace its top-level constants.
 pub fn elaborate(path: &Path, set: &[(String, String)]) -> Result<Program> {
-    elaborate_file(path, &modules::read_source(path).map_err(Diagnostic::plain)?, set)
+    with_outputs(path, declarations(path, None, set)?)
 }
 
 /// As [`elaborate`], for text in memory. Paths in it are relative to the folder in `name`.
 pub fn elaborate_text(name: &str, text: &str, set: &[(String, String)]) -> Result<Program> {
-    elaborate_file(Path::new(name), text, set)
+    with_outputs(Path::new(name), declarations(Path::new(name), Some(text), set)?)
 }
 
-fn elaborate_file(path: &Path, text: &str, set: &[(String, String)]) -> Result<Program> {
+fn with_outputs(path: &Path, program: Program) -> Result<Program> {
+    if program.outputs.is_empty() {
+        let error = Diagnostic::plain(format!("{}:1:1: this program has no output", path.display()));
+        return Err(error.help("add a line such as `output y = x * x`"));
+    }
+    Ok(program)
+}
+
+/// A program that need have no output. With no `text`, its file is read.
+pub fn declarations(path: &Path, text: Option<&str>, set: &[(String, String)]) -> Result<Program> {
+    let text = &text.map_or_else(|| modules::read_source(path), |text| Ok(text.into())).map_err(Diagnostic::plain)?;
     let interrupt = Interrupt::current();
     let elaborate = || {
         interrupt.heed();

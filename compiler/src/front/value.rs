@@ -36,6 +36,15 @@ impl Value {
         Self::List(Rc::new(List { depth, constant: items.iter().all(Value::is_constant), items }))
     }
 
+    /// The items, if this is a list of strings.
+    pub fn strings(&self) -> Option<Vec<String>> {
+        let Self::List(list) = self else { return None };
+        list.items
+            .iter()
+            .map(|item| if let Self::String(text) = item { Some(text.to_string()) } else { None })
+            .collect()
+    }
+
     pub fn depth(&self) -> usize {
         if let Self::List(list) = self { list.depth } else { 0 }
     }

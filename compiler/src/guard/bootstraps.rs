@@ -51,7 +51,8 @@ pub fn add(packing: &mut Packing, ratio: f64, site: Site) {
     places.dedup();
     for (set, (sum, weights)) in sums {
         let outputs = (0..packing.outputs.len()).filter(|&output| set & bit(output) != 0).collect();
-        let guard = Guard { premise: Premise::Bootstrap, places: places.clone(), outputs, fitted: Vec::new() };
+        let guard =
+            Guard { premise: Premise::Bootstrap, places: places.clone(), outputs, fitted: Vec::new(), is_local: false };
         packing.guards.push(GuardPort { guard, weights, least_scale: 0.0 });
         new.results.extend(sum);
     }

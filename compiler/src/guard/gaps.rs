@@ -42,6 +42,21 @@ pub fn exposed(program: &mut Program, ranges: &[Range], reach: &Reach) -> HashMa
     exposed
 }
 
+/// For each value, whether a later function of it keeps its range only on the points of a grid.
+///
+/// A comparison inside its gap lies between its two values. Unless it leads to such a function, all that follows stays in
+/// its range, and nothing overflows into the slots of other samples.
+pub fn leads_to_grid(program: &Program) -> Vec<bool> {
+    let mut leads = vec![false; program.nodes.len()];
+    for (id, node) in program.values().rev() {
+        let needs = matches!(node.def, Def::Op(Op::Lookup | Op::Ranked { .. } | Op::Binary(Binary::Floor), _));
+        if needs || leads[id.index()] {
+            node.def.arguments().iter().for_each(|argument| leads[argument.index()] = true);
+        }
+    }
+    leads
+}
+
 /// How far each output can move, if these comparisons give any values in their ranges.
 fn influence(program: &Program, ranges: &[Range], comparisons: &[ValueId]) -> Vec<f64> {
     let mut moved: HashMap<ValueId, Tensor> = HashMap::new();
@@ -91,6 +106,7 @@ pub fn output_arguments(program: &mut Program) {
             within: ARGUMENT_ERROR * program[gap].constant().expect("a gap is constant").min(),
             undecided: 0.0,
             like: None,
+            label: None,
             origin: node.origin,
         }
     };

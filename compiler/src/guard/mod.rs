@@ -120,6 +120,7 @@ fn share_ciphertexts(
     let lines: BTreeSet<_> = watched.iter().map(|watched| line(watched.0)).collect();
     let most_lines = lines.len().div_ceil(MOST_CIPHERTEXTS);
 
+    let needs_grid = gaps::leads_to_grid(program);
     let mut guards: Vec<Guard> = Vec::new();
     let mut by_line = HashMap::new();
     let mut guard_of = HashMap::new();
@@ -131,7 +132,13 @@ fn share_ciphertexts(
                 |own: &Guard| (own.premise, &own.outputs) == (premise, &outputs) && own.places.len() < most_lines;
             let index = guards.iter().position(has_room).unwrap_or(guards.len());
             if index == guards.len() {
-                guards.push(Guard { premise, places: Vec::new(), outputs, fitted: Vec::new() });
+                guards.push(Guard {
+                    premise,
+                    places: Vec::new(),
+                    outputs,
+                    fitted: Vec::new(),
+                    is_local: premise == Premise::Gap,
+                });
             }
             guards[index].places.push(place(program, origin));
             index
@@ -139,6 +146,7 @@ fn share_ciphertexts(
         guards[index]
             .fitted
             .extend(matches!(program[id].def, Def::Op(..) if premise != Premise::Mask).then_some(origin));
+        guards[index].is_local &= !needs_grid[id.index()];
         guard_of.insert(id, index as u32);
     }
     (guards, guard_of)

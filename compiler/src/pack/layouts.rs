@@ -13,6 +13,8 @@ pub struct Layouts {
     pub twins: bool,
     /// Whether a tall matrix times a secret vector is packed in closed form, by [`super::tall`].
     pub tall_products: bool,
+    /// For a general client, the level at which the inputs arrive. Their layouts then follow from their shapes alone.
+    pub general: Option<cer_bundle::Level>,
     pub order: Order,
     /// Whether the slots between the elements are cleared before each product, and in each output. That takes a level.
     pub mask_operands: bool,

@@ -33,7 +33,7 @@ use std::sync::Arc;
 use cer_bundle::clear::{self as tensors, Move, shape};
 use cer_bundle::hashed::HashMap;
 use cer_bundle::plan::PlainRef;
-use cer_bundle::{ClearId, Imaginary, IndexMap, Layout, Recipe};
+use cer_bundle::{ClearId, Imaginary, IndexMap, Layout, Level, Recipe};
 
 use crate::ckks::levels::Ties;
 use crate::ckks::twins::is_apart;
@@ -45,6 +45,7 @@ pub use held::Held;
 pub use hints::is_secret_product;
 use layouts::Choice;
 pub use layouts::{Layouts, Order};
+pub use ports::general_factor;
 use table::{MAX_BLOCKS, Table, padded_strides};
 use value::{Block, Packed};
 
@@ -61,6 +62,8 @@ pub struct Port {
     pub layout: Layout,
     pub factor: f64,
     pub value: ValueId,
+    /// Of an input that is equalised. Its `value` is then its product with these.
+    pub gains: Option<Arc<tensors::Tensor>>,
     /// The input that it is, or that it is `like`.
     pub input: Option<usize>,
 }
@@ -77,6 +80,8 @@ pub struct Packing {
     pub clear: Vec<ValueId>,
     pub values: std::sync::Arc<crate::estimate::clear::SharedValues>,
     pub held: Vec<Held>,
+    /// [`Layouts::general`].
+    pub arrival: Option<Level>,
 }
 
 impl Packing {
@@ -91,7 +96,8 @@ impl Packing {
             .filter(|(_, input)| input.is_some())
             .filter_map(tie)
             .collect();
-        Ties { inputs: self.inputs.iter().map(|port| port.layout.blocks).collect(), fed_back, ..Ties::default() }
+        let inputs = self.inputs.iter().map(|port| port.layout.blocks).collect();
+        Ties { inputs, fed_back, arrival: self.arrival.unwrap_or_default(), ..Ties::default() }
     }
 
     /// For each ciphertext of these ports.
@@ -183,6 +189,9 @@ pub fn orders(program: &Program, layouts: &Layouts) -> Vec<Order> {
     if slots == 1 {
         return vec![Order::Rows];
     }
+    if layouts.general.is_some() {
+        return vec![Order::Columns, Order::Rows];
+    }
     // A tall product has a layout of its own.
     let tall = tall::find(program, layouts);
     let is_free = |id: &ValueId| !tall.contains_key(id) && tall.values().all(|tall| tall.matrix != *id);
@@ -263,6 +272,7 @@ impl<'a> Packer<'a> {
         }
         inputs.sort_unstable();
         let mut inputs: Vec<_> = inputs.into_iter().map(|(input, id)| self.input(input, id)).collect::<Result<_>>()?;
+        others.retain(|&id| inputs.iter().all(|port| port.value != id));
         // A tall product reads such a matrix as it is stored.
         others.retain(|&id| !matches!(&program[id].def, Def::Op(tensors::Op::Move(_), stored) if self.secret_matrices.contains_key(&stored[0])));
         let mut uses = program.use_counts();
@@ -304,6 +314,7 @@ impl<'a> Packer<'a> {
             clear: self.clear.values,
             values: Default::default(),
             held: holdings.held,
+            arrival: self.layouts.general,
         };
         packing.share(self.layouts);
         Ok(packing)

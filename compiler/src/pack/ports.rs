@@ -1,8 +1,8 @@
 //! Inputs and outputs.
 
-use cer_bundle::Layout;
+use cer_bundle::{Domain, Layout};
 
-use super::table::MAX_BLOCKS;
+use super::table::{MAX_BLOCKS, Table};
 use super::value::{Block, Packed};
 use super::{Packer, Port, Result};
 use crate::ckks::Op;
@@ -13,16 +13,30 @@ use crate::tensor::{Output, ValueId};
 /// Values below this waste enough of a scale to be worth enlarging.
 const SMALL: f64 = 1.0 / 16.0;
 
+/// What an input of this size is divided by.
+fn enlarging(size: f64) -> f64 {
+    if size < SMALL && size.is_normal() { libm::exp2(libm::log2(size).ceil()) } else { 1.0 }
+}
+
+/// The factor of a general client's input, which no program has a say in.
+pub fn general_factor(domain: &Domain) -> f64 {
+    enlarging(domain.hi.max().max(-domain.lo.min()))
+}
+
 impl Packer<'_> {
     pub(super) fn input(&mut self, input: usize, id: ValueId) -> Result<Port> {
         self.at = id;
+        let declared = &self.program.inputs[input];
+        let gains = declared.is_equalised.then(|| declared.domain().gains().into());
+        let product = || self.program.values().find(|(_, node)| node.def.arguments().contains(&id));
+        let id = declared.is_equalised.then(product).flatten().map_or(id, |(product, _)| product);
         // The client scales for nothing: a small input up to about 1, and a large one by what it will be shrunk by.
         let size = self.ranges[id.index()].magnitude();
         let factor = match self.hints.prescale(id) {
+            _ if self.layouts.general.is_some() => general_factor(&declared.domain()),
             _ if self.hints.is_fed_back(id) => 1.0,
             Some(scalar) if size * scalar.abs() >= SMALL => 1.0 / scalar,
-            _ if size < SMALL && size.is_normal() => libm::exp2(libm::log2(size).ceil()),
-            _ => 1.0,
+            _ => enlarging(size),
         };
         let tall =
             self.tall.values().find(|tall| tall.matrix == id || tall.vector == id && tall.has_own_input).copied();
@@ -34,15 +48,21 @@ impl Packer<'_> {
             }
             let blocks = (0..layout.blocks).map(|_| self.parameter()).collect();
             self.secret_matrices.insert(id, (blocks, factor));
-            return Ok(Port { layout, factor, value: id, input: Some(input) });
+            return Ok(Port { layout, factor, value: id, gains, input: Some(input) });
         }
 
-        let table = tall.map_or_else(|| self.usual(self.shape(id)), |tall| Ok(tall.vector_table()))?;
+        let table = match tall {
+            Some(tall) => tall.vector_table(),
+            None if self.layouts.general.is_some() => {
+                Table::cut(Layout::by_columns(self.shape(id), self.slots).positions(), self.slots)
+            }
+            None => self.usual(self.shape(id))?,
+        };
         let layout = table.layout();
         let block = |gaps: &[bool]| Block { node: self.parameter(), zero: gaps.into() };
         let blocks = table.gaps().chunks(table.period).map(block).collect();
         self.values[id.index()] = Some(Packed { blocks, table, factor, depth: 0, size });
-        Ok(Port { layout, factor, value: id, input: Some(input) })
+        Ok(Port { layout, factor, value: id, gains, input: Some(input) })
     }
 
     fn parameter(&mut self) -> Id {
@@ -76,7 +96,7 @@ impl Packer<'_> {
         };
         let results: Vec<_> = value.blocks.iter().map(|block| self.joint(block.node)).collect();
         self.module.main_mut().results.extend(results);
-        Ok(Port { layout: value.table.layout(), factor: value.factor, value: id, input: like })
+        Ok(Port { layout: value.table.layout(), factor: value.factor, value: id, gains: None, input: like })
     }
 
     /// The tensor just as an input of its shape arrives: the usual layout, zeros between the elements, and no factor.

@@ -33,7 +33,8 @@ impl Search<'_> {
             let ties = pipeline::ties(&placed, placement, circuit);
             pipeline::level(placed, &ties, self.options, &mut unseen).expect("a bootstrap is on each way round")
         };
-        let packing = if circuit.is_some() { lower(placement) } else { ring.levelled.clone() };
+        let is_moved = circuit.is_some() || placement.output_level != Default::default();
+        let packing = if is_moved { lower(placement) } else { ring.levelled.clone() };
         let module = &packing.module;
         placement.composed_rotations = match &self.options.compatible {
             Some(client) => compose::within(module, parameters, &client.keys),

@@ -263,7 +263,7 @@ fn with_leeway(
     };
     let mut with_share = |share: f64, polynomials: &mut Library| {
         let budget = first_budget.scaled(share / SHARES[0]);
-        let arithmetic = pipeline::approximate(&functions, &budget, polynomials, &mut unseen)
+        let arithmetic = pipeline::approximate(&functions, &budget, polynomials, options, &mut unseen)
             .map_err(|error| (Failure::Final(with_remedy(error, options)), None))?;
         let approximations = Approximations { leeway, form, budget, polynomials: polynomials.clone() };
         let measure = || trial.as_ref()?.measure(&approximations.budget, false, polynomials).ok()?;

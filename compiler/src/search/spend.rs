@@ -38,7 +38,8 @@ pub fn looser_share(
     let secrets = functions.program.nodes.iter().filter(|node| node.kind == Kind::Secret);
     (secrets.map(|node| node.shape.iter().product::<usize>()).sum::<usize>() <= MOST_ELEMENTS).then_some(())?;
     let mut judge = |share: f64| {
-        let arithmetic = pipeline::approximate(functions, &Budget::Analysed(share), library, &mut unseen).ok()?;
+        let arithmetic =
+            pipeline::approximate(functions, &Budget::Analysed(share), library, options, &mut unseen).ok()?;
         let estimator = ErrorEstimator {
             program: &arithmetic.program,
             ranges: &arithmetic.ranges,

@@ -65,11 +65,13 @@ impl Scan<'_> {
 
 impl Search<'_> {
     fn tiling(&self, log_n: u32, lanes: usize, mask_operands: bool) -> Layouts {
+        let general = self.options.general_client().map(|client| client.parameters.top());
         Layouts {
             slots: (1 << (log_n - 1)) / lanes,
             lanes,
             twins: false,
-            tall_products: true,
+            tall_products: general.is_none(),
+            general,
             order: Order::Rows,
             mask_operands,
             // Nothing bounds what lies between the elements of an output of nominal precision.
@@ -154,7 +156,7 @@ impl Search<'_> {
             has_room && ports.zip(tensors).all(|(port, tensor)| port.layout == tensor.encoding.layout)
         };
         let first = Ring::new(self, log_n, usual);
-        if first.as_ref().is_ok_and(serves) {
+        if client.general || first.as_ref().is_ok_and(serves) {
             return first;
         }
         let others = [filled, listed].into_iter().skip(usize::from(client.lanes() == 1));

@@ -27,7 +27,7 @@ pub fn run(program: &mut Program) {
 }
 
 /// The secret and the constant of a node that has one of each.
-fn with_constant<'a>(program: &'a Program, arguments: &[ValueId]) -> Option<(ValueId, &'a Tensor)> {
+pub(super) fn with_constant<'a>(program: &'a Program, arguments: &[ValueId]) -> Option<(ValueId, &'a Tensor)> {
     let &[a, b] = arguments else { return None };
     let pair =
         |(x, c): (ValueId, ValueId)| Some((x, &**program[c].constant()?)).filter(|_| program[x].kind == Kind::Secret);
@@ -55,7 +55,7 @@ fn standing(vector: Tensor, after: usize) -> Tensor {
 }
 
 /// Which argument of a product with one secret holds the weights. Equal weights are a sum, which takes no level.
-fn weights_of(program: &Program, node: &Node) -> Option<usize> {
+pub(super) fn weights_of(program: &Program, node: &Node) -> Option<usize> {
     let Def::Op(Op::MatMul | Op::Conv2d { .. }, arguments) = &node.def else { return None };
     let at = arguments.iter().position(|&argument| program[argument].kind != Kind::Secret)?;
     let equal = program[arguments[at]].constant().is_some_and(|weights| weights.uniform().is_some());
@@ -80,7 +80,7 @@ fn result_gain(program: &Program, node: &Node, gain: &Tensor) -> Option<(usize, 
 }
 
 /// What to multiply the weights, which are argument `at`, by in place of multiplying the secret by `gain`.
-fn argument_gain(program: &Program, node: &Node, at: usize, gain: &Tensor) -> Option<Tensor> {
+pub(super) fn argument_gain(program: &Program, node: &Node, at: usize, gain: &Tensor) -> Option<Tensor> {
     let [weights, x] = [at, 1 - at].map(|at| &program[node.def.arguments()[at]].shape);
     match node.def {
         Def::Op(Op::Conv2d { groups, .. }, _) => {
@@ -242,7 +242,7 @@ fn into_later_weights(program: &mut Program) {
 }
 
 /// A copy of `node` on other arguments.
-fn rebuilt(builder: &mut Builder, node: &Node, arguments: &[Operand]) -> Operand {
+pub(super) fn rebuilt(builder: &mut Builder, node: &Node, arguments: &[Operand]) -> Operand {
     let arguments: Vec<_> = arguments.iter().collect();
     match &node.def {
         Def::Op(op, _) => builder.op(op.clone(), &arguments, node.origin),

@@ -25,6 +25,8 @@ pub struct Guard {
     pub outputs: Vec<usize>,
     /// The comparisons or inverses that it watches. Each gets its hint when it is fitted, once its tolerance is known.
     pub fitted: Vec<Origin>,
+    /// [`cer_bundle::Guard::is_local`].
+    pub is_local: bool,
 }
 
 /// The squarings of a guard. Each one more lets it tell a breach at a quarter of the distance.

@@ -4,9 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use cer_bundle::clear::{Binary, Op, Tensor};
-use cer_bundle::data::Columns;
-use cer_bundle::{Domain, Mapped, Premise};
+use cer_bundle::data::{Cells, Columns};
+use cer_bundle::{Domain, LabelSpec, Mapped, Premise};
 
+use super::rewrite::{copy, rewrite};
 use super::{Guard, Sharpness};
 use crate::source::{Diagnostic, Origin, Scopes, Sources};
 
@@ -169,6 +170,9 @@ pub struct Input {
     pub hi: Tensor,
     /// As in [`Domain`].
     pub step: Option<Tensor>,
+    pub cells: Vec<Cells>,
+    /// Whether the client multiplies it by its [gains](Domain::gains). That product is then its only use.
+    pub is_equalised: bool,
     /// A name for each place on the last axis, or none.
     pub columns: Vec<String>,
     pub origin: Origin,
@@ -176,7 +180,7 @@ pub struct Input {
 
 impl Input {
     pub fn domain(&self) -> Domain {
-        Domain { lo: self.lo.clone(), hi: self.hi.clone(), step: self.step.clone() }
+        Domain { lo: self.lo.clone(), hi: self.hi.clone(), step: self.step.clone(), cells: self.cells.clone() }
     }
 }
 
@@ -190,6 +194,8 @@ pub struct Output {
     pub undecided: f64,
     /// The input that this output may be fed back as, by its index in [`Program::inputs`].
     pub like: Option<usize>,
+    /// How the client could find it from an earlier output.
+    pub label: Option<LabelSpec>,
     pub origin: Origin,
 }
 
@@ -209,6 +215,8 @@ pub struct Program {
     pub mapped: Vec<Mapped>,
     pub nodes: Vec<Node>,
     pub outputs: Vec<Output>,
+    /// The outputs that were [left to the client](Program::leave_labels).
+    pub labels: Vec<LabelSpec>,
     pub guards: Vec<Guard>,
     /// How many more times the nodes run after their first pass, each time on their one output. See [`super::roll`].
     pub repeats: u16,
@@ -222,6 +230,15 @@ impl Program {
     pub fn columns(&self) -> Columns {
         let named = self.inputs.iter().filter(|input| !input.columns.is_empty());
         named.map(|input| (input.name.clone(), input.columns.clone())).collect()
+    }
+
+    /// Moves the last outputs to [`Program::labels`], as far as the client can find them.
+    pub fn leave_labels(&mut self) {
+        let kept = self.outputs.iter().rposition(|output| output.label.is_none()).map_or(0, |last| last + 1);
+        self.labels.extend(self.outputs.drain(kept..).filter_map(|output| output.label));
+        if !self.labels.is_empty() {
+            rewrite(self, |builder, _, node, replacements| copy(builder, node, replacements));
+        }
     }
 
     /// How often each node is an argument or an output.

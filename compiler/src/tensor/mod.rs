@@ -7,6 +7,7 @@ mod affine;
 mod balance;
 pub(crate) mod builder;
 pub(crate) mod chebyshev;
+pub(crate) mod equalise;
 pub(crate) mod expand;
 mod gains;
 pub(crate) mod grids;

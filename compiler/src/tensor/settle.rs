@@ -94,10 +94,10 @@ pub(crate) fn invert(builder: &mut Builder, matrix: &Operand, limit: f64, origin
     builder.hint(Hint::Assume(Premise::Inverse), &[&inverse, &Operand::scalar(-limit), &Operand::scalar(limit)], origin)
 }
 
-/// Whether its gap or its limit is still 0. A public comparison is exact, and keeps that.
+/// Whether its gap or its limit is still 0, or a count of bits. A public comparison is exact, and keeps that.
 fn is_open(program: &Program, node: &Node) -> bool {
     let has_parameter = node.is_comparison() || matches!(node.def, Def::Op(Op::Inverse, _));
-    has_parameter && program[node.def.arguments()[1]].constant().is_some_and(|own| own.max() == 0.0)
+    has_parameter && program[node.def.arguments()[1]].constant().is_some_and(|own| own.max() <= 0.0)
 }
 
 fn span(numbers: &Tensor) -> String {
@@ -137,7 +137,9 @@ impl Known<'_> {
     fn gap(&self, comparison: &Node) -> Tensor {
         let Def::Op(op, arguments) = &comparison.def else { unreachable!("it is a comparison") };
         let range = &self.ranges[arguments[0].index()];
-        let bits = (GAP_BITS + libm::log2(range.lo.len() as f64)).round().clamp(GAP_BITS_RANGE[0], GAP_BITS_RANGE[1]);
+        let usual = (GAP_BITS + libm::log2(range.lo.len() as f64)).round().clamp(GAP_BITS_RANGE[0], GAP_BITS_RANGE[1]);
+        let asked = -self.ranges[arguments[1].index()].lo.min();
+        let bits = if asked > 0.0 { asked.round() } else { usual };
         let sizes = match op {
             Op::Argmax { .. } => Tensor::scalar(2.0 * range.hull().radius()),
             _ => range.magnitudes(),

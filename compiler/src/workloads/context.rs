@@ -54,6 +54,23 @@ impl Wishes {
             Diagnostic::plain(format!("no secure ring has room for {levels} levels at {precision} bits of precision"))
                 .help(format_args!("take fewer levels, less precision or a smaller bound{help}"))
         })?;
+        Ok(self.on(&chain, None))
+    }
+
+    /// In just this ring, with keys at every level: a program's guards and last steps go below a bootstrap's floor.
+    pub(crate) fn for_programs(&self, log_n: u32) -> Option<ClientSpec> {
+        let chain = self.chain(log_n)?;
+        let mut low = Function::new("low", 0);
+        for level in (0..=chain.parameters.top().0).map(Level) {
+            for op in self.steps().map(Op::Rotate).chain([Op::Conjugate, Op::Relinearise]) {
+                low.push(op, &[], Type { raised: true, ..Type::at(level) }, Site::default());
+            }
+        }
+        Some(self.on(&chain, Some(low)))
+    }
+
+    /// `more` has key switches besides those of single operations.
+    fn on(&self, chain: &Chain, more: Option<Function>) -> ClientSpec {
         let parameters = &chain.parameters;
         let top = chain.parameters.top();
         let fresh = slots_at(parameters, NAME, self.slots, self.bound, top);
@@ -66,9 +83,20 @@ impl Wishes {
             public_inputs: Vec::new(),
             outputs: vec![OutputSpec { tensor: fresh, within, zero_padded: true, like: None }],
             columns: Default::default(),
+            labels: Vec::new(),
             promise: cer_bundle::Promise::Analysed,
+            general: false,
         };
-        Ok(ClientSpec { keys: bind::keys(&self.everything(&Singles::on(spec.clone(), chain.clone())), &chain), ..spec })
+        let mut switches = self.everything(&Singles::on(spec.clone(), chain.clone()));
+        switches.functions.extend(more);
+        ClientSpec { keys: bind::keys(&switches, chain), ..spec }
+    }
+
+    /// Of each rotation, to the left.
+    fn steps(&self) -> impl Iterator<Item = usize> + Clone {
+        let powers = (0..self.slots.ilog2()).flat_map(|bit| [1 << bit, -1 << bit]).collect();
+        let steps = self.rotations.clone().unwrap_or(powers).into_iter();
+        steps.map(|steps| steps.rem_euclid(self.slots as isize) as usize).filter(|&steps| steps > 0)
     }
 
     fn check(&self) -> Result<(), String> {
@@ -149,15 +177,12 @@ impl Wishes {
 
     /// Every key switch that an operation can make, in functions that are only fit to be listed.
     fn everything(&self, singles: &Singles) -> Module {
-        let powers = (0..self.slots.ilog2()).flat_map(|bit| [1 << bit, -1 << bit]).collect();
-        let steps = self.rotations.clone().unwrap_or(powers).into_iter();
-        let steps = steps.map(|steps| steps.rem_euclid(self.slots as isize) as usize).filter(|&steps| steps > 0);
         let floor = singles.floor();
         let mut all = singles.module(Single::Negate, singles.floor()).0;
         let mut add = |single, level| all.functions.extend(singles.module(single, level).0.functions);
         for level in singles.levels() {
             let product = (level > floor).then_some(Single::Multiply);
-            steps.clone().map(Single::Rotate).chain([Single::Conjugate]).chain(product).for_each(|op| add(op, level));
+            self.steps().map(Single::Rotate).chain([Single::Conjugate]).chain(product).for_each(|op| add(op, level));
         }
         if self.bootstrap {
             [false, true].into_iter().for_each(|complex| add(Single::Bootstrap { complex }, floor));

@@ -1,5 +1,6 @@
 //! Decrypts a result, and checks it.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::path::Path;
 
@@ -10,7 +11,7 @@ use cer_bundle::host::require_memory;
 use cer_bundle::{ClientSpec, OutputSpec, Progress, Promise, nearest_multiple};
 use cer_client::{Flood, Generator, SecretKey};
 
-use crate::flags::{Flag, Received};
+use crate::flags::{Flag, Received, add_labels};
 use crate::{Output, inputs};
 
 /// For each element of the sample that is being decrypted.
@@ -30,8 +31,20 @@ pub fn open(spec: &ClientSpec, secret: &SecretKey, key_path: &Path, result: &Sou
     Ok(file)
 }
 
+/// The client, with the outputs that the result describes if it is a general one.
+pub fn with_outputs<'a>(spec: &'a ClientSpec, file: &CiphertextReader) -> Result<Cow<'a, ClientSpec>> {
+    let Some((outputs, labels)) = file.header.described.clone().filter(|_| spec.general) else {
+        return Ok(Cow::Borrowed(spec));
+    };
+    let outputs = outputs.into_iter().map(|output| OutputSpec { like: None, ..output }).collect();
+    let described = ClientSpec { outputs, labels, ..spec.clone() };
+    described.check().map_err(|cause| refuse(file.path(), format!("the file is damaged: {cause}")))?;
+    Ok(Cow::Owned(described))
+}
+
 /// Of a file from [`open`].
 pub fn all(spec: &ClientSpec, secret: &SecretKey, mut file: CiphertextReader, progress: Progress) -> Result<Decrypted> {
+    let spec = &*with_outputs(spec, &file)?;
     let CiphertextHeader { tensors, promise, guards, steps, .. } = file.header.clone();
     let count = tensors[0].1;
     let samples = count.unwrap_or(1);
@@ -56,31 +69,44 @@ pub fn all(spec: &ClientSpec, secret: &SecretKey, mut file: CiphertextReader, pr
         declared.push(output);
     }
 
-    let mut values = vec![Vec::new(); declared.len()];
+    if !spec.labels.is_empty() && !declared.iter().copied().eq(&spec.outputs) {
+        bail!(refuse(file.path(), "it lacks some of the outputs"));
+    }
+
+    let mut values = vec![Vec::new(); declared.len() + spec.labels.len()];
     let mut flags = Vec::new();
     for (number, group) in spec.groups(samples).enumerate() {
+        let mut decrypted = Vec::new();
         let mut faults = Vec::new();
         for (place, output) in declared.iter().enumerate() {
             let (own, fault) = secret.decrypt_group(output, &file.read(spec, place, number)?, group.len());
-            values[place].extend(own.into_iter().flat_map(Tensor::into_data));
+            decrypted.push(own.into_iter());
             faults.push((&*output.tensor.name, fault));
         }
-        let mut raised = Vec::new();
+        let mut are_raised = Vec::new();
         for (index, guard) in guards.iter().enumerate() {
-            raised.extend(secret.is_raised(guard, &file.read_guard(spec, index, number)?).then_some(guard));
+            are_raised.push(secret.is_raised(spec, guard, &file.read_guard(spec, index, number)?));
         }
-        let mut received = Received { sample: None, outputs: faults, raised, has_neighbours: group.len() > 1 };
-        for sample in group.clone() {
+        let mut received =
+            Received { sample: None, outputs: faults, raised: Vec::new(), has_neighbours: group.len() > 1 };
+        for (at, sample) in group.clone().enumerate() {
             received.sample = count.map(|_| sample);
-            flags.extend(received.flags());
+            received.raised = guards.iter().zip(&are_raised).filter(|(_, own)| own[at]).map(|both| both.0).collect();
+            let mut own: Vec<_> = decrypted.iter_mut().filter_map(Iterator::next).collect();
+            let mut own_flags = received.flags();
+            add_labels(spec, received.sample, &mut own, &mut own_flags);
+            values.iter_mut().zip(own).for_each(|(all, own)| all.extend(own.into_data()));
+            flags.extend(own_flags);
         }
         progress(group.end, samples);
     }
-    let output = |(output, values): (&OutputSpec, Vec<f64>)| {
-        let value = Tensor::new(count.iter().chain(&output.tensor.shape).copied().collect(), values);
-        Output { name: output.tensor.name.clone(), value, stacked: count.is_some(), within: output.within }
+    let kinds = declared.iter().map(|output| (&output.tensor.name, &output.tensor.shape, output.within));
+    let kinds = kinds.chain(spec.labels.iter().map(|label| (&label.name, &label.shape, label.within)));
+    let output = |((name, shape, within), values): ((&String, &Vec<usize>, f64), Vec<f64>)| {
+        let value = Tensor::new(count.iter().chain(shape).copied().collect(), values);
+        Output { name: name.clone(), value, stacked: count.is_some(), within }
     };
-    let mut outputs: Vec<_> = declared.into_iter().zip(values).map(output).collect();
+    let mut outputs: Vec<_> = kinds.zip(values).map(output).collect();
     round(&mut outputs, &steps, &flags);
     let unstated = if spec.is_nominal() { Promise::None } else { Promise::Unguarded };
     Ok(Decrypted { outputs, flags, promise: promise.unwrap_or(unstated) })

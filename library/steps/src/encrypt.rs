@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use anyhow::{Result, bail};
+use cer_bundle::clear::Tensor;
 use cer_bundle::files::{CiphertextHeader, CiphertextWriter, Kind, PublicKey, Sink, Source};
 use cer_bundle::{ClientSpec, InputSpec, Progress, PublicSpec};
 use cer_client::{Encryptor, Fresh, Generator, SECRET_KEY, SecretKey};
@@ -18,10 +19,23 @@ pub fn encryptor(spec: &ClientSpec, key: &Source) -> Result<Encryptor> {
     })
 }
 
+/// An input of a general client, as one sample with all the rows.
+fn table<'a>(spec: &ClientSpec, input: &InputSpec, rows: &Batch) -> Result<(Cow<'a, InputSpec>, Batch)> {
+    let most = input.shape.first().copied().unwrap_or(1);
+    if rows.len() > most {
+        bail!("input `{}` has {} rows, and is declared with at most {most}", input.name, rows.len());
+    }
+    let input = input.with_rows(rows.len(), spec.parameters.slots());
+    let data = rows.group(0..rows.len())?.iter().flat_map(|row| row.data()).copied().collect();
+    let mut whole = Batch::new(false);
+    whole.push(Tensor::new(input.shape.clone(), data))?;
+    Ok((Cow::Owned(input), whole))
+}
+
 /// Secret inputs that have passed their checks.
 pub struct Query<'a> {
     spec: &'a ClientSpec,
-    given: Vec<(&'a InputSpec, Batch)>,
+    given: Vec<(Cow<'a, InputSpec>, Batch)>,
     pub samples: usize,
 }
 
@@ -35,12 +49,17 @@ impl<'a> Query<'a> {
             .iter()
             .map(|input| PublicSpec {
                 name: input.name.clone(),
-                shape: input.shape.clone(),
+                // The rows of a general client's table are read as samples are, so that it may have any number.
+                shape: input.shape.iter().copied().skip(usize::from(spec.general)).collect(),
                 range: input.range.clone(),
             })
             .collect();
         let given = spec.inputs.iter().zip(inputs.spool_some(&declared, &spec.columns, "secret inputs")?);
-        let given: Vec<_> = given.filter_map(|(input, samples)| Some((input, samples?))).collect();
+        let given = given.filter_map(|(input, samples)| Some((input, samples?)));
+        let own = |(input, samples)| {
+            if spec.general { table(spec, input, &samples) } else { Ok((Cow::Borrowed(input), samples)) }
+        };
+        let given = given.map(own).collect::<Result<Vec<_>>>()?;
         if given.is_empty() {
             let names = inputs::names(spec.inputs.iter().map(|input| &input.name));
             bail!("there is nothing to encrypt\nhelp: add `--input NAME=DATA`; the secret inputs are: {names}");
@@ -66,7 +85,7 @@ impl<'a> Query<'a> {
 
     pub fn write(&self, encryptor: &Encryptor, sink: &mut dyn Sink, progress: Progress) -> Result<()> {
         let generator = &mut Generator::from_system()?;
-        let tensors = self.given.iter().map(|&(input, ref samples)| (input.clone(), samples.count())).collect();
+        let tensors = self.given.iter().map(|(input, samples)| (input.as_ref().clone(), samples.count())).collect();
         let header = CiphertextHeader {
             seeded: encryptor.is_seeded(),
             ..CiphertextHeader::new(encryptor.owner().clone(), tensors)

@@ -1,7 +1,7 @@
 //! Which outputs of which samples are not to be trusted, and why.
 
 use cer_bundle::clear::Tensor;
-use cer_bundle::{Guard, Premise};
+use cer_bundle::{ClientSpec, Guard, Premise};
 use serde::Serialize;
 
 use crate::{Broken, Output};
@@ -31,7 +31,7 @@ pub struct Received<'a> {
     pub outputs: Vec<(&'a str, Option<String>)>,
     pub raised: Vec<&'a Guard>,
     /// Whether other samples lay in its ciphertexts. A value far out of range overflows the modulus, which spoils every
-    /// slot, so what any of them raises holds for all.
+    /// slot, so what any of them raises holds for all, unless the guard is local.
     pub has_neighbours: bool,
 }
 
@@ -54,10 +54,32 @@ impl Received<'_> {
             // A bootstrap's guard only repeats the others' places.
             let own = guards.iter().enumerate().filter(|(at, guard)| *at == 0 || guard.premise != Premise::Bootstrap);
             let places = own.flat_map(|(_, guard)| guard.places.clone()).collect();
-            let reason = if self.has_neighbours { reason + NEIGHBOURS } else { reason };
+            let is_shared = guards.is_empty() || guards.iter().any(|guard| !guard.is_local);
+            let reason = if self.has_neighbours && is_shared { reason + NEIGHBOURS } else { reason };
             Some(Flag { output: name.into(), sample: self.sample, places, reason, remedy })
         };
         self.outputs.iter().filter_map(flag).collect()
+    }
+}
+
+/// Adds the labels of one sample to its outputs, and their flags to its own.
+pub fn add_labels(spec: &ClientSpec, sample: Option<usize>, outputs: &mut Vec<Tensor>, flags: &mut Vec<Flag>) {
+    for label in &spec.labels {
+        let scores = &spec.outputs[label.scores];
+        let name = &scores.tensor.name;
+        let (labels, is_sure) = label.read(&outputs[label.scores], scores.within);
+        outputs.push(labels);
+        let inherited = flags.iter().find(|flag| flag.output == *name).cloned();
+        let tie = || Flag {
+            output: String::new(),
+            sample,
+            places: Vec::new(),
+            reason: format!("the best two scores in `{name}` are too close to tell apart"),
+            remedy: "a smaller `within` for the scores tells more of them apart, but for exact ties",
+        };
+        let is_new = flags.iter().all(|flag| flag.output != label.name);
+        let flag = inherited.or_else(|| (!is_sure).then(tie)).filter(|_| is_new);
+        flags.extend(flag.map(|flag| Flag { output: label.name.clone(), ..flag }));
     }
 }
 

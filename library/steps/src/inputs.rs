@@ -1,19 +1,12 @@
 //! A user's data: reads it, fits it to its declaration, and checks its range.
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use cer_bundle::PublicSpec;
 use cer_bundle::clear::Tensor;
-use cer_bundle::data::{self, Columns};
+pub use cer_bundle::data::Data;
+use cer_bundle::data::{self, Columns, Wanted};
 
 use crate::batch::Batch;
-
-#[derive(Clone)]
-pub enum Data {
-    /// What follows `NAME=` on a command line: a file, or inline JSON.
-    Text(String),
-    /// With a name for each place on its last axis, or none.
-    Tensor(Tensor, Vec<String>),
-}
 
 #[derive(Clone, Default)]
 pub struct Inputs {
@@ -53,7 +46,7 @@ impl Inputs {
                 bail!("input `{name}` is given twice");
             }
             let wanted = columns.get(&name).map_or(&[][..], Vec::as_slice);
-            given[index] = Some(data.read(&declared[index], wanted, self.limit.unwrap_or(usize::MAX), may_spill)?);
+            given[index] = Some(read(&data, &declared[index], wanted, self.limit.unwrap_or(usize::MAX), may_spill)?);
         }
         Ok(given)
     }
@@ -66,62 +59,47 @@ pub(crate) fn all<T>(given: Vec<Option<T>>, declared: &[PublicSpec]) -> Result<V
     given.into_iter().zip(declared).map(|(data, input)| data.ok_or_else(|| missing(&input.name))).collect()
 }
 
-impl Data {
-    /// Takes the first `limit` samples, and checks each as it comes.
-    fn read(self, input: &PublicSpec, columns: &[String], limit: usize, may_spill: bool) -> Result<Batch> {
-        let PublicSpec { name, shape, range } = input;
-        let place = self.place();
-        let len = shape.iter().product::<usize>();
-        let mut batch = Batch::new(may_spill && matches!(self, Data::Text(_)));
-        let mut sample = Vec::new();
-        let mut take = |whole: &[usize], mut values: &[f64]| -> Result<()> {
-            let count = data::sample_count(whole, shape).map_err(|cause| anyhow!("input `{name}`: {place}{cause}"))?;
-            batch.held.has_axis = count.is_some();
-            while !values.is_empty() && batch.len() < limit {
-                sample.extend(values.split_off(..values.len().min(len - sample.len())).unwrap_or_default());
-                if sample.len() == len {
-                    sample.shrink_to_fit();
-                    let tensor = Tensor::new(shape.clone(), std::mem::take(&mut sample));
-                    let admitted = range.admit(name, tensor, count.map(|_| batch.len()));
-                    batch.push(admitted.map_err(|cause| anyhow!("{place}{cause}"))?)?;
-                }
-            }
-            Ok(())
-        };
-        match self {
-            Data::Tensor(tensor, names) if names.is_empty() || columns.is_empty() => {
-                take(tensor.shape(), tensor.data())?;
-                batch.columns = names;
-            }
-            Data::Tensor(tensor, names) => {
-                let tensor =
-                    data::by_name(&tensor, &names, columns).map_err(|cause| anyhow!("input `{name}`: {cause}"))?;
-                take(tensor.shape(), tensor.data())?;
-            }
-            Data::Text(source) if source.trim().is_empty() => bail!("input `{name}` has no data after its `=`"),
-            Data::Text(source) => {
-                // A fault that `take` finds has its own words, and only stops the reader.
-                let mut taken = Ok(());
-                let read = data::stream(&source, columns, &mut |whole, values| {
-                    taken = take(whole, &values);
-                    taken.as_ref().map_err(|_| String::new()).copied()
-                });
-                taken?;
-                batch.columns = read.with_context(|| format!("input `{name}`"))?;
-            }
-        }
-        Ok(batch)
+/// Takes the first `limit` samples, and checks each as it comes.
+fn read(data: &Data, input: &PublicSpec, columns: &[String], limit: usize, may_spill: bool) -> Result<Batch> {
+    let PublicSpec { name, shape, range } = input;
+    if matches!(data, Data::Text(source) if source.trim().is_empty()) {
+        bail!("input `{name}` has no data after its `=`");
     }
-
-    /// The words that lead a message about its values.
-    fn place(&self) -> String {
-        match self {
-            Data::Tensor(..) => String::new(),
-            Data::Text(text) if text.trim_start().starts_with('[') || text.parse::<f64>().is_ok() => {
-                "inline data: ".into()
+    let place = place(data);
+    let len = shape.iter().product::<usize>();
+    let mut batch = Batch::new(may_spill && matches!(data, Data::Text(_)));
+    let mut sample = Vec::new();
+    let mut take = |whole: &[usize], mut values: &[f64]| -> Result<()> {
+        let count = data::sample_count(whole, shape).map_err(|cause| anyhow!("input `{name}`: {place}{cause}"))?;
+        batch.held.has_axis = count.is_some();
+        while !values.is_empty() && batch.len() < limit {
+            sample.extend(values.split_off(..values.len().min(len - sample.len())).unwrap_or_default());
+            if sample.len() == len {
+                sample.shrink_to_fit();
+                let tensor = Tensor::new(shape.clone(), std::mem::take(&mut sample));
+                let admitted = range.admit(name, tensor, count.map(|_| batch.len()));
+                batch.push(admitted.map_err(|cause| anyhow!("{place}{cause}"))?)?;
             }
-            Data::Text(file) => format!("{file}: "),
         }
+        Ok(())
+    };
+    // A fault that `take` finds has its own words, and only stops the reader.
+    let mut taken = Ok(());
+    let read = data.stream(Wanted { input: name, columns, cells: &range.cells }, &mut |whole, values| {
+        taken = take(whole, &values);
+        taken.as_ref().map_err(|_| String::new()).copied()
+    });
+    taken?;
+    batch.columns = read.map_err(|cause| anyhow!("input `{name}`: {cause}"))?;
+    Ok(batch)
+}
+
+/// The words that lead a message about its values.
+fn place(data: &Data) -> String {
+    match data {
+        Data::Frame(_) => String::new(),
+        Data::Text(text) if text.trim_start().starts_with('[') || text.parse::<f64>().is_ok() => "inline data: ".into(),
+        Data::Text(file) => format!("{file}: "),
     }
 }
 

@@ -79,6 +79,10 @@ fn locate(spec: &ClientSpec, files: &[Opened]) -> Result<Vec<(usize, usize)>> {
         {
             let name = fed_back.map_or(tensor.name.as_str(), |(_, input)| input);
             let Some(index) = spec.inputs.iter().position(|input| input.name == name) else {
+                // A question need not use all of a table.
+                if spec.general && fed_back.is_none() {
+                    continue;
+                }
                 let names = inputs::names(spec.inputs.iter().map(|input| &input.name));
                 bail!(refuse(reader.path(), format!("it holds `{name}`, but the secret inputs are: {names}")));
             };
@@ -87,6 +91,15 @@ fn locate(spec: &ClientSpec, files: &[Opened]) -> Result<Vec<(usize, usize)>> {
                 (_, Some(output)) if output.like.as_deref() == Some(name) => &output.tensor,
                 _ => bail!("`{}` is not an output that is `like {name}`, so it cannot be that input", tensor.name),
             };
+            if let (true, Some(held), Some(wanted)) = (spec.general, tensor.shape.first(), expected.shape.first())
+                && held != wanted
+            {
+                let help = format!("compile it for {held} rows; the keys and the ciphertexts stay as they are");
+                bail!(refuse(
+                    reader.path(),
+                    format!("`{name}` has {held} rows, and the program is for {wanted}\nhelp: {help}")
+                ));
+            }
             reader.require(place, expected)?;
             if let Some((other, _)) = found[index].replace((file, place)) {
                 let [first, second] = [&files[other].reader, reader].map(|reader| reader.path().display());
@@ -207,6 +220,7 @@ impl<'a> Work<'a> {
             promise: Some(spec.promise),
             guards: guards.iter().map(|carried| carried.guard.clone()).collect(),
             steps: steps.to_vec(),
+            described: spec.general.then(|| (spec.outputs.clone(), spec.labels.clone())),
             ..CiphertextHeader::new(request.owner().clone(), tensors)
         };
         let mut result = sink.map(|sink| CiphertextWriter::new(sink, &header)).transpose()?;

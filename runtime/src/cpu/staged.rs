@@ -53,8 +53,9 @@ impl StagedDevice {
         let [pool, keys, plaintexts] = Region::ALL.map(|region| 4 * schedule.words(region) as u64);
         let whole = plaintexts + CpuDevice::preparation_bytes(schedule);
         let free = (whole > LEAST_STAGED).then(available_memory)??.saturating_sub(keys + pool + others);
-        (whole as f64 > WHOLE_SHARE * free as f64)
-            .then(|| ((STAGE_SHARE * free.saturating_sub(pool) as f64) as usize).clamp(LEAST_STAGED as usize, MOST_STAGE))
+        (whole as f64 > WHOLE_SHARE * free as f64).then(|| {
+            ((STAGE_SHARE * free.saturating_sub(pool) as f64) as usize).clamp(LEAST_STAGED as usize, MOST_STAGE)
+        })
     }
 
     /// Each stage takes about so many bytes, besides its pool.

@@ -10,7 +10,7 @@ use cer_bundle::plan::MAX_DEVICES;
 use cer_bundle::plan::abi::Variant;
 use cer_compiler::cost::Machine;
 use cer_compiler::tensor::Program;
-use cer_compiler::{KeySwitch, Nominal, Options, Pass, front};
+use cer_compiler::{General, KeySwitch, Nominal, Options, Pass, front};
 use cer_steps::{keygen, meaning};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, RangedI64ValueParser, TypedValueParser};
@@ -133,6 +133,12 @@ impl CompileFlags {
         let program = front::elaborate(path, &self.set)?;
         program.warnings.iter().for_each(note);
         meaning::calibrate(program, options, inputs::given(&self.calibrate, None))
+    }
+
+    /// The general client of a table.
+    pub fn general(&self, path: &Path, depth: Option<usize>, bootstrap: bool) -> Result<ClientSpec> {
+        let general = General { depth, bootstrap, insecure_test_ring: self.security.insecure_test_ring };
+        Ok(general.client(&front::declarations(path, None, &self.set)?)?)
     }
 
     fn options(&self, unnamed: impl FnOnce() -> Result<Machine>) -> Result<Options> {

@@ -1,6 +1,7 @@
 //! Holds the results of `try` and of `eval --simulate` against the float64 meaning.
 
 use anyhow::Result;
+use cer_bundle::Premise;
 use cer_bundle::clear::Tensor;
 use cer_bundle::files::Bundle;
 use cer_compiler::tensor::Evaluation;
@@ -37,11 +38,13 @@ impl<'a> Reference<'a> {
         Ok(Self { meaning, expected: expected? })
     }
 
-    /// The samples of each group. Those that break a premise are kept apart, since they would flag their neighbours.
-    pub fn groups(&self, size: usize) -> Vec<Vec<usize>> {
+    /// The samples of each group. Those that break a premise are kept apart, where they would flag their neighbours.
+    pub fn groups(&self, bundle: &Bundle) -> Vec<Vec<usize>> {
+        let size = bundle.spec.group_size();
+        let gaps_are_local = bundle.report.guards.iter().all(|guard| guard.premise != Premise::Gap || guard.is_local);
         let is_sound = |&sample: &usize| {
             let Evaluation { broken_assumes, broken_gaps, .. } = &self.expected[sample];
-            size == 1 || broken_assumes.is_empty() && broken_gaps.is_empty()
+            size == 1 || broken_assumes.is_empty() && (gaps_are_local || broken_gaps.is_empty())
         };
         let (sound, broken): (Vec<_>, Vec<_>) = (0..self.expected.len()).partition(is_sound);
         let together = broken.len().div_ceil(MOST_BROKEN_GROUPS).clamp(1, size);
@@ -58,9 +61,13 @@ impl<'a> Reference<'a> {
         json: bool,
     ) -> Result<(), Broken> {
         let program = &self.meaning.program;
-        let flags: Vec<_> = found.iter().enumerate().map(|(sample, found)| self.flags(bundle, sample, found)).collect();
-        let results: Vec<Vec<_>> =
+        let mut flags: Vec<_> =
+            found.iter().enumerate().map(|(sample, found)| self.flags(bundle, sample, found)).collect();
+        let mut results: Vec<Vec<_>> =
             found.into_iter().map(|found| found.outputs.into_iter().map(|(value, _)| value).collect()).collect();
+        for (sample, (outputs, flags)) in results.iter_mut().zip(&mut flags).enumerate() {
+            flags::add_labels(&bundle.spec, self.meaning.number(sample), outputs, flags);
+        }
         let mut messages = Vec::new();
         for (index, output) in program.outputs.iter().enumerate() {
             let sound =

@@ -206,6 +206,11 @@ impl Report {
             self.member("predicted_error", name, error);
             self.fact(&format!("`{name}`"), format!("{ground} bound {error:.1e}, promised within {:e}", output.within));
         }
+        for label in &bundle.spec.labels {
+            self.member("predicted_error", &label.name, 0.0);
+            let scores = &bundle.spec.outputs[label.scores].tensor.name;
+            self.fact(&format!("`{}`", label.name), format!("found by the client, from `{scores}`"));
+        }
         self.field("promise", ground);
         self.field("guarded", caveat(bundle.spec.promise).is_none());
         let guard = |guard: &Guard| json!({"premise": guard.premise, "places": guard.places, "outputs": guard.outputs});

@@ -54,6 +54,11 @@ pub fn is_missing(cell: &str) -> bool {
     is_error || !is_rule && MISSING.iter().any(|word| bare.eq_ignore_ascii_case(word))
 }
 
+/// Whether it says that a value is unknown. An infinity and a spreadsheet's error say more.
+pub fn is_blank(cell: &str) -> bool {
+    is_missing(cell) && !cell.ends_with(['!', '∞']) && !cell.to_ascii_lowercase().contains("inf")
+}
+
 /// Whether the cell was meant as a value, however badly it is spelt: it has digits and no word, or stands for a value.
 pub fn looks_numeric(cell: &str) -> bool {
     let starts_with_digit = cell.trim_start_matches(['-', '+', '.']).starts_with(char::is_numeric);

@@ -20,7 +20,7 @@ use std::io::BufReader;
 
 use serde_json::Value;
 
-use super::quoted;
+use super::{Wanted, quoted};
 use crate::clear::Tensor;
 pub use named::positions;
 use sheet::{Row, Sheet};
@@ -39,12 +39,15 @@ pub type Read = Result<(Tensor, Vec<String>), String>;
 #[derive(Clone, Copy)]
 pub struct Columns<'a> {
     pub picks: Option<&'a str>,
-    pub wanted: &'a [String],
+    pub wanted: Wanted<'a>,
 }
 
 /// `expects_tabs` is for a file whose name says so.
 pub fn text(text: &str, columns: Columns, expects_tabs: bool) -> Read {
-    let lone_name = columns.wanted.first().filter(|_| columns.wanted.len() == 1).map(String::as_str);
+    let lone_name = match columns.wanted.columns {
+        [name] => Some(name.as_str()),
+        _ => is_all_text(columns.wanted).then_some(columns.wanted.input),
+    };
     let delimiter = delimiter::of(text, columns.picks.or(lone_name));
     let is_declared = delimiter::declared(text).is_some();
     let sheet = delimited::split(text, delimiter)?;
@@ -91,9 +94,10 @@ fn read<'a>(
     whole: impl FnOnce() -> Result<Table<'a>, String>,
 ) -> Read {
     let table = match picks {
-        Some(picks) => named::reorder(picks::table(rows, |header| picks::columns(header, picks))?, wanted)?,
-        None if wanted.is_empty() => whole()?,
-        None => named::table(rows, wanted, whole)?,
+        Some(picks) => named::reorder(picks::table(rows, |header| picks::columns(header, picks))?, wanted.columns)?,
+        None if is_all_text(wanted) => named::of_text(rows, wanted).or_else(|cause| whole().or(Err(cause)))?,
+        None if wanted.columns.is_empty() => whole()?,
+        None => named::table(rows, wanted.columns, whole)?,
     };
     records::refuse_blank(&table)?;
     records::refuse_summary(&table)?;
@@ -101,7 +105,12 @@ fn read<'a>(
         (1, len) | (len, 1) => vec![len],
         (rows, columns) => vec![rows, columns],
     };
-    Ok((Tensor::try_new(shape, numbers::all(&table)?)?, table.names()))
+    Ok((Tensor::try_new(shape, numbers::all(&table, wanted)?)?, table.names()))
+}
+
+/// Such a table may have no number that shows where its header ends.
+fn is_all_text(wanted: Wanted) -> bool {
+    wanted.columns.is_empty() && matches!(wanted.cells, [all] if !all.names.is_empty())
 }
 
 /// Where each line is also one number, as `1,5` and `1 234` are. Bare lines of two integers are two columns, unless

@@ -2,7 +2,7 @@
 
 use super::sheet::{Row, Sheet};
 use super::{Table, picks, whole};
-use crate::data::{listing, quoted};
+use crate::data::{Wanted, listing, quoted};
 
 /// The `wanted` columns, wherever they are. Only a table with no header is taken in its own order, by `in_order`.
 pub fn table<'a>(
@@ -33,6 +33,20 @@ pub fn table<'a>(
             Err(format!("{cause}\nhelp: the input's columns are {names}; pick others in that order with `FILE:a,b`"))
         }
     }
+}
+
+/// A table of declared names: all of it if it starts with those, and else the column that is called as the input is.
+pub fn of_text<'a>(rows: &'a [Row<'a>], wanted: Wanted) -> Result<Table<'a>, String> {
+    let first = rows.first().ok_or("this table is empty")?;
+    let Some(cause) = first.filled().find_map(|(_, cell)| wanted.at(0).place(cell).err()) else {
+        let table = Table { header: None, body: rows, columns: (0..first.end()).collect() };
+        return table.check_width(first, first.end()).map(|()| table);
+    };
+    let by_name = |header: &Row| picks::column(header, wanted.input).map(|column| vec![column]);
+    if rows.iter().any(|row| by_name(row).is_ok()) {
+        return picks::table(rows, by_name);
+    }
+    Err(format!("row {}: {cause}; if this is the header, pick the column with `FILE:NAME`", first.line))
 }
 
 /// The place of each `wanted` name among `names`, as a table's columns are found.

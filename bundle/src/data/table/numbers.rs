@@ -1,10 +1,10 @@
 //! The values of a table's cells, by the one decimal mark that serves them all.
 
 use super::Table;
-use super::cell::{Decimal, is_missing, is_number, looks_numeric, parse};
+use super::cell::{Decimal, is_blank, is_missing, is_number, looks_numeric, parse};
 use super::sheet::Row;
 use crate::clear::shape::checked_len;
-use crate::data::quoted;
+use crate::data::{Wanted, quoted};
 
 /// The mark of a cell that has only one reading.
 fn shown(cell: &str) -> Option<Decimal> {
@@ -51,15 +51,21 @@ fn explain(cell: &str) -> String {
     format!("{} {cause}", quoted(cell))
 }
 
-pub fn all(table: &Table) -> Result<Vec<f64>, String> {
+pub fn all(table: &Table, wanted: Wanted) -> Result<Vec<f64>, String> {
     checked_len(&[table.body.len(), table.columns.len()])?;
     let decimal = decimal(table)?;
-    let fault = |row: &Row, column, cell| {
+    let fault = |row: &Row, column: usize, cell: &str| {
         // Names such as `3m` and `1x1` look like mistyped numbers.
         let could_be_names = table.header.is_none() && row.line == table.body[0].line && !is_missing(cell);
         let help = if could_be_names { "; if this row is the header, pick its columns by name" } else { "" };
         table.fault(row, column, explain(cell) + help)
     };
-    let value = |(row, column, cell)| parse(cell, decimal).ok_or_else(|| fault(row, column, cell));
-    table.cells().map(value).collect()
+    let value = |(element, (row, column, cell)): (usize, (&Row, usize, &str))| match wanted.at(element) {
+        cells if let Some(missing) = cells.missing.filter(|_| is_blank(cell) && cells.place(cell).is_err()) => {
+            Ok(missing)
+        }
+        cells if cells.names.is_empty() => parse(cell, decimal).ok_or_else(|| fault(row, column, cell)),
+        cells => cells.place(cell).map_err(|cause| table.fault(row, column, cause)),
+    };
+    table.cells().enumerate().map(value).collect()
 }

@@ -2,9 +2,12 @@
 
 use super::reductions::Reduction;
 use super::{Call, Elaborator, Operand, Result, Writer, gap_or_open, open_gap};
+use crate::front::comparisons::relative_gap;
 
 /// A product of more bits is no shallower than a comparison of their sum.
 const MOST_FACTORS: usize = 64;
+/// A finer gap would drown in the roundings of float64.
+const MOST_GAP_BITS: i64 = 36;
 /// float64 holds no larger power of ten exactly.
 const MOST_DECIMALS: i64 = 22;
 
@@ -15,7 +18,14 @@ pub fn compare(
 ) -> Result<Operand> {
     let a = e.tensor(&call[0])?;
     let b = e.tensor(&call[1])?;
-    let gap = gap_or_open(e, call, 2)?;
+    let gap = match call.given(3) {
+        Some(bits) if call.given(2).is_some() => return Err(e.error(bits.span, "give `gap` or `bits`, and not both")),
+        Some(bits) => match e.integer(bits, "`bits`")? {
+            count @ 1..=MOST_GAP_BITS => relative_gap(count as f64),
+            _ => return Err(e.error(bits.span, format!("`bits` must lie in 1 .. {MOST_GAP_BITS}"))),
+        },
+        None => gap_or_open(e, call, 2)?,
+    };
     f(&mut e.writer(call.span), &a, &b, &gap)
 }
 

@@ -4,6 +4,7 @@ use cer_bundle::clear::Op;
 
 use super::reductions::Reduction;
 use super::{Call, Elaborator, Operand, Result, Writer, axis_or, gap, open_gap};
+use crate::front::labels::Leader;
 
 /// Applies `f` to rows along the optional `axis` at `position`, which it gets as the last.
 fn along_axis(
@@ -110,7 +111,9 @@ pub fn arg_extreme(e: &mut Elaborator, call: &Call, direction: f64) -> Result<Op
     const BY_NAME: &str = "for NumPy's index along an axis, write `axis=` before it";
     let Some(given) = call.given(1) else {
         let (x, reduction) = Reduction::with_axis_at(e, call, 2)?;
-        return reduction.by_rows(e, &x, |w, rows| first_leader(w, rows, direction));
+        let index = reduction.by_rows(e, &x, |w, rows| first_leader(w, rows, direction))?;
+        note_leader(e, &x, &reduction.axes, direction, &index);
+        return Ok(index);
     };
     if let Some(flag) = call.given(3) {
         return Err(e.error(flag.span, "with a gap the result is one-hot, and keeps its shape in any case"));
@@ -131,6 +134,18 @@ pub fn arg_extreme(e: &mut Elaborator, call: &Call, direction: f64) -> Result<Op
     let axis = axis_or(e, call, 2, -1, rank)?;
     let x = e.writer(call.span).affine(&x, direction, 0.0)?;
     e.apply(Op::Argmax { axis }, &[&x, &gap], call.span)
+}
+
+/// For [`Elaborator::label`], where the axes are neighbours.
+fn note_leader(e: &mut Elaborator, x: &Operand, axes: &[usize], direction: f64, index: &Operand) {
+    let shape = e.shape(x);
+    if let (Some(scores), Some(index), Some(&last)) = (x.value(), index.value(), axes.last())
+        && last + 1 - axes[0] == axes.len()
+    {
+        let len = shape[axes[0]..=last].iter().product();
+        let stride = shape[last + 1..].iter().product();
+        e.leaders.insert(index, Leader { scores, len, stride, is_least: direction < 0.0 });
+    }
 }
 
 /// On a grid, each element loses a sliver of a step for each place, so that the first of equals is ahead.

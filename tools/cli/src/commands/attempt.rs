@@ -71,7 +71,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
 
     let spec = &bundle.spec;
     let generator = &mut Generator::from_system()?;
-    let groups = reference.groups(spec.group_size());
+    let groups = reference.groups(&bundle);
     let are_alike = !meaning.public_inputs_vary();
     let mut model = machine.open_for(&bundle, if are_alike { samples } else { 1 })?;
     let (secret, encryptor, keys) = timed(&mut keygen, || make_keys(spec, &mut model, generator))?;
@@ -107,11 +107,12 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
             let mut raised = Vec::new();
             for (index, guard) in bundle.report.guards.iter().enumerate() {
                 let ciphertext = request.guard(index)?;
-                raised.push(timed(&mut decrypting, || secret.is_raised(guard, &ciphertext)));
+                raised.push(timed(&mut decrypting, || secret.is_raised(spec, guard, &ciphertext)));
             }
             for (at, &sample) in group.iter().enumerate() {
                 let outputs = outputs.iter().map(|(values, fault)| (values[at].clone(), fault.clone())).collect();
-                results.push((sample, Found { outputs, raised: raised.clone(), has_neighbours: group.len() > 1 }));
+                let raised = raised.iter().map(|own| own[at]).collect();
+                results.push((sample, Found { outputs, raised, has_neighbours: group.len() > 1 }));
             }
             bar.advance();
         }

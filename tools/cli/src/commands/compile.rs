@@ -3,11 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use cer_bundle::files::Bundle;
+use cer_bundle::files::{Bundle, write_general_client};
 use cer_compiler::tensor::Program;
 use cer_compiler::{Compiled, Ir, Options, STAGES};
 use clap::builder::PossibleValuesParser;
 
+use crate::arguments::count;
 use crate::compile_flags::CompileFlags;
 use crate::report::Report;
 use crate::terminal::{Bar, note, print, timed};
@@ -28,6 +29,15 @@ pub struct Arguments {
     /// Print the IR as this pass leaves it [default: its last]
     #[arg(long, value_name = "PASS", requires = "emit")]
     after: Option<String>,
+    /// For a file of inputs alone, make a client.json whose keys and ciphertexts serve later programs, which are compiled
+    /// with --compatible. With =bootstrap they may have any depth
+    #[arg(long, value_name = "KIND", num_args = 0..=1, require_equals = true, default_missing_value = "levelled")]
+    #[arg(value_parser = ["levelled", "bootstrap"])]
+    #[arg(conflicts_with_all = ["emit", "batch", "max_keys", "compatible", "calibrate", "nominal_bits", "log_n"])]
+    general: Option<String>,
+    /// The levels that those programs may take, or have between two bootstraps [default: 30, or 12]
+    #[arg(long, value_name = "LEVELS", requires = "general", value_parser = count(100))]
+    depth: Option<usize>,
     #[command(flatten)]
     flags: CompileFlags,
 }
@@ -42,6 +52,13 @@ pub fn compile(program: Program, options: &Options) -> Result<Compiled> {
 }
 
 pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
+    if let (Some(kind), Some(place)) = (&arguments.general, &arguments.output) {
+        let spec = arguments.flags.general(&arguments.program, arguments.depth, kind == "bootstrap")?;
+        let mut report = Report::default();
+        report.fact("client", write_general_client(place, &spec)?.display().to_string());
+        report.client(&spec);
+        return report.print(json);
+    }
     let mut seconds = 0.0;
     arguments.output.iter().try_for_each(|place| Bundle::require_place(place))?;
     let (program, options) = timed(&mut seconds, || arguments.flags.load(&arguments.program))?;

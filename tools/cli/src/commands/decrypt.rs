@@ -55,7 +55,8 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     let secret = SecretKey::read(&Source::open(&arguments.key)?, &spec.parameters)?;
     let file = decrypt::open(&spec, &secret, &arguments.key, &Source::open(&arguments.result)?)?;
     if let Some(path) = &arguments.output {
-        data::check_writable_format(path, file.header.tensors.len())?;
+        let labels = decrypt::with_outputs(&spec, &file)?.labels.len();
+        data::check_writable_format(path, file.header.tensors.len() + labels)?;
         inputs::spare(
             path,
             [&arguments.client, &arguments.client.join("client.json"), &arguments.result, &arguments.key],

@@ -29,7 +29,9 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
-    let path = &arguments.path;
+    // A general client's folder holds no plan.
+    let is_general = arguments.path.is_dir() && read_client(&arguments.path).is_ok_and(|spec| spec.outputs.is_empty());
+    let path = &if is_general { arguments.path.join("client.json") } else { arguments.path.clone() };
     let mut report = Report::default();
     if path.is_dir() {
         let bundle = Bundle::read(path)?;
