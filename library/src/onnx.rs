@@ -9,7 +9,7 @@ use cer_onnx::{Model, Range, Settings};
 use tempfile::TempPath;
 
 use crate::program::Origin;
-use crate::{Error, Program, Result};
+use crate::{Error, Program, Result, Tensor};
 
 /// An ONNX model, with the flags of `cer import`. In its program the first input is `x`, and the first output `y`.
 ///
@@ -38,8 +38,7 @@ pub(crate) struct Imported {
 impl Onnx {
     /// Any external weights lie in its folder.
     pub fn from_file(path: impl Into<PathBuf>) -> Self {
-        let settings = Settings { ranges: Vec::new(), within: None, axes: Vec::new(), weights_file: String::new() };
-        Self { path: path.into(), bytes: None, settings }
+        Self { path: path.into(), bytes: None, settings: Settings::default() }
     }
 
     /// A model with no external weights.
@@ -59,6 +58,36 @@ impl Onnx {
 
     fn with_range(mut self, input: Option<String>, range: RangeInclusive<f64>) -> Self {
         self.settings.ranges.push(Range { input, lo: *range.start(), hi: *range.end() });
+        self
+    }
+
+    /// Data that shows each column's range, name and grid: of the first input, or a table with a column for each.
+    pub fn samples(mut self, samples: impl Into<Tensor>) -> Self {
+        self.settings.samples.push((None, samples.into().into_input()));
+        self
+    }
+
+    /// The samples of one input.
+    pub fn samples_of(mut self, input: &str, samples: impl Into<Tensor>) -> Self {
+        self.settings.samples.push((Some(input.into()), samples.into().into_input()));
+        self
+    }
+
+    /// How many times their width the ranges of the samples grow at each end. The default is 2.
+    pub fn margin(mut self, widths: f64) -> Self {
+        self.settings.margin = Some(widths);
+        self
+    }
+
+    /// Leaves out a classifier's label, and keeps its scores.
+    pub fn no_label(mut self) -> Self {
+        self.settings.no_label = true;
+        self
+    }
+
+    /// Starts after the look-up of tokens: such an input takes the rows of the model's matrix in their place.
+    pub fn client_embeds(mut self) -> Self {
+        self.settings.client_embeds = true;
         self
     }
 

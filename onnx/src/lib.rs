@@ -7,6 +7,7 @@ mod batch;
 mod inputs;
 mod onnx;
 mod operators;
+mod outputs;
 mod term;
 mod translate;
 mod walk;
@@ -15,6 +16,7 @@ mod write;
 use std::path::{Path, PathBuf};
 use std::{fmt, fs};
 
+use cer_bundle::data::Data;
 use cer_bundle::host::require_memory;
 use onnx::{MAX_MODEL_BYTES, Store, proto, quoted};
 use translate::Job;
@@ -35,9 +37,16 @@ pub struct Range {
     pub hi: f64,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Default)]
 pub struct Settings {
     pub ranges: Vec<Range>,
+    /// Data that shows the ranges of the named input. With no name it is for the first, or is a table with a column for each.
+    pub samples: Vec<(Option<String>, Data)>,
+    /// How many times their width those ranges grow at each end, if not the usual.
+    pub margin: Option<f64>,
+    pub no_label: bool,
+    /// Whether an input of tokens gives way to the rows that the model would look up by them.
+    pub client_embeds: bool,
     /// The error that each output can bear, if not the language's default.
     pub within: Option<f64>,
     /// The lengths of symbolic axes. Only the batch needs none.
@@ -67,6 +76,8 @@ pub struct Imported {
     pub source: String,
     /// The bytes of the file that [`Settings::weights_file`] names.
     pub weights: Vec<u8>,
+    /// With [`Settings::client_embeds`], a `.safetensors` file that has the matrix of each such input under its name.
+    pub embeddings: Option<Vec<u8>>,
     pub inputs: Vec<Port>,
     pub outputs: Vec<Port>,
     /// What the user should be told, a sentence each.

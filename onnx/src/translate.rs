@@ -5,12 +5,13 @@ use std::collections::HashSet;
 use cer_grammar::MAX_SOURCE_BYTES;
 
 use super::batch::{self, Trace};
-use super::inputs::{self, Input};
-use super::onnx::{Store, proto, quoted, tame};
-use super::operators::{LEARNED, NEWEST_OPSET};
+use super::inputs::{self, Declared, Input, survey};
+use super::onnx::{Store, proto, quoted};
+use super::operators::NEWEST_OPSET;
+use super::outputs::{self, Output};
 use super::term::{Graph, Result, Term};
 use super::walk::{Scope, Value, Walk, standard_opset};
-use super::write::{LENGTH, Names, Printer, Weights, needed, number};
+use super::write::{LENGTH, Names, Printer, Weights, declaration, number};
 use super::{Imported, Port, Settings};
 
 const DEFAULT_WITHIN: f64 = 1e-3;
@@ -48,6 +49,9 @@ impl<'m> Job<'m> {
         if let Some(within) = settings.within.filter(|within| !(within.is_finite() && *within > 0.0)) {
             return Err(format!("`within` must be positive, but this is {within}"));
         }
+        if let Some(margin) = settings.margin.filter(|margin| !(0.0..=1e6).contains(margin)) {
+            return Err(format!("`margin` must lie in 0 .. 1e6, but this is {margin}"));
+        }
         if settings.weights_file.contains(|c: char| c == '"' || c.is_control()) {
             return Err(format!("a program cannot name the file {}", quoted(&settings.weights_file)));
         }
@@ -59,15 +63,17 @@ impl<'m> Job<'m> {
             }
             opset => opset.unwrap_or(NEWEST_OPSET),
         };
-        Ok(Self { inputs: inputs::declare(graph, settings, &mut names)?, model, graph, store, settings, names, opset })
+        Ok(Self { inputs: inputs::read(graph, settings, &mut names)?, model, graph, store, settings, names, opset })
     }
 
-    pub fn finish(self) -> Result<Imported> {
-        let Translation { mut statements, mut weights, trace, outputs, mut notes } = self.translate(1)?;
+    pub fn finish(mut self) -> Result<Imported> {
+        self.survey()?;
+        let declared = &inputs::declare(&self.inputs, self.settings)?;
+        let Translation { mut statements, mut weights, trace, outputs, mut notes } = self.translate(declared, 1)?;
         let mut batch = String::new();
-        if self.inputs.iter().any(|input| input.axes.contains(&None)) {
+        if declared.iter().any(|input| input.axes.contains(&None)) {
             batch = "const batch = 1\n".into();
-            let probe = |at: usize| self.translate(batch::PROBES[at]).ok();
+            let probe = |at: usize| self.translate(declared, batch::PROBES[at]).ok();
             let probes = probe(0).and_then(|first| Some([first, probe(1)?]));
             match probes.and_then(|probes| Some((batch::generalize(&trace, &probes)?, probes))) {
                 Some((general, [first, _])) => (statements, weights) = (general, first.weights),
@@ -80,19 +86,24 @@ impl<'m> Job<'m> {
         if self.opset > NEWEST_OPSET {
             notes.push(format!("opset {} is read as {NEWEST_OPSET}, the newest that this cer knows", self.opset));
         }
-        let port = |input: &Input| Port {
-            name: input.name.clone(),
-            model_name: input.model_name.into(),
-            shape: input.shape(1),
-        };
-        let source = self.heading(&batch, &weights, &notes) + &statements.replace(LENGTH, "");
+        if !self.settings.samples.is_empty() {
+            let margin = self.settings.margin.unwrap_or(inputs::USUAL_MARGIN);
+            notes.push(format!("each range is that of the samples, and {margin} times its width more at each end"));
+        }
+        let port =
+            |own: &Declared| Port { name: own.name.clone(), model_name: own.model_name.clone(), shape: own.shape(1) };
+        let declarations = declared.iter().map(declaration).collect::<Result<String>>()?;
+        let source =
+            format!("{}\n{declarations}\n{}", self.heading(&batch, &weights, &notes), statements.replace(LENGTH, ""));
+        let tables = self.inputs.iter().filter_map(|input| Some((input.name.clone(), input.embeddings.clone()?)));
         if source.len() > MAX_SOURCE_BYTES {
             return Err(format!("its program would have {} bytes, and one may have {MAX_SOURCE_BYTES}", source.len()));
         }
         Ok(Imported {
             source,
             weights: weights.into_bytes()?,
-            inputs: self.inputs.iter().map(port).collect(),
+            embeddings: self.settings.client_embeds.then(|| Weights::file(tables)).transpose()?,
+            inputs: declared.iter().map(port).collect(),
             outputs,
             notes,
             external_files: self.store.into_files(),
@@ -112,89 +123,72 @@ impl<'m> Job<'m> {
             let file = self.settings.weights_file.replace('{', "{{").replace('}', "}}");
             text += &format!("const weights = \"{file}\"\n\nfn weight(name) {{ return load(weights, name) }}\n");
         }
-        text.push('\n');
-        for Input { name, model_name, axes, range: [lo, hi], .. } in &self.inputs {
-            let axes: Vec<_> = axes.iter().map(|len| len.map_or("batch".into(), |len| len.to_string())).collect();
-            let shape = if axes.is_empty() { String::new() } else { format!("[{}]", axes.join(", ")) };
-            let remark = if name == model_name { String::new() } else { format!("  # {}", tame(model_name)) };
-            text += &format!("input {name}: secret{shape} in {} .. {}{remark}\n", number(*lo), number(*hi));
-        }
-        text + "\n"
+        text
     }
 
-    fn translate(&self, batch: usize) -> Result<Translation> {
-        let graph = Graph::default();
-        let mut scope = Scope::new(self.opset);
-        let mut names = self.names.clone();
+    /// Runs the model once on inputs as it declares them, where the program's depend on what it does with those.
+    fn survey(&mut self) -> Result<()> {
+        let is_learned = self.graph.nodes.iter().any(|node| node.domain.ends_with(".ml"));
+        let is_of_columns = is_learned || self.inputs.len() > 1 && !self.settings.samples.is_empty();
+        if !is_of_columns && !self.settings.client_embeds {
+            return Ok(());
+        }
+        let graph = &Graph::default();
         graph.allow(self.store.bytes());
-        let mut declared = Vec::new();
-        for input in &self.inputs {
-            let term = graph.unknown(input.shape(batch))?;
-            let value = Value::Tensor(if input.is_mask() { term.choose(1.0, 0.0)? } else { term }, input.element);
+        let [_, fed] = inputs::secrets(graph, &self.inputs, &[], 1)?;
+        let (outputs, _) = Self::walk(self.model, &self.store, self.opset, &self.inputs, &fed, graph)?;
+        let outputs: Vec<_> = outputs.iter().map(|output| output.term).collect();
+        if self.settings.client_embeds {
+            survey::embeddings(&mut self.inputs, &fed, &outputs)?;
+        }
+        if is_of_columns { survey::columns(&mut self.inputs, &fed, &outputs) } else { Ok(()) }
+    }
+
+    /// `fed` has the secret of each input.
+    fn walk<'g>(
+        model: &'g proto::Model,
+        store: &'g Store,
+        opset: i64,
+        inputs: &[Input<'g>],
+        fed: &[Term<'g>],
+        graph: &'g Graph<'g>,
+    ) -> Result<(Vec<Output<'g>>, Walk<'g>)> {
+        let main = model.graph.as_ref().expect("the decoder requires it");
+        let mut scope = Scope::new(opset);
+        for (input, &secret) in inputs.iter().zip(fed) {
+            let value = Value::Tensor(inputs::as_seen(input, secret, store)?, input.element);
             if scope.values.insert(input.model_name, value).is_some() {
                 return Err(format!("two inputs are called {}", quoted(input.model_name)));
             }
-            declared.push((term, input.name.as_str()));
         }
-        let mut walk = Walk::new(&graph, &self.store, self.model);
-        let mut outputs = Vec::<(Term, Port)>::new();
-        let mut labels = Vec::new();
-        for (port, value) in self.graph.outputs.iter().zip(walk.graph(self.graph, scope)?) {
-            match value {
-                Value::Tensor(term, _) if term.len() > 0 => {
-                    let name = if outputs.is_empty() { "y".into() } else { names.port(&port.name, "y") };
-                    outputs.push((term, Port { name, model_name: port.name.clone(), shape: term.shape.clone() }));
-                }
-                Value::Label(scores, refusal) => labels.push((&port.name, scores, refusal)),
-                _ if !walk.refusals.is_empty() => {}
-                _ => return Err(format!("output {} is empty, or is not a tensor of numbers", quoted(&port.name))),
-            }
-        }
-        let kept = needed(outputs.iter().map(|(term, _)| *term));
-        // After a refusal, it is not known what the outputs would have rested on.
-        let all = !walk.refusals.is_empty();
-        walk.refusals.extend(
-            walk.comparisons
-                .into_iter()
-                .filter(|(test, _)| all || kept.contains_key(&test.index))
-                .map(|(_, refusal)| refusal),
-        );
-        // A label may be left out where the client gets the scores, and so can find it.
-        if !walk.refusals.is_empty() || labels.iter().any(|(_, scores, _)| !kept.contains_key(&scores.index)) {
-            walk.refusals.extend(labels.into_iter().map(|(.., refusal)| refusal));
+        let mut walk = Walk::new(graph, store, model);
+        let values = walk.graph(main, scope)?;
+        if !walk.refusals.is_empty() {
             return Err(refuse(walk.refusals.into_iter().map(|(_, line)| line)));
         }
-        if outputs.is_empty() {
-            return Err("it has no output".into());
-        }
-        let left_out = |name: &str| {
-            format!("output {} is left out: it is the class with the largest score{}", quoted(name), self.classes())
+        let output = |(port, value): (&'g proto::Port, Value<'g>)| match value {
+            Value::Tensor(term, element) if term.len() > 0 => Ok(Output { model_name: &port.name, term, element }),
+            _ => Err(format!("output {} is empty, or is not a tensor of numbers", quoted(&port.name))),
         };
-        let mut notes: Vec<_> = labels.iter().map(|(name, ..)| left_out(name)).collect();
+        Ok((main.outputs.iter().zip(values).map(output).collect::<Result<_>>()?, walk))
+    }
+
+    fn translate(&self, declared: &[Declared], batch: usize) -> Result<Translation> {
+        let graph = &Graph::default();
+        graph.allow(self.store.bytes());
+        let [secrets, fed] = inputs::secrets(graph, &self.inputs, declared, batch)?;
+        let (outputs, walk) = Self::walk(self.model, &self.store, self.opset, &self.inputs, &fed, graph)?;
+        let mut names = self.names.clone();
+        let mut notes = Vec::new();
+        let is_single = inputs::is_single(&self.inputs, self.settings);
+        let outputs =
+            outputs::arrange(&outputs, is_single, !self.settings.no_label, &self.store, &mut names, &mut notes)?;
         if walk.has_half_floats {
             notes.push("the model rounds to 16-bit floats as it computes, and the program does not".into());
         }
-        let (statements, weights) = Printer::new(names, &declared).program(&outputs).map_err(refuse)?;
-        Ok(Translation {
-            statements,
-            weights,
-            trace: walk.trace,
-            outputs: outputs.into_iter().map(|(_, port)| port).collect(),
-            notes,
-        })
-    }
-
-    /// The end of a sentence that lists a classifier's classes, if the model has such a list.
-    fn classes(&self) -> String {
-        const SHOWN: usize = 20;
-        let attributes =
-            self.graph.nodes.iter().filter(|node| node.domain == LEARNED).flat_map(|node| &node.attributes);
-        let Some(list) = attributes.into_iter().find(|attribute| attribute.name.starts_with("classlabels")) else {
-            return String::new();
-        };
-        let texts = list.texts.iter().map(|text| quoted(&String::from_utf8_lossy(text)));
-        let shown: Vec<_> = list.ints.iter().map(i64::to_string).chain(texts).take(SHOWN).collect();
-        let more = if list.ints.len() + list.texts.len() > SHOWN { " and so on" } else { "" };
-        format!(", of {}{more}", shown.join(", "))
+        let secrets: Vec<_> = secrets.into_iter().zip(declared.iter().map(|own| own.name.as_str())).collect();
+        let (statements, weights) = Printer::new(names, &secrets).program(&outputs).map_err(refuse)?;
+        let outputs = outputs.into_iter().map(|(_, port)| port).collect();
+        Ok(Translation { statements, weights, trace: walk.trace, outputs, notes })
     }
 }

@@ -28,10 +28,11 @@ pub struct Wanted<'a> {
 }
 
 impl Cells {
-    /// The place of a name. Spaces round it do not count.
+    /// The place of a name. Spaces round it do not count. Where there are no names, text may spell a number.
     pub fn place(&self, text: &str) -> Result<f64, String> {
         let place = self.names.iter().position(|name| name.trim() == text.trim());
-        place.map(|place| place as f64).ok_or_else(|| match &self.names[..] {
+        let number = || text.trim().parse().ok().filter(|_| self.names.is_empty());
+        place.map(|place| place as f64).or_else(number).ok_or_else(|| match &self.names[..] {
             [] => format!("{} is not a number", quoted(text)),
             names => {
                 let names: Vec<_> = names.iter().map(String::as_str).collect();

@@ -267,7 +267,8 @@ pub(super) fn transfer(op: &Op, arguments: &[&Range], twice: bool, shape: &[usiz
             hi: f.eval(if x.hi <= -gap.lo { -1.0 } else { 1.0 }, 1.0),
         }),
         Op::Binary(Binary::Greater) => {
-            zip(&|x, gap| Interval { lo: f64::from(x.lo > gap.lo), hi: f64::from(x.hi > -gap.lo) })
+            // An open gap is a negative count of bits.
+            zip(&|x, gap| Interval { lo: f64::from(x.lo > gap.lo.max(0.0)), hi: f64::from(x.hi > -gap.lo.max(0.0)) })
         }
         Op::Binary(Binary::Equal) | Op::Argmax { .. } => Range::full(shape, Interval { lo: 0.0, hi: 1.0 }),
         Op::Lookup => {

@@ -9,7 +9,12 @@ pub enum Element {
     F32,
     F64,
     Bool,
-    Int { bits: u32, signed: bool },
+    Int {
+        bits: u32,
+        signed: bool,
+    },
+    /// A string, as its [number](super::Store::word).
+    Text,
 }
 
 impl Element {
@@ -27,7 +32,7 @@ impl Element {
             10 => Self::F16,
             11 => Self::F64,
             16 => Self::Bf16,
-            8 => return Err("strings are not supported".into()),
+            8 => Self::Text,
             14 | 15 => return Err("complex numbers are not supported".into()),
             17..=28 => return Err("floats of under 16 bits and integers of under 8 are not supported".into()),
             _ => return Err(format!("there is no element type {code}")),
@@ -35,7 +40,12 @@ impl Element {
     }
 
     pub fn is_float(self) -> bool {
-        !matches!(self, Self::Bool | Self::Int { .. })
+        !matches!(self, Self::Bool | Self::Int { .. } | Self::Text)
+    }
+
+    /// Whether sums and products of ordinary size cannot wrap round in it.
+    pub fn is_wide_integer(self) -> bool {
+        matches!(self, Self::Int { bits: 32.., signed: true })
     }
 
     pub fn bytes(self) -> usize {
@@ -43,7 +53,7 @@ impl Element {
             Self::Bool => 1,
             Self::F16 | Self::Bf16 => 2,
             Self::F32 => 4,
-            Self::F64 => 8,
+            Self::F64 | Self::Text => 8,
             Self::Int { bits, .. } => bits as usize / 8,
         }
     }
@@ -54,7 +64,7 @@ impl Element {
             Self::F16 => f16::from_bits(word as u16).to_f64(),
             Self::Bf16 => bf16::from_bits(word as u16).to_f64(),
             Self::F32 => f32::from_bits(word as u32).into(),
-            Self::F64 => f64::from_bits(word),
+            Self::F64 | Self::Text => f64::from_bits(word),
             Self::Bool => f64::from(word != 0),
             Self::Int { bits, signed: true } => ((word << (64 - bits)) as i64 >> (64 - bits)) as f64,
             Self::Int { bits, signed: false } => (word << (64 - bits) >> (64 - bits)) as f64,
@@ -67,7 +77,7 @@ impl Element {
             Self::F16 => f16::from_f64(x).to_f64(),
             Self::Bf16 => bf16::from_f64(x).to_f64(),
             Self::F32 => (x as f32).into(),
-            Self::F64 => x,
+            Self::F64 | Self::Text => x,
             Self::Bool => f64::from(x != 0.0),
             // The largest int64, which stands for "to the end", is 2^63 as a float and must not wrap.
             Self::Int { signed, .. } if signed || x < 0.0 => self.value(x as i64 as u64),

@@ -115,6 +115,8 @@ pub struct Tensor {
     /// Also every narrower type, 16-bit floats as their bits.
     #[prost(int32, repeated, tag = "5")]
     pub int32s: Vec<i32>,
+    #[prost(bytes = "vec", repeated, tag = "6")]
+    pub texts: Vec<Vec<u8>>,
     #[prost(int64, repeated, tag = "7")]
     pub int64s: Vec<i64>,
     #[prost(string, tag = "8")]

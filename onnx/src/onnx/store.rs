@@ -22,12 +22,34 @@ pub struct Store {
     external_bytes_read: Cell<u64>,
     /// By the address of the message, which stays where it is for the whole import.
     decoded: RefCell<HashMap<*const proto::Tensor, Arc<Tensor>>>,
+    /// The strings that have been met, and the place of each. The first is empty, as padding is.
+    words: RefCell<(Vec<String>, HashMap<String, usize>)>,
 }
 
 impl Store {
     pub fn new(folder: Option<PathBuf>, model_bytes: usize) -> Self {
         let bytes = Cell::new(model_bytes as u64);
-        Self { folder, bytes, files: <_>::default(), external_bytes_read: <_>::default(), decoded: <_>::default() }
+        let (files, external_bytes_read, decoded, words) = Default::default();
+        let store = Self { folder, bytes, files, external_bytes_read, decoded, words };
+        store.word("");
+        store
+    }
+
+    /// The number that stands for a string in tensors.
+    pub fn word(&self, text: &str) -> f64 {
+        let (words, places) = &mut *self.words.borrow_mut();
+        *places.entry(text.into()).or_insert_with(|| {
+            words.push(text.into());
+            words.len() - 1
+        }) as f64
+    }
+
+    pub fn words(&self, texts: &[Vec<u8>]) -> Vec<f64> {
+        texts.iter().map(|text| self.word(&String::from_utf8_lossy(text))).collect()
+    }
+
+    pub fn text(&self, word: f64) -> String {
+        self.words.borrow().0.get(word as usize).cloned().unwrap_or_default()
     }
 
     pub fn bytes(&self) -> u64 {
@@ -61,6 +83,7 @@ impl Store {
             Ok(bytes.chunks_exact(element.bytes()).map(|bytes| element.value(word(bytes))).collect())
         };
         let data = match element {
+            Element::Text => self.words(&stored.texts),
             _ if stored.is_external => numbers(&self.external(&stored.external, needed)?)?,
             _ if !stored.raw.is_empty() => numbers(&stored.raw)?,
             Element::F32 => stored.floats.iter().map(|&x| x.into()).collect(),

@@ -1,6 +1,6 @@
 //! Operators whose results are known on import: literals, shapes and dequantised weights.
 
-use cer_bundle::clear::shape::{MAX_ELEMENTS, checked_len};
+use cer_bundle::clear::shape::{MAX_ELEMENTS, checked_len, unravel};
 
 use super::Rule::One;
 use super::node::size;
@@ -16,6 +16,7 @@ pub const ALL: &[Operator] = &[
     ("SequenceLength", "", One(|n| integers(n, &[n.inputs.len()])?.reshape(&[]))),
     ("Range", "stash_type", One(range)),
     ("EyeLike", "dtype k", One(eye)),
+    ("NonZero", "", One(non_zero)),
     ("DequantizeLinear", "axis block_size output_dtype", One(dequantize)),
 ];
 
@@ -76,6 +77,16 @@ fn eye<'g>(n: &Node<'g>) -> Result<Term<'g>> {
     }
     let columns = x.shape[1];
     n.graph.generate(x.shape(), |at| f64::from((at % columns) as i64 - (at / columns) as i64 == k))
+}
+
+fn non_zero<'g>(n: &Node<'g>) -> Result<Term<'g>> {
+    let x = n.input(0)?.with_rank(1)?;
+    let values = x.known().ok_or("the shape of its result depends on a secret")?.data();
+    let places: Vec<_> = (0..values.len()).filter(|&at| values[at] != 0.0).collect();
+    n.element.set(Element::I64);
+    n.graph.generate(&[x.rank(), places.len()], |at| {
+        unravel(places[at % places.len()], x.shape())[at / places.len()] as f64
+    })
 }
 
 fn dequantize<'g>(n: &Node<'g>) -> Result<Term<'g>> {

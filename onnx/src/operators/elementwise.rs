@@ -2,17 +2,17 @@
 
 use cer_bundle::clear::{Binary, Op, Unary};
 
-use super::Rule::{One, Table, Test};
+use super::Rule::{One, Table};
 use super::node::unsupported;
 use super::{Node, Operator};
 use crate::onnx::Element;
-use crate::term::{Helper, Result, Sign, Term, tabulate};
+use crate::term::{Call, Helper, Relation, Remark, Result, Sign, Term, tabulate};
 
 pub const ALL: &[Operator] = &[
     ("Add", "", One(|n| n.input(0)?.plus(n.input(1)?))),
     ("Sub", "", One(|n| n.input(0)?.minus(n.input(1)?))),
     ("Mul", "", One(|n| n.input(0)?.times(n.input(1)?))),
-    ("Div", "", One(|n| n.input(0)?.over(n.input(1)?))),
+    ("Div", "", One(quotient)),
     ("Pow", "", One(power)),
     ("Neg", "", One(|n| n.input(0)?.negated())),
     ("Reciprocal", "", One(|n| n.graph.scalar(1.0).over(n.input(0)?))),
@@ -57,20 +57,16 @@ pub const ALL: &[Operator] = &[
     ("And", "", One(|n| n.input(0)?.times(n.input(1)?))),
     ("Or", "", One(|n| n.input(0)?.complement()?.times(n.input(1)?.complement()?)?.complement())),
     ("Xor", "", One(|n| n.input(0)?.minus(n.input(1)?)?.power(2.0))),
-    ("IsNaN", "", One(|n| unreal(n, &|v| f64::from(v[0].is_nan())))),
+    ("IsNaN", "", One(is_nan)),
     ("IsInf", "detect_negative detect_positive", One(is_infinite)),
     ("Cast", "to saturate round_mode", One(|n| cast(n, Element::from_code(n.required_int("to")?)?))),
     ("CastLike", "saturate round_mode", One(|n| cast(n, n.element_of(1)?))),
-    ("Equal", "", Test(|_, v| matches!(v, [a, b] if a == b))),
-    ("Less", "", Test(|_, v| matches!(v, [a, b] if a < b))),
-    ("LessOrEqual", "", Test(|_, v| matches!(v, [a, b] if a <= b))),
-    ("Greater", "", Test(|_, v| matches!(v, [a, b] if a > b))),
-    ("GreaterOrEqual", "", Test(|_, v| matches!(v, [a, b] if a >= b))),
-    ("Floor", "", Table(|_, v| v[0].floor())),
-    ("Ceil", "", Table(|_, v| v[0].ceil())),
-    ("Round", "", Table(|_, v| v[0].round_ties_even())),
-    ("Sign", "", Table(|_, v| f64::from(v[0] > 0.0) - f64::from(v[0] < 0.0))),
-    ("Mod", "fmod", Table(modulo)),
+    ("Asin", "", Table(|_, v| libm::asin(v[0]))),
+    ("Acos", "", Table(|_, v| libm::acos(v[0]))),
+    ("Atan", "", Table(|_, v| libm::atan(v[0]))),
+    ("Asinh", "", Table(|_, v| libm::asinh(v[0]))),
+    ("Acosh", "", Table(|_, v| libm::acosh(v[0]))),
+    ("Atanh", "", Table(|_, v| libm::atanh(v[0]))),
 ];
 
 /// In pairs, which for extremes is the least depth.
@@ -79,6 +75,11 @@ fn tree<'g>(terms: &[Term<'g>], op: &Op) -> Result<Term<'g>> {
         ([], rest) => Ok(rest[0]),
         (first, rest) => tree(first, op)?.binary(op.clone(), tree(rest, op)?),
     }
+}
+
+fn quotient<'g>(n: &Node<'g>) -> Result<Term<'g>> {
+    let exact = n.input(0)?.over(n.input(1)?)?;
+    if n.element.get().is_float() { Ok(exact) } else { Call::Truncate.apply(&[exact]) }
 }
 
 fn power<'g>(n: &Node<'g>) -> Result<Term<'g>> {
@@ -135,6 +136,11 @@ fn unreal<'g>(n: &Node<'g>, test: &dyn Fn(&[f64]) -> f64) -> Result<Term<'g>> {
     tabulate(&[x], test)?.map_or_else(|| n.graph.scalar(0.0).broadcast(x.shape()), Ok)
 }
 
+fn is_nan<'g>(n: &Node<'g>) -> Result<Term<'g>> {
+    n.input(0)?.remark(Remark::Tested);
+    unreal(n, &|v| f64::from(v[0].is_nan()))
+}
+
 fn is_infinite<'g>(n: &Node<'g>) -> Result<Term<'g>> {
     let below = n.int("detect_negative", 1)? != 0;
     let above = n.int("detect_positive", 1)? != 0;
@@ -147,15 +153,11 @@ fn cast<'g>(n: &Node<'g>, to: Element) -> Result<Term<'g>> {
     let from = n.element_of(0)?;
     n.element.set(to);
     match to {
-        _ if x.possible().is_some() || to.holds(from) => Ok(x),
+        _ if (from == Element::Text) != (to == Element::Text) => Err("it casts between strings and numbers".into()),
+        _ if x.possible().is_some() || from == to || to.holds(from) => Ok(x),
         Element::Bool if x.sign() == Sign::Positive => n.graph.scalar(1.0).broadcast(x.shape()),
-        Element::Bool => Err("it tests a secret for zero; a mask must be an integer input in 0..1, or Boolean".into()),
-        _ => Err("it rounds a secret, or cuts it to fewer bits".into()),
+        Element::Bool => x.test(Relation::Equal, 0.0)?.complement(),
+        _ if from.is_float() && to.is_wide_integer() => Call::Truncate.apply(&[x]),
+        _ => Err("it cuts a secret to fewer bits".into()),
     }
-}
-
-fn modulo(n: &Node, v: &[f64]) -> f64 {
-    let &[a, b] = v else { return f64::NAN };
-    let rest = libm::fmod(a, b);
-    if n.flag("fmod") != Ok(true) && rest != 0.0 && (rest < 0.0) != (b < 0.0) { rest + b } else { rest }
 }

@@ -1,4 +1,4 @@
-//! Operators that pick elements by constant indices.
+//! Operators that pick elements by indices. Only those of `Gather` may be secret.
 
 use cer_bundle::clear::shape::{checked_len, strides, unravel};
 
@@ -9,7 +9,8 @@ use crate::term::{Result, Span, Term, concat};
 
 pub const ALL: &[Operator] = &[
     ("Slice", "starts ends axes", One(slice)),
-    ("Gather", "axis", One(gather)),
+    ("Gather", "axis", One(|n| n.input(0)?.take(n.axis(n.input(0)?, 0)?, n.input(1)?))),
+    ("Compress", "axis", One(compress)),
     ("GatherElements", "axis", One(|n| gathered(n, &by_elements(n)?))),
     ("GatherND", "batch_dims", One(|n| gathered(n, &by_tuples(n)?))),
     ("ScatterElements", "axis reduction", One(|n| scattered(n, &by_elements(n)?))),
@@ -39,19 +40,11 @@ fn slice<'g>(n: &Node<'g>) -> Result<Term<'g>> {
     Ok(x)
 }
 
-fn gather<'g>(n: &Node<'g>) -> Result<Term<'g>> {
+fn compress<'g>(n: &Node<'g>) -> Result<Term<'g>> {
     let x = n.input(0)?;
-    let indices = n.input(1)?;
-    let axis = n.axis(x, 0)?;
-    // A table of two rows, such as BERT's of token types, needs no look-up.
-    if let (Some([bit, yes, no]), 0) = (indices.choice(), axis) {
-        let rows = bit.standing(x.rank() - 1)?.choose(x.take(0, yes)?, x.take(0, no)?)?;
-        return rows.broadcast(&[indices.shape(), &x.shape[1..]].concat());
-    }
-    if indices.known().is_none() {
-        return Err("it looks up by a secret index; let the client embed, and export the model from there on".into());
-    }
-    x.take(axis, indices)
+    let x = if n.maybe_int("axis")?.is_some() { x } else { x.reshape(&[x.len()])? };
+    let kept = n.constant(1, "condition")?.iter().zip(0..).filter(|(bit, _)| **bit != 0.0);
+    x.take(n.axis(x, 0)?, n.graph.vector(kept.map(|(_, at)| f64::from(at)))?)
 }
 
 fn place(index: f64, len: usize) -> Result<usize> {

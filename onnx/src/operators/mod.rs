@@ -5,22 +5,31 @@ mod constants;
 mod convolutions;
 mod einsum;
 mod elementwise;
+mod encoders;
 mod indexing;
+mod jumps;
 mod learned;
+mod machines;
 mod node;
 mod norms;
 mod outcome;
 mod pools;
+mod ranks;
 mod recurrent;
 mod reductions;
 mod resize;
 mod shapes;
+mod trees;
 mod window;
 
 pub use node::Node;
 pub use outcome::Outcome;
 
+use super::onnx::Element;
 use super::term::{Result, Term};
+
+/// The first few outputs, each with its type.
+pub type Results<'g> = Result<Vec<(Term<'g>, Element)>>;
 
 #[derive(Clone, Copy)]
 pub enum Rule {
@@ -29,31 +38,33 @@ pub enum Rule {
     Many(for<'g> fn(&Node<'g>) -> Result<Vec<Term<'g>>>),
     /// One output, a sequence.
     Sequence(for<'g> fn(&Node<'g>) -> Result<Vec<Term<'g>>>),
-    /// A function of single numbers that jumps, or has no form in the language. It takes constants and masks only.
+    /// Outputs of several types.
+    Typed(for<'g> fn(&Node<'g>) -> Results<'g>),
+    /// A function of single numbers that has no form in the language. It takes constants, masks and look-ups only.
     Table(fn(&Node, &[f64]) -> f64),
-    /// As `Table`, with a Boolean result.
-    Test(fn(&Node, &[f64]) -> bool),
-    /// The scores of the classes. The first output is the winner's label, and any second one the scores.
-    Label(for<'g> fn(&Node<'g>) -> Result<Term<'g>>),
 }
 
 /// A name, the attributes that the rule understands or may ignore, and the rule.
 pub type Operator = (&'static str, &'static str, Rule);
 
-pub const LEARNED: &str = "ai.onnx.ml";
+const LEARNED: &str = "ai.onnx.ml";
 
 /// The last opset whose changes the rules follow.
 pub const NEWEST_OPSET: i64 = 29;
 
-const STANDARD: [&[Operator]; 12] = [
+const OF_LEARNED: [&[Operator]; 4] = [encoders::ALL, learned::ALL, machines::ALL, trees::ALL];
+
+const STANDARD: [&[Operator]; 14] = [
     attention::ALL,
     constants::ALL,
     convolutions::ALL,
     einsum::ALL,
     elementwise::ALL,
     indexing::ALL,
+    jumps::ALL,
     norms::ALL,
     pools::ALL,
+    ranks::ALL,
     recurrent::ALL,
     reductions::ALL,
     resize::ALL,
@@ -63,7 +74,7 @@ const STANDARD: [&[Operator]; 12] = [
 pub fn find(domain: &str, name: &str) -> Option<&'static Operator> {
     let families: &[&[Operator]] = match domain {
         "" => &STANDARD,
-        LEARNED => &[learned::ALL],
+        LEARNED => &OF_LEARNED,
         _ => &[],
     };
     families.iter().copied().flatten().find(|operator| operator.0 == name)
@@ -78,18 +89,11 @@ pub fn takes_sequence(name: &str) -> bool {
     among("ConcatFromSequence SequenceAt SequenceLength", name)
 }
 
-/// Why an operator with no rule, or with one for constants only, cannot take a secret.
+/// Why an operator with no rule cannot be imported.
 pub fn refusal(name: &str) -> &'static str {
-    let among = |names| among(names, name);
-    let jumps = "Binarizer Ceil DynamicQuantizeLinear Equal Floor Greater GreaterOrEqual Less LessOrEqual Mod \
-                 QuantizeLinear Round Shrink Sign ThresholdedRelu";
-    match name {
-        _ if among(jumps) => "it jumps, and under encryption a jump needs a gap, as in `step(x, gap)`",
-        _ if among("ArgMax ArgMin Hardmax TopK") => "it ranks secrets; export the scores, and rank them once decrypted",
-        _ if among("Compress NonMaxSuppression NonZero Unique") => "the shape of its result depends on a secret",
-        _ if name.starts_with("TreeEnsemble") => "a decision tree branches on secrets",
-        _ if name.starts_with("Random") || among("Bernoulli Multinomial") => "it draws random numbers",
-        _ => "this operator is not supported",
+    match name.starts_with("Random") || among("Bernoulli Multinomial", name) {
+        true => "it draws random numbers",
+        false => "this operator is not supported",
     }
 }
 
@@ -99,8 +103,8 @@ fn the_manual_lists_the_operators_that_have_rules() {
     let section = manual.split("\n## ").find(|section| section.starts_with("Operators")).unwrap();
     let rows = section.lines().filter(|line| line.starts_with('|'));
     let mut listed: Vec<_> = rows.flat_map(|row| row.split('`').skip(1).step_by(2)).collect();
-    let ruled = STANDARD.into_iter().chain([learned::ALL]).flatten().map(|operator| operator.0);
-    let mut known: Vec<_> = ruled.chain(["If", "Loop"]).collect();
+    let ruled = STANDARD.into_iter().chain(OF_LEARNED).flatten().map(|operator| operator.0);
+    let mut known: Vec<_> = ruled.chain(["If", "Loop", "Scan"]).collect();
     listed.sort_unstable();
     known.sort_unstable();
     assert_eq!(listed, known);

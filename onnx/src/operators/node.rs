@@ -161,6 +161,32 @@ impl<'g> Node<'g> {
         Ok(self.attribute(name, 7)?.map(|attribute| &attribute.ints[..]))
     }
 
+    pub fn texts(&self, name: &str) -> Result<&'g [Vec<u8>]> {
+        Ok(self.attribute(name, 8)?.map_or(&[], |attribute| &attribute.texts))
+    }
+
+    /// A vector that may have any type: the first attribute whose name starts so, and that is not empty.
+    pub fn values(&self, stem: &str) -> Result<Option<(Vec<f64>, Element)>> {
+        for (_, own) in self.attributes.iter().filter(|(name, _)| name.starts_with(stem)) {
+            let found = match own.tensor.as_deref() {
+                Some(stored) => {
+                    (self.store.tensor(stored)?.data().to_vec(), Element::from_code(stored.element.into())?)
+                }
+                None if !own.texts.is_empty() => (self.store.words(&own.texts), Element::Text),
+                None if !own.ints.is_empty() => (own.ints.iter().map(|&x| x as f64).collect(), Element::I64),
+                None => (own.floats.iter().map(|&x| x.into()).collect(), Element::F32),
+            };
+            if !found.0.is_empty() {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
+    }
+
+    pub fn required_values(&self, stem: &str) -> Result<(Vec<f64>, Element)> {
+        self.values(stem)?.ok_or_else(|| format!("it lacks `{stem}`"))
+    }
+
     /// So many sizes of at least `least`, which is also their default.
     pub fn sizes(&self, name: &str, count: usize, least: usize) -> Result<Vec<usize>> {
         match self.ints(name)? {

@@ -1,55 +1,57 @@
 //! Applies a rule, and holds its results to their type.
 
-use super::{Node, Operator, Rule, among, indexing, refusal, shapes};
+use super::{Node, Operator, Rule, among, indexing, shapes};
 use crate::onnx::{Element, quoted};
 use crate::term::{Result, Term, joint_shape, tabulate};
 
 pub enum Outcome<'g> {
-    Tensors(Vec<Term<'g>>),
+    Tensors(Vec<(Term<'g>, Element)>),
     Sequence(Vec<Term<'g>>),
-    /// See [`Rule::Label`].
-    Scores(Term<'g>),
-    /// See [`Term::above`].
-    Comparison(Term<'g>),
     /// Why, and a stand-in where the shape is known, with which the nodes that follow can be checked.
     Refused(String, Option<Term<'g>>),
 }
 
+/// Whether the operator only moves or picks elements.
+fn moves(name: &str) -> bool {
+    shapes::ALL.iter().chain(indexing::ALL).any(|operator| operator.0 == name)
+        || among("ArrayFeatureExtractor Where", name)
+}
+
 /// Whether the operator gives on integers what it gives on reals. Sums and products wrap round in a narrow type.
 fn keeps_integers(name: &str, is_wide: bool) -> bool {
-    shapes::ALL.iter().chain(indexing::ALL).any(|operator| operator.0 == name)
-        || among("ArrayFeatureExtractor Cast CastLike Clip Max MaxPool Min ReduceMax ReduceMin Relu Where", name)
-        || is_wide && among("Abs Add CumSum Einsum MatMul Mul Neg ReduceProd ReduceSum Sub", name)
+    let always = "Cast CastLike Clip Imputer LabelEncoder Max MaxPool Min Mod OneHot ReduceMax ReduceMin Relu Sign";
+    moves(name)
+        || among(always, name)
+        || is_wide && among("Abs Add CumSum Div Einsum MatMul Mul Neg ReduceProd ReduceSum Sub", name)
 }
 
 impl<'g> Node<'g> {
-    pub fn run(&self, &(_, known, rule): &Operator) -> Result<Outcome<'g>> {
+    pub fn run(&self, &(name, known, rule): &Operator) -> Result<Outcome<'g>> {
         if let Some((name, _)) = self.attributes.iter().find(|(name, _)| !among(known, name)) {
             return Err(format!("its attribute {} is not supported", quoted(name)));
+        }
+        let takes_text = moves(name) || among("Cast Equal LabelEncoder OneHotEncoder Shape Size", name);
+        if !takes_text && self.inputs.iter().flatten().any(|&(_, element)| element == Element::Text) {
+            return Err("it cannot take strings".into());
         }
         let results = match rule {
             Rule::One(rule) => vec![rule(self)?],
             Rule::Many(rule) => rule(self)?,
             Rule::Sequence(rule) => return rule(self).map(Outcome::Sequence),
-            Rule::Label(rule) => return rule(self).map(Outcome::Scores),
-            Rule::Table(f) => return self.by_table(&|values| f(self, values)),
-            Rule::Test(f) => {
-                self.element.set(Element::Bool);
-                return self.by_table(&|values| f64::from(f(self, values)));
-            }
+            Rule::Typed(rule) => return rule(self).map(Outcome::Tensors),
+            Rule::Table(f) => match tabulate(&self.all()?, &|values| f(self, values))? {
+                Some(result) => vec![result],
+                None => {
+                    let stand_in = self.graph.unknown(joint_shape(&self.all()?)?)?;
+                    return Ok(Outcome::Refused(
+                        "it can take constants and masks, but no other secret".into(),
+                        Some(stand_in),
+                    ));
+                }
+            },
         };
-        results.into_iter().map(|result| self.conform(result)).collect::<Result<_>>().map(Outcome::Tensors)
-    }
-
-    fn by_table(&self, f: &dyn Fn(&[f64]) -> f64) -> Result<Outcome<'g>> {
-        let inputs = self.all()?;
-        Ok(match (tabulate(&inputs, f)?, self.operator, &inputs[..]) {
-            (Some(result), ..) => Outcome::Tensors(vec![result]),
-            (_, "Greater" | "GreaterOrEqual", &[a, b]) | (_, "Less" | "LessOrEqual", &[b, a]) => {
-                Outcome::Comparison(a.above(b)?)
-            }
-            _ => Outcome::Refused(refusal(self.operator).into(), Some(self.graph.unknown(joint_shape(&inputs)?)?)),
-        })
+        let typed = |result| Ok((self.conform(result)?, self.element.get()));
+        results.into_iter().map(typed).collect::<Result<_>>().map(Outcome::Tensors)
     }
 
     /// What is known is rounded as a runtime would round it. A secret float is not, and a secret integer cannot be.
@@ -61,7 +63,7 @@ impl<'g> Node<'g> {
         match (tabulate(&[result], &|values| element.round(values[0]))?, element) {
             (Some(rounded), _) => Ok(rounded),
             (None, Element::Bool) => result.choose(1.0, 0.0),
-            (None, Element::Int { bits, signed }) if !keeps_integers(self.operator, signed && bits >= 32) => {
+            (None, Element::Int { .. }) if !keeps_integers(self.operator, element.is_wide_integer()) => {
                 Err("on secret integers it rounds, or may wrap round; cast them to floats first".into())
             }
             _ => Ok(result),

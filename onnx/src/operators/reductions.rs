@@ -2,11 +2,11 @@
 
 use cer_bundle::clear::Unary;
 
-use super::Rule::{Label, One};
+use super::Rule::One;
 use super::node::{axes_in, axis_in};
 use super::shapes::without;
 use super::{Node, Operator};
-use crate::term::{Fold, Result, Term, concat};
+use crate::term::{Fold, Result, Term};
 
 const REDUCE: &str = "axes keepdims noop_with_empty_axes";
 
@@ -15,7 +15,7 @@ pub const ALL: &[Operator] = &[
     ("ReduceMean", REDUCE, One(|n| reduce(n, |x, axes| x.reduce(Fold::Mean, axes)))),
     ("ReduceMax", REDUCE, One(|n| reduce(n, |x, axes| x.reduce(Fold::Max, axes)))),
     ("ReduceMin", REDUCE, One(|n| reduce(n, |x, axes| x.reduce(Fold::Min, axes)))),
-    ("ReduceProd", REDUCE, One(|n| reduce(n, |x, axes| axes.iter().try_fold(x, |x, &axis| product(x, axis))))),
+    ("ReduceProd", REDUCE, One(|n| reduce(n, |x, axes| axes.iter().try_fold(x, |x, &axis| x.multiply_along(axis))))),
     ("ReduceSumSquare", REDUCE, One(|n| reduce(n, |x, axes| sum(x.power(2.0)?, axes)))),
     ("ReduceL1", REDUCE, One(|n| reduce(n, |x, axes| length(x, axes, 1.0)))),
     ("ReduceL2", REDUCE, One(|n| reduce(n, |x, axes| length(x, axes, 2.0)))),
@@ -24,7 +24,6 @@ pub const ALL: &[Operator] = &[
     ("CumSum", "exclusive reverse", One(running_sum)),
     ("Softmax", "axis", One(|n| n.input(0)?.softmax(&row_axes(n)?))),
     ("LogSoftmax", "axis", One(|n| n.input(0)?.minus(n.input(0)?.log_sum_exp(&row_axes(n)?)?))),
-    ("ArgMax", "axis keepdims select_last_index", Label(|n| n.input(0))),
 ];
 
 fn reduce<'g>(n: &Node<'g>, f: fn(Term<'g>, &[usize]) -> Result<Term<'g>>) -> Result<Term<'g>> {
@@ -51,16 +50,6 @@ pub fn length<'g>(x: Term<'g>, axes: &[usize], p: f64) -> Result<Term<'g>> {
     sum(magnitude(x, p)?, axes)?.power(1.0 / p)
 }
 
-/// By halves, for the least depth.
-fn product(mut x: Term, axis: usize) -> Result<Term> {
-    while x.shape[axis] > 1 {
-        let half = x.shape[axis] / 2;
-        let odd = x.shape[axis] % 2;
-        x = concat(&[x.range(axis, 0, half)?.times(x.range(axis, half, half)?)?, x.range(axis, 2 * half, odd)?], axis)?;
-    }
-    if x.shape[axis] == 0 { x.graph.scalar(1.0).broadcast(&x.shape_over(&[axis])) } else { Ok(x) }
-}
-
 fn running_sum<'g>(n: &Node<'g>) -> Result<Term<'g>> {
     let x = n.input(0)?;
     let axis = axis_in(x.rank(), n.number(1, "axis")? as i64)?;
@@ -81,7 +70,7 @@ fn running_sum<'g>(n: &Node<'g>) -> Result<Term<'g>> {
 }
 
 /// Before opset 13, a row is all that lies from the axis on.
-fn row_axes(n: &Node) -> Result<Vec<usize>> {
+pub fn row_axes(n: &Node) -> Result<Vec<usize>> {
     let x = n.input(0)?;
     if n.opset >= 13 {
         return Ok(vec![n.axis(x, -1)?]);

@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_PI};
 use cer_bundle::clear::{Op, Unary};
 
 use super::arithmetic::pointwise;
-use super::{Result, Step, Term, near};
+use super::{Result, Step, Term, near, tabulate};
 
 /// A smooth function of one number that the program defines, and has fitted as a whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -28,11 +28,21 @@ impl Helper {
             Self::Softsign => ("softsign", "v / (1 + abs(v))"),
         }
     }
+
+    fn at(self, v: f64) -> f64 {
+        match self {
+            Self::Elu => v.max(0.0) + libm::expm1(v.min(0.0)),
+            Self::GeluTanh => 0.5 * v * (1.0 + libm::tanh(FRAC_2_PI.sqrt() * (v + 0.044715 * v * v * v))),
+            Self::Mish => v * libm::tanh(Self::Softplus.at(v)),
+            Self::Softplus => v.max(0.0) + libm::log1p(libm::exp(-v.abs())),
+            Self::Softsign => v / (1.0 + v.abs()),
+        }
+    }
 }
 
 impl<'g> Term<'g> {
     pub fn helper(self, helper: Helper) -> Result<Self> {
-        pointwise(Step::Helper(helper), &[self])
+        tabulate(&[self], &|v| helper.at(v[0]))?.map_or_else(|| pointwise(Step::Helper(helper), &[self]), Ok)
     }
 
     /// `self` where that is positive, and elsewhere `slope * below`. `below` is also `self` where that is positive.

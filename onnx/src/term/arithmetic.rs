@@ -11,7 +11,7 @@ pub fn joint_shape(terms: &[Term]) -> Result<Vec<usize>> {
     terms.iter().try_fold(Vec::new(), |shape, term| broadcast(&shape, term.shape()))
 }
 
-pub(super) fn pointwise<'g>(step: Step, arguments: &[Term<'g>]) -> Result<Term<'g>> {
+pub fn pointwise<'g>(step: Step, arguments: &[Term<'g>]) -> Result<Term<'g>> {
     let graph = arguments[0].graph;
     let shape = joint_shape(arguments)?;
     if let Step::Op(op) = &step {
@@ -52,6 +52,7 @@ fn simplify<'g>(op: &Op, arguments: &[Term<'g>]) -> Result<Option<Term<'g>>> {
     let &[a, b] = arguments else {
         return match (op, arguments[0].of(Op::Neg)) {
             (Op::Neg, Some([x])) => Ok(Some(x)),
+            (Op::Unary(Unary::Exp), _) => softmax::exponential(arguments[0]),
             (Op::Unary(Unary::Abs | Unary::Relu), _) if arguments[0].sign() > Sign::Unknown => Ok(Some(arguments[0])),
             _ => Ok(None),
         };

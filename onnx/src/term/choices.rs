@@ -4,6 +4,7 @@
 use cer_bundle::clear::shape::broadcast_indices;
 
 use super::arithmetic::joint_shape;
+use super::lookups::through_lookup;
 use super::{Operand, Result, Step, Term};
 
 impl<'g> Term<'g> {
@@ -34,11 +35,21 @@ impl<'g> Term<'g> {
         }
     }
 
-    /// Every value that a constant, or a choice between constants, can have.
+    /// The bit, if this is only the choice of 1 or 0 by it.
+    pub fn bare(mut self) -> Self {
+        while let Some([bit, yes, no]) = self.choice()
+            && (yes.number(), no.number(), &bit.shape) == (Some(1.0), Some(0.0), &self.shape)
+        {
+            self = bit;
+        }
+        self
+    }
+
+    /// Every value that a constant, a choice between constants or a look-up in one can have.
     pub fn possible(self) -> Option<impl Iterator<Item = f64> + Clone + use<'g>> {
         let [yes, no] = match self.choice() {
             Some([_, yes, no]) => [yes.known()?.data(), no.known()?.data()],
-            None => [self.known()?.data(), &[]],
+            None => [self.lookup().map_or(self, |[table, _]| table).known()?.data(), &[]],
         };
         Some(yes.iter().chain(no).copied())
     }
@@ -46,9 +57,11 @@ impl<'g> Term<'g> {
 
 type OnConstants<'a, 'g> = &'a dyn Fn(&[Term<'g>]) -> Result<Term<'g>>;
 
-/// `f` on either branch, if the arguments are constants and choices between constants by one bit.
+/// `f` on either branch, if the arguments are constants and choices between constants by one bit; or [`through_lookup`].
 pub(super) fn through_choice<'g>(arguments: &[Term<'g>], f: OnConstants<'_, 'g>) -> Result<Option<Term<'g>>> {
-    let Some([bit, ..]) = arguments.iter().find_map(|argument| argument.choice()) else { return Ok(None) };
+    let Some([bit, ..]) = arguments.iter().find_map(|argument| argument.choice()) else {
+        return through_lookup(arguments, f);
+    };
     let branch = |side: usize| {
         let own = |argument: &Term<'g>| match argument.choice() {
             Some(parts) => (parts[0] == bit).then_some(Ok(parts[side])),
@@ -60,7 +73,7 @@ pub(super) fn through_choice<'g>(arguments: &[Term<'g>], f: OnConstants<'_, 'g>)
     bit.choose(yes?, no?)?.broadcast(&joint_shape(arguments)?).map(Some)
 }
 
-/// Any function of one element of each argument, where they are constants or choices between constants.
+/// Any function of one element of each argument, where all their values are [possible](Term::possible) ones.
 pub fn tabulate<'g>(arguments: &[Term<'g>], f: &dyn Fn(&[f64]) -> f64) -> Result<Option<Term<'g>>> {
     let on_constants = |constants: &[Term<'g>]| {
         let shape = joint_shape(constants)?;

@@ -1,17 +1,35 @@
-//! A comparison of secrets jumps, but what it chooses between may meet at that very point. Exporters write `relu`, `abs`,
+//! Comparisons. One of secrets jumps, but what it chooses between may meet at that very point. Exporters write `relu`, `abs`,
 //! `clip` and a guarded `softplus` that way.
 
 use cer_bundle::clear::{Op, Unary};
 
-use super::{Helper, Result, Step, Term, joint_shape, near};
+use super::{Helper, Operand, Result, Step, Term, joint_shape, near, tabulate};
 
 /// From here on, `softplus(x)` is within a millionth of `x`.
 const STRAIGHT: f64 = 14.0;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Relation {
+    Greater,
+    AtLeast,
+    Equal,
+}
+
 impl<'g> Term<'g> {
-    /// Stands for `self > other`, or `>=`. No program can hold it, so it must go in a choice.
-    pub fn above(self, other: Self) -> Result<Self> {
-        self.graph.make(Step::Above, &[self.narrow()?, other.narrow()?], joint_shape(&[self, other])?)
+    /// 1 where it holds, and else 0.
+    pub fn test(self, relation: Relation, other: impl Operand<'g>) -> Result<Self> {
+        let both = [self, other.term(self.graph)];
+        let holds = |v: &[f64]| match relation {
+            Relation::Greater => f64::from(v[0] > v[1]),
+            Relation::AtLeast => f64::from(v[0] >= v[1]),
+            Relation::Equal => f64::from(v[0] == v[1]),
+        };
+        if let Some(table) = tabulate(&both, &holds)? {
+            return Ok(table);
+        }
+        let narrow = [both[0].narrow()?, both[1].narrow()?];
+        let bit = self.graph.make(Step::Test(relation), &narrow, joint_shape(&narrow)?)?;
+        bit.choose(1.0, 0.0)?.broadcast(&joint_shape(&both)?)
     }
 
     /// Its slope and its value at zero, if it is a straight line in `x`.
@@ -22,7 +40,7 @@ impl<'g> Term<'g> {
 
     /// `yes` where this comparison holds and `no` elsewhere, if that is continuous and of a known form.
     pub(super) fn without_jump(self, yes: Self, no: Self) -> Option<Result<Self>> {
-        let (Step::Above, &[a, b]) = self.parts() else { return None };
+        let (Step::Test(Relation::Greater | Relation::AtLeast), &[a, b]) = self.bare().parts() else { return None };
         if yes.matches(a) && no.matches(b) {
             return Some(a.at_least(b));
         }

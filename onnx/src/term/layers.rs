@@ -1,8 +1,11 @@
 //! Products, convolutions, pools and reductions.
 
-use cer_bundle::clear::Op;
+use cer_bundle::clear::{Binary, Op};
 
-use super::{Fold, Result, Step, Term, near, shape_of};
+use super::{Fold, Result, Span, Step, Term, near, shape_of};
+
+/// A product of constants with more multiplications than this is left to the compiler.
+const MOST_FOLDED: usize = 1 << 22;
 
 /// A constant for each channel, added to a convolution, is its bias.
 pub(super) fn bias<'g>(maps: Term<'g>, bias: Term<'g>) -> Result<Option<Term<'g>>> {
@@ -30,13 +33,18 @@ pub(super) fn gain<'g>(x: Term<'g>, gain: Term<'g>) -> Result<Option<Term<'g>>> 
 }
 
 impl<'g> Term<'g> {
-    /// Products of constants are left to the compiler, since no shape rests on one.
     pub fn product(self, op: Op, other: Self) -> Result<Self> {
         let shape = shape_of(&op, &[self, other])?;
         if self.len() == 0 || self.number() == Some(0.0) {
             return self.graph.scalar(0.0).broadcast(&shape);
         }
-        self.graph.make(Step::Op(op), &[self, other], shape)
+        let terms = if op == Op::MatMul { self.shape[self.rank() - 1] } else { other.len() / other.shape[0].max(1) };
+        match shape.iter().product::<usize>().saturating_mul(terms) {
+            work @ ..=MOST_FOLDED if self.known().and(other.known()).is_some() => {
+                self.graph.spend(work / 16).and_then(|()| self.graph.apply(op, &[self, other]))
+            }
+            _ => self.graph.make(Step::Op(op), &[self, other], shape),
+        }
     }
 
     pub fn matmul(self, other: Self) -> Result<Self> {
@@ -60,7 +68,16 @@ impl<'g> Term<'g> {
     pub fn pool(self, fold: Fold, size: [usize; 2], stride: [usize; 2]) -> Result<Self> {
         let mut shape = self.shape.clone();
         (0..2).for_each(|side| shape[2 + side] = (shape[2 + side] - size[side]) / stride[side] + 1);
-        self.graph.make(Step::Pool { fold, size, stride }, &[self], shape)
+        if self.known().is_none() {
+            return self.graph.make(Step::Pool { fold, size, stride }, &[self], shape);
+        }
+        let join = if fold == Fold::Max { Op::Binary(Binary::Maximum) } else { Op::Add };
+        let mut pooled = self;
+        for (side, axis) in [(0, 2), (1, 3)] {
+            let shifted = |offset| pooled.slice(axis, Span::new(offset, shape[axis], stride[side] as isize));
+            pooled = (1..size[side]).try_fold(shifted(0)?, |all, offset| all.binary(join.clone(), shifted(offset)?))?;
+        }
+        pooled.over(if fold == Fold::Mean { (size[0] * size[1]) as f64 } else { 1.0 })
     }
 
     /// The shape with these axes cut to length 1.
@@ -77,6 +94,9 @@ impl<'g> Term<'g> {
         let axes: Vec<_> = (0..self.rank()).filter(|&axis| shape[axis] != self.shape[axis]).collect();
         if axes.is_empty() {
             return Ok(self);
+        }
+        if let Some(tally) = self.tallied(fold, &axes) {
+            return tally;
         }
         // Keras corrects a variance by the mean of what it has already centred.
         if fold == Fold::Mean && self.of(Op::Sub).is_some_and(|[x, mean]| mean.reduced(Fold::Mean) == Some((x, &axes)))

@@ -3,16 +3,20 @@
 
 mod activations;
 mod arithmetic;
+mod calls;
 mod choices;
 mod comparisons;
 mod layers;
+mod lookups;
 mod moves;
 mod norms;
+mod ranks;
+mod remarks;
 mod signs;
 mod softmax;
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Deref;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -23,9 +27,12 @@ use cer_bundle::host::require_memory;
 use typed_arena::Arena;
 
 pub use activations::Helper;
-pub use arithmetic::joint_shape;
+pub use arithmetic::{joint_shape, pointwise};
+pub use calls::Call;
 pub use choices::tabulate;
+pub use comparisons::Relation;
 pub use moves::{Span, concat};
+pub use remarks::Remark;
 pub use signs::Sign;
 
 /// The error is why a node cannot be imported.
@@ -55,7 +62,7 @@ pub enum Step {
     /// The axes ascend, and stay with length 1.
     Reduce(Fold, Vec<usize>),
     Slice(Vec<Span>),
-    /// `(x, indices)`, along an axis.
+    /// `(x, indices)`, along an axis. Either may be secret.
     Take(usize),
     Pool {
         fold: Fold,
@@ -68,8 +75,17 @@ pub enum Step {
     },
     /// `(bit, yes, no)`, where every element of `bit` is 0 or 1. Its shape may be wider than theirs.
     Choice,
-    /// See [`Term::above`].
-    Above,
+    Test(Relation),
+    Call(Call),
+    /// The index of the first of the largest, or of the least. Its axis goes.
+    Winner {
+        axis: usize,
+        is_least: bool,
+    },
+    /// Its argument, whose missing values an imputer has filled in. The client does that.
+    Filled,
+    /// `(table, embeddings)`: tokens that the client has looked up. No program can hold it.
+    Tokens,
     Helper(Helper),
     LogSumExp(Vec<usize>),
 }
@@ -122,6 +138,7 @@ pub struct Graph<'g> {
     shared: RefCell<HashMap<Key, Term<'g>>>,
     scalars: RefCell<HashMap<u64, Term<'g>>>,
     pub origin: RefCell<Rc<Origin>>,
+    pub remarks: RefCell<Vec<(Term<'g>, Remark)>>,
     /// The numbers that may be made in all, and those that were asked for.
     allowance: Cell<usize>,
     spent: Cell<usize>,
@@ -204,6 +221,23 @@ impl<'g> Graph<'g> {
     }
 }
 
+/// The terms that these rest on, in order, and how often each is used. `stand_in` may put another term for one.
+pub fn needed<'g>(
+    outputs: impl IntoIterator<Item = Term<'g>>,
+    stand_in: fn(Term<'g>) -> Term<'g>,
+) -> BTreeMap<usize, (Term<'g>, usize)> {
+    let mut found = BTreeMap::new();
+    let mut pending = Vec::from_iter(outputs);
+    while let Some(term) = pending.pop().map(stand_in) {
+        let (_, uses) = found.entry(term.index).or_insert((term, 0));
+        *uses += 1;
+        if *uses == 1 {
+            pending.extend(&term.arguments);
+        }
+    }
+    found
+}
+
 fn shape_of(op: &Op, arguments: &[Term]) -> Result<Vec<usize>> {
     op.shape(&arguments.iter().map(|argument| argument.shape()).collect::<Vec<_>>())
 }
@@ -235,7 +269,7 @@ impl<'g> Term<'g> {
     }
 
     /// The same term, or an equal constant.
-    fn matches(self, other: Self) -> bool {
+    pub fn matches(self, other: Self) -> bool {
         self == other || self.known().is_some() && self.known() == other.known()
     }
 

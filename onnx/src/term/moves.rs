@@ -3,7 +3,7 @@
 use cer_bundle::clear::shape::{self, Walk, checked_len};
 use cer_bundle::clear::{Move, Op};
 
-use super::{Result, Step, Term, shape_of};
+use super::{Result, Step, Term, ranks, shape_of};
 
 /// The indices that a slice takes on one axis. All exist, and the step is 1 unless there are several.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -36,7 +36,7 @@ pub fn concat<'g>(parts: &[Term<'g>], axis: usize) -> Result<Term<'g>> {
     match &parts.iter().copied().filter(|part| part.shape[axis] > 0).collect::<Vec<_>>()[..] {
         [] => Ok(*first),
         [only] => Ok(*only),
-        parts => first.graph.apply(op, parts),
+        parts => ranks::joined(parts, axis).unwrap_or_else(|| first.graph.apply(op, parts)),
     }
 }
 
@@ -52,8 +52,11 @@ impl<'g> Term<'g> {
         matches!(self.step, Step::Op(Op::Move(Move::Reshape { .. }))).then(|| self.arguments[0])
     }
 
-    /// A choice between constants stays one, with its parts moved.
+    /// A choice between constants stays one, with its parts moved. So does a look-up.
     fn moved_choice(self, how: &dyn Fn(Self) -> Result<Self>) -> Option<Result<Self>> {
+        if let Some([table, index]) = self.lookup() {
+            return Some(how(index).and_then(|index| table.take(0, index)));
+        }
         let [bit, yes, no] = self.choice()?;
         let moved = |part: Self| how(part.broadcast(self.shape())?);
         let branch = |part: Self| if part.rank() == 0 { Ok(part) } else { moved(part) };
@@ -143,6 +146,16 @@ impl<'g> Term<'g> {
         if let Some(choice) = self.moved_choice(&|part| part.slice(axis, span)) {
             return choice;
         }
+        if self.step == Step::Op(Op::Move(Move::Concat { axis })) && span.step == 1 {
+            let mut end = 0;
+            for part in &self.arguments {
+                let start = end;
+                end += part.shape[axis];
+                if start <= span.start && span.start + span.count <= end {
+                    return part.slice(axis, Span::new(span.start - start, span.count, 1));
+                }
+            }
+        }
         let whole = |x: Self| x.shape.iter().map(|&len| Span::whole(len)).collect::<Vec<_>>();
         let (x, mut spans) = match self.parts() {
             (Step::Slice(spans), &[x]) => (x, spans.clone()),
@@ -167,17 +180,19 @@ impl<'g> Term<'g> {
         self.slice(axis, Span::new(self.shape[axis].saturating_sub(1), self.shape[axis], -1))
     }
 
-    /// The axis is replaced by those of `indices`, a constant whose negative elements count from the end.
+    /// The axis is replaced by those of `indices`, whose negative elements count from the end.
     pub fn take(self, axis: usize, indices: Self) -> Result<Self> {
         let len = self.shape[axis] as f64;
-        let places = indices.known().ok_or("the indices must be constant")?.data();
+        let shape = [&self.shape[..axis], indices.shape(), &self.shape[axis + 1..]].concat();
+        let Some(places) = indices.known().map(|known| known.data()) else {
+            return self.look_up(axis, indices, &shape);
+        };
         if let Some(bad) = places.iter().find(|&&at| !(-len..len).contains(&at) || at.fract() != 0.0) {
             return Err(format!("index {bad} is outside an axis of length {len}"));
         }
         let place = |at: usize| places[at].rem_euclid(len) as isize;
-        let shape = [&self.shape[..axis], indices.shape(), &self.shape[axis + 1..]].concat();
-        if let count @ 2.. = places.len() {
-            let step = place(1) - place(0);
+        if let count @ 1.. = places.len() {
+            let step = if count > 1 { place(1) - place(0) } else { 1 };
             if step != 0 && (1..count).all(|at| place(at) - place(at - 1) == step) {
                 return self.slice(axis, Span::new(place(0) as usize, count, step))?.reshape(&shape);
             }

@@ -12,6 +12,10 @@ impl<'g> Term<'g> {
         if !(0.0..f64::INFINITY).contains(&eps) {
             return Err(format!("its epsilon is {eps}"));
         }
+        if self.known().is_some() {
+            let x = if centred { self.minus(self.reduce(Fold::Mean, axes)?)? } else { self };
+            return x.times(x.power(2.0)?.reduce(Fold::Mean, axes)?.plus(eps)?.unary(Unary::Rsqrt)?);
+        }
         let [eps, gain, bias] = [eps, 1.0, 0.0].map(|number| self.graph.scalar(number));
         self.on_rows(axes, |rows| self.graph.make(Step::Norm { centred }, &[rows, eps, gain, bias], rows.shape.clone()))
     }

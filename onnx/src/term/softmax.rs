@@ -19,10 +19,21 @@ pub(super) fn quotient<'g>(powers: Term<'g>, sum: Term<'g>) -> Result<Option<Ter
     (terms == powers).then(|| unshifted.map_or(x, |[x, _]| x).softmax(axes)).transpose()
 }
 
+/// `exp(x - log(sum(exp(x))))`.
+pub(super) fn exponential(exponent: Term) -> Result<Option<Term>> {
+    match exponent.of(Op::Sub).map(|[x, total]| (x, total.parts())) {
+        Some((x, (Step::LogSumExp(axes), &[same]))) if same == x => x.softmax(axes).map(Some),
+        _ => Ok(None),
+    }
+}
+
 impl<'g> Term<'g> {
     /// Over all of these axes together, which exist.
     pub fn softmax(self, axes: &[usize]) -> Result<Self> {
         let &[axis] = axes else { return self.on_rows(axes, |rows| rows.softmax(&[rows.rank() - 1])) };
+        if self.known().is_some() && self.len() > 0 {
+            return self.graph.apply(Op::Softmax { axis }, &[self]);
+        }
         if let Some((x, order)) = self.transposed() {
             return x.softmax(&[order[axis]])?.transpose(order);
         }
@@ -83,6 +94,10 @@ impl<'g> Term<'g> {
         match self.len() {
             0 => self.reduce(Fold::Sum, axes)?.unary(Unary::Log),
             _ if axes.is_empty() => Ok(self),
+            _ if self.known().is_some() => {
+                let top = self.reduce(Fold::Max, axes)?;
+                self.minus(top)?.unary(Unary::Exp)?.reduce(Fold::Sum, axes)?.unary(Unary::Log)?.plus(top)
+            }
             _ => self.graph.make(Step::LogSumExp(axes.into()), &[self], self.shape_over(axes)),
         }
     }

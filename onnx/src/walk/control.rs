@@ -29,7 +29,7 @@ impl<'g> Walk<'g> {
     }
 
     /// The outputs of the graph in one of the node's attributes.
-    fn subgraph(
+    pub(super) fn subgraph(
         &mut self,
         node: &'g proto::Node,
         name: &str,

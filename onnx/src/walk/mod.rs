@@ -1,6 +1,7 @@
 //! Runs a graph on terms. A node that is refused does not end the walk, so that one message can name them all.
 
 mod control;
+mod scan;
 mod scope;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -8,8 +9,8 @@ use std::rc::Rc;
 
 use super::batch::Trace;
 use super::onnx::{Element, Store, proto, quoted, schedule};
-use super::operators::{self, Node, Outcome, Rule};
-use super::term::{Graph, Result, Term};
+use super::operators::{self, Node, Outcome};
+use super::term::{Graph, Result};
 use super::write::common_scope;
 use scope::domain;
 pub use scope::{Scope, Value, standard_opset};
@@ -18,9 +19,6 @@ pub use scope::{Scope, Value, standard_opset};
 const MAX_DEPTH: usize = 48;
 /// What a visit counts as against the graph's allowance, since functions can multiply them.
 const VISIT_COST: usize = 16;
-/// Operators through which a label stays a label.
-const ON_LABELS: [&str; 9] =
-    ["ArrayFeatureExtractor", "Cast", "Concat", "Flatten", "Gather", "Identity", "LabelEncoder", "Reshape", "Squeeze"];
 
 /// Its place in the walk, and a line of the message.
 pub type Refusal = (usize, String);
@@ -32,8 +30,6 @@ pub struct Walk<'g> {
     common_scope: &'g str,
     visits: usize,
     pub refusals: BTreeSet<Refusal>,
-    /// Comparisons of secrets, each with the refusal that is due if a result rests on it.
-    pub comparisons: Vec<(Term<'g>, Refusal)>,
     pub trace: Vec<Trace>,
     /// Whether a node gave a secret of 16-bit floats.
     pub has_half_floats: bool,
@@ -43,18 +39,8 @@ impl<'g> Walk<'g> {
     pub fn new(graph: &'g Graph<'g>, store: &'g Store, model: &'g proto::Model) -> Self {
         let functions = model.functions.iter().map(|f| ([domain(&f.domain), &f.name, &f.overload], f)).collect();
         let names = model.graph.iter().flat_map(|graph| &graph.nodes).map(|node| node.name.as_str());
-        let (refusals, comparisons, trace, has_half_floats) = Default::default();
-        Self {
-            graph,
-            store,
-            functions,
-            common_scope: common_scope(names),
-            visits: 0,
-            refusals,
-            comparisons,
-            trace,
-            has_half_floats,
-        }
+        let (refusals, trace, has_half_floats) = Default::default();
+        Self { graph, store, functions, common_scope: common_scope(names), visits: 0, refusals, trace, has_half_floats }
     }
 
     /// Its outputs. An error is a fault of the whole file.
@@ -109,12 +95,8 @@ impl<'g> Walk<'g> {
         self.spend(0).map(|()| Value::Tensor(self.graph.named(tensor, Some(&stored.name)), element))
     }
 
-    fn refusal(&self, cause: &str) -> Refusal {
-        (self.visits, format!("{}: {cause}", self.graph.origin.borrow().description))
-    }
-
     fn refuse(&mut self, cause: &str) {
-        self.refusals.insert(self.refusal(cause));
+        self.refusals.insert((self.visits, format!("{}: {cause}", self.graph.origin.borrow().description)));
     }
 
     /// A value for each of its outputs.
@@ -129,11 +111,10 @@ impl<'g> Walk<'g> {
         let name = node.operator.as_str();
         let operator = operators::find(domain, name);
         let function = self.functions.get(&[domain, name, &node.overload]);
-        let labels = || inputs.iter().filter(|input| matches!(input, Value::Label(..)));
         let secrets = inputs.iter().filter(|input| input.is_secret()).count();
-        let mut results = match (function.copied(), labels().next()) {
-            (Some(function), _) if operator.is_none() => self.call(function, node, inputs, scope)?,
-            (_, Some(label)) if ON_LABELS.contains(&name) && secrets == labels().count() => vec![label.clone()],
+        let mut results = match function.copied() {
+            Some(function) if operator.is_none() => self.call(function, node, inputs, scope)?,
+            _ if (domain, name) == ("", "Scan") => self.scan(node, inputs, scope)?,
             _ if (domain, name) == ("", "If") => self.branch(node, inputs, scope)?,
             _ if (domain, name) == ("", "Loop") => self.unroll(node, inputs, scope)?,
             _ => {
@@ -170,10 +151,6 @@ impl<'g> Walk<'g> {
                 }
                 Value::Sequence(..) => fault = Some("it cannot take a sequence".into()),
                 Value::Stored(stored) => fault = Element::from_code(stored.element.into()).err(),
-                Value::Label(_, refusal) => {
-                    self.refusals.insert(refusal.clone());
-                    lost = true;
-                }
                 Value::Lost(_) => lost = true,
             }
         }
@@ -194,29 +171,19 @@ impl<'g> Walk<'g> {
         };
         let outcome = match operators::find(domain(&node.domain), name) {
             None => Err(operators::refusal(name).into()),
-            Some((.., Rule::Table(_) | Rule::Test(_))) if lost && secret => Err(operators::refusal(name).into()),
-            Some(("ArgMax", ..)) if lost => Err(operators::refusal(name).into()),
             Some(_) if lost => return Vec::new(),
             Some(operator) => fault.map_or_else(|| n.run(operator), Err),
         };
-        let tensor = |x: Term<'g>| Value::Tensor(x, n.element.get());
         match outcome.unwrap_or_else(|cause| Outcome::Refused(cause, None)) {
             Outcome::Tensors(results) => {
-                self.trace.extend(results.iter().map(|&result| Trace::of(result)));
+                self.trace.extend(results.iter().map(|&(result, _)| Trace::of(result)));
                 self.has_half_floats |= secret && matches!(n.element.get(), Element::F16 | Element::Bf16);
-                results.into_iter().map(tensor).collect()
+                results.into_iter().map(|(x, element)| Value::Tensor(x, element)).collect()
             }
             Outcome::Sequence(items) => vec![Value::Sequence(items.into(), n.element.get())],
-            Outcome::Scores(scores) => {
-                vec![Value::Label(scores, self.refusal(operators::refusal("ArgMax"))), tensor(scores)]
-            }
-            Outcome::Comparison(test) => {
-                self.comparisons.push((test, self.refusal(operators::refusal(name))));
-                vec![tensor(test)]
-            }
             Outcome::Refused(cause, stand_in) => {
                 self.refuse(&cause);
-                stand_in.map(tensor).into_iter().collect()
+                stand_in.map(|x| Value::Tensor(x, n.element.get())).into_iter().collect()
             }
         }
     }

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::Refusal;
 use crate::onnx::{Element, proto, quoted, tame};
 use crate::term::{Origin, Result, Term};
 use crate::write::label;
@@ -15,8 +14,6 @@ pub enum Value<'g> {
     Stored(&'g proto::Tensor),
     Tensor(Term<'g>, Element),
     Sequence(Rc<[Term<'g>]>, Element),
-    /// The winner among these scores, and the refusal that is due if it is needed.
-    Label(Term<'g>, Refusal),
     /// What a refused node would have given, and whether that rests on a secret.
     Lost(bool),
 }
@@ -26,7 +23,7 @@ impl Value<'_> {
         match self {
             Self::Absent | Self::Stored(_) => false,
             Self::Tensor(x, _) => x.known().is_none(),
-            Self::Sequence(..) | Self::Label(..) => true,
+            Self::Sequence(..) => true,
             Self::Lost(secret) => *secret,
         }
     }

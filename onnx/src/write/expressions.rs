@@ -5,7 +5,7 @@ use std::fmt;
 use cer_bundle::clear::{Move, Op};
 
 use super::Printer;
-use crate::term::{Fold, Span, Step, Term, joint_shape};
+use crate::term::{Call, Fold, Relation, Span, Step, Term, joint_shape};
 
 /// Stands on both sides of each length that might follow the batch. No name or comment can hold it.
 pub const LENGTH: char = '\u{1}';
@@ -23,6 +23,7 @@ fn log_sum_exp(v, axes, count) {
 /// From the loosest.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Binding {
+    Test,
     Sum,
     Product,
     Sign,
@@ -68,6 +69,7 @@ impl Text {
 
     fn infix(&self, operator: &str, other: &Self) -> Self {
         let (own, left, right) = match operator {
+            ">" | ">=" | "==" => (Binding::Test, Binding::Sum, Binding::Sum),
             "+" | "-" => (Binding::Sum, Binding::Sum, Binding::Product),
             "**" => (Binding::Power, Binding::Call, Binding::Sign),
             _ => (Binding::Product, Binding::Product, Binding::Sign),
@@ -139,7 +141,11 @@ pub fn kind(term: Term) -> &'static str {
         Step::Helper(helper) => helper.definition().0,
         Step::Choice => "select",
         Step::LogSumExp(_) => "log_sum_exp",
-        Step::Slice(_) | Step::Take(_) | Step::Above | Step::Input(_) | Step::Constant => "part",
+        Step::Test(_) => "test",
+        Step::Call(call) => call.definition().0,
+        Step::Winner { is_least: true, .. } => "argmin",
+        Step::Winner { .. } => "argmax",
+        Step::Slice(_) | Step::Take(_) | Step::Filled | Step::Tokens | Step::Input(_) | Step::Constant => "part",
     }
 }
 
@@ -150,7 +156,9 @@ pub fn role(term: Term, at: usize) -> &'static str {
         (Step::Op(Op::Conv2d { .. } | Op::MatMul), _) => "weight",
         (Step::Op(Op::Mul) | Step::Norm { .. }, _) => "gain",
         (Step::Op(Op::Softmax { .. }) | Step::Choice, _) => "mask",
+        (Step::Take(_), 0) | (Step::Call(Call::Tally), _) => "table",
         (Step::Take(_), _) => "indices",
+        (Step::Call(Call::Above | Call::Below), _) => "thresholds",
         _ => "constant",
     }
 }
@@ -170,6 +178,8 @@ impl Printer {
             return Err("it needs a constant that is infinite or NaN, and is not a mask of a softmax".into());
         }
         let text = match value.data() {
+            // A threshold keeps all its digits.
+            &[single] if title.ends_with(".thresholds") => Text::number(single),
             [0.0] | [] if term.rank() > 0 => return Ok(Text::call(format!("zeros({})", lengths(term.shape())))),
             &[single] => Text::number(as_written(single)),
             few if value.shape().len() == 1 && few.len() <= LISTED && few.iter().all(|x| x.fract() == 0.0) => {
@@ -249,7 +259,15 @@ impl Printer {
                 self.functions.insert(name, LOG_SUM_EXP.into());
                 format!("{x}, {axes:?}, {}", length(term.arguments[0].len() / term.len()))
             }
-            Step::Op(_) | Step::Above | Step::Input(_) | Step::Constant => all,
+            Step::Test(Relation::Greater) => return x.infix(">", &texts[1]),
+            Step::Test(Relation::AtLeast) => return x.infix(">=", &texts[1]),
+            Step::Test(Relation::Equal) => return x.infix("==", &texts[1]),
+            Step::Winner { axis, .. } => format!("{x}, axis={axis}"),
+            Step::Call(call) => {
+                self.functions.extend(call.definition().1.map(|definition| (definition, definition.into())));
+                all + if matches!(call, Call::Above | Call::Below) { ", bits=tie_bits" } else { "" }
+            }
+            Step::Op(_) | Step::Filled | Step::Tokens | Step::Input(_) | Step::Constant => all,
         };
         Text::call(format!("{name}({arguments})"))
     }

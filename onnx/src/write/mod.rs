@@ -1,5 +1,6 @@
 //! Terms as statements. A layer, or anything used twice, gets a `let`; the rest is written where it is used.
 
+mod declarations;
 mod expressions;
 mod names;
 mod weights;
@@ -10,7 +11,8 @@ use cer_bundle::clear::Op;
 
 use super::Port;
 use super::onnx::tame;
-use super::term::{Step, Term};
+use super::term::{Step, Term, needed};
+pub use declarations::declaration;
 use expressions::Text;
 pub use expressions::{LENGTH, number};
 pub use names::{Names, common_scope, label};
@@ -19,28 +21,15 @@ pub use weights::Weights;
 /// The arguments of one step are written in place while they are no wider than this together.
 const WIDTH: usize = 80;
 
-/// A bit stands for itself, and the choice of 1 or 0 by it is no step.
+/// Past the terms that are no step of the program.
 fn plain(mut term: Term) -> Term {
-    while let Some([bit, yes, no]) = term.choice()
-        && (yes.number(), no.number(), &bit.shape) == (Some(1.0), Some(0.0), &term.shape)
-    {
-        term = bit;
-    }
-    term
-}
-
-/// The terms that these rest on, in order, and how often each is used.
-pub fn needed<'g>(outputs: impl Iterator<Item = Term<'g>>) -> BTreeMap<usize, (Term<'g>, usize)> {
-    let mut found = BTreeMap::new();
-    let mut pending = outputs.collect::<Vec<_>>();
-    while let Some(term) = pending.pop().map(plain) {
-        let (_, uses) = found.entry(term.index).or_insert((term, 0));
-        *uses += 1;
-        if *uses == 1 {
-            pending.extend(&term.arguments);
+    loop {
+        term = term.bare();
+        match term.place().or_else(|| (term.step == Step::Filled).then(|| term.arguments[0])) {
+            Some(inner) => term = inner,
+            None => return term,
         }
     }
-    found
 }
 
 #[derive(Default)]
@@ -64,7 +53,7 @@ impl Printer {
     pub fn program(mut self, outputs: &[(Term, Port)]) -> Result<(String, Weights), Vec<String>> {
         let mut faults = Vec::new();
         let is_output = |term| outputs.iter().any(|(output, _)| plain(*output) == term);
-        for (term, uses) in needed(outputs.iter().map(|(term, _)| *term)).into_values() {
+        for (term, uses) in needed(outputs.iter().map(|(term, _)| *term), plain).into_values() {
             if matches!(term.step, Step::Input(_) | Step::Constant) {
                 continue;
             }
@@ -75,7 +64,11 @@ impl Printer {
             self.texts.insert(term.index, text);
             let is_layer = matches!(
                 term.step,
-                Step::Op(Op::Unary(_) | Op::Softmax { .. }) | Step::Pool { .. } | Step::Norm { .. } | Step::Helper(_)
+                Step::Call(_)
+                    | Step::Op(Op::Unary(_) | Op::Softmax { .. })
+                    | Step::Pool { .. }
+                    | Step::Norm { .. }
+                    | Step::Helper(_)
             );
             if uses > 1 || is_layer && !is_output(term) {
                 self.bind(term);
@@ -107,6 +100,11 @@ impl Printer {
     }
 
     fn step(&mut self, term: Term) -> Result<Text, String> {
+        if term.step == Step::Tokens {
+            return Err(
+                "the model needs these tokens for more than one look-up, so the client cannot embed them".into()
+            );
+        }
         let arguments = term.arguments.iter().map(|&argument| plain(argument)).collect::<Vec<_>>();
         let mut texts = Vec::new();
         // A reduction that drops its axes is one call.

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 const RESERVED: &str = "and const else false fn for if in input let like none not or output public return secret true \
-                        use within batch only_one tolerance weights x y";
+                        use within batch only_one tie_bits tolerance weights x y";
 /// A longer name keeps its end, which is what tells it from its neighbours.
 const LONGEST: usize = 36;
 

@@ -55,7 +55,11 @@ impl Weights {
 
     /// As a `.safetensors` file.
     pub fn into_bytes(self) -> Result<Vec<u8>, String> {
-        let stored = self.tensors.into_iter().map(|(name, tensor)| {
+        Self::file(self.tensors)
+    }
+
+    pub fn file(tensors: impl IntoIterator<Item = (String, Arc<Tensor>)>) -> Result<Vec<u8>, String> {
+        let stored = tensors.into_iter().map(|(name, tensor)| {
             let is_single = tensor.data().iter().all(|&x| f64::from(x as f32) == x);
             (name, Stored { tensor, is_single })
         });

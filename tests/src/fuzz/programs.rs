@@ -44,7 +44,7 @@ pub fn models() -> Vec<Vec<u8>> {
 /// No text of a model's may break the syntax of its program.
 pub fn onnx(input: &[u8]) -> bool {
     let ranges = vec![Range { input: None, lo: 0.0, hi: 1.0 }];
-    let settings = Settings { ranges, within: None, axes: Vec::new(), weights_file: "model.safetensors".into() };
+    let settings = Settings { ranges, weights_file: "model.safetensors".into(), ..Settings::default() };
     let Ok(imported) = import(Model::Bytes(input), &settings) else { return false };
     if let Err(error) = cer_grammar::parse(&imported.source) {
         panic!("{}, in:\n{}", error.message, imported.source);

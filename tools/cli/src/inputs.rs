@@ -15,10 +15,13 @@ pub fn all(flags: &InputFlags) -> Inputs {
     given(&flags.input, flags.limit)
 }
 
-/// The files that `--input` may name: each source, with and without a last `:NAME`.
+/// The files that some data may be in: its text, with and without a last `:NAME`.
+pub fn paths(source: &str) -> [&str; 2] {
+    [source, source.rsplit_once(':').map_or(source, |(file, _)| file)]
+}
+
 pub fn files(flags: &InputFlags) -> impl Iterator<Item = &str> {
-    let sources = flags.input.iter().map(|(_, source)| source.as_str());
-    sources.flat_map(|source| [source, source.rsplit_once(':').map_or(source, |(file, _)| file)])
+    flags.input.iter().flat_map(|(_, source)| paths(source))
 }
 
 /// Refuses an `output` that is one of the files that the command reads.

@@ -58,11 +58,28 @@ class Program:
     def from_onnx(
         model: _Path | _Bytes | _Message,
         *,
-        range: tuple[float, float] | Mapping[str, tuple[float, float]],
+        range: tuple[float, float] | Mapping[str, tuple[float, float]] | None = None,
+        samples: ArrayLike | Mapping[str, ArrayLike] | None = None,
+        margin: float | None = None,
         within: float | None = None,
         axes: Mapping[str, int] | None = None,
+        label: bool = True,
+        client_embeds: bool = False,
         set: _Settings | None = None,
     ) -> Program: ...
+    @staticmethod
+    def from_sklearn(
+        pipeline: object,
+        samples: ArrayLike,
+        *,
+        margin: float | None = None,
+        within: float | None = None,
+        label: bool = True,
+        set: _Settings | None = None,
+    ) -> Program: ...
+    def general(
+        self, *, depth: int | None = None, bootstrap: bool = False, insecure_test_ring: bool = False
+    ) -> Client: ...
     def compile(
         self,
         *,
@@ -103,7 +120,9 @@ class Client:
     @property
     def outputs(self) -> dict[str, tuple[int, ...]]: ...
     def keygen(self, folder: _Path | None = None) -> Keys: ...
-    def encrypt(self, key: PublicKey | SecretKey, /, **inputs: ArrayLike) -> Encrypted: ...
+    def encrypt(
+        self, key: PublicKey | SecretKey, table: ArrayLike | None = None, /, **inputs: ArrayLike
+    ) -> Encrypted: ...
     def decrypt(
         self, key: SecretKey, result: Encrypted, *, flood: int | None = None, keep_flagged: bool = False
     ) -> _Outputs: ...

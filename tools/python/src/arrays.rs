@@ -5,7 +5,7 @@ use cer::{Outputs, Tensor};
 use pyo3::buffer::PyBuffer;
 use pyo3::exceptions::{PyTypeError, PyValueError};
 use pyo3::prelude::*;
-use pyo3::types::{PyByteArray, PyDict, PyMapping};
+use pyo3::types::{PyByteArray, PyDict, PyMapping, PyString};
 
 use crate::raise;
 
@@ -14,6 +14,7 @@ struct Array<'py> {
     array: Bound<'py, PyAny>,
     shape: Vec<usize>,
     is_complex: bool,
+    may_have_text: bool,
 }
 
 impl<'py> Array<'py> {
@@ -27,10 +28,10 @@ impl<'py> Array<'py> {
         let kind: char = array.getattr("dtype")?.getattr("kind")?.extract()?;
         let shape: Vec<_> = array.getattr("shape")?.extract()?;
         // A table with columns of several types gives an array of objects.
-        if !"biufc".contains(kind) && (kind != 'O' || shape.is_empty()) {
+        if !"biufc".contains(kind) && (!"OUT".contains(kind) || shape.is_empty()) {
             return Err(PyTypeError::new_err(format!("{what} must be numbers, not this {}", value.get_type().name()?)));
         }
-        Ok(Self { array, shape, is_complex: kind == 'c' })
+        Ok(Self { array, shape, is_complex: kind == 'c', may_have_text: "OUT".contains(kind) })
     }
 
     /// In row-major order, each complex number as its two parts.
@@ -42,12 +43,32 @@ impl<'py> Array<'py> {
     }
 }
 
+/// Of an array of objects. What is neither a number nor missing stays as text, which only its own column can refuse.
+fn mixed(array: &Array) -> PyResult<Tensor> {
+    let mut numbers = Vec::new();
+    let mut texts = Vec::new();
+    for (at, item) in array.array.call_method0("ravel")?.try_iter()?.enumerate() {
+        let item = item?;
+        let is_missing = item.is_none() || item.get_type().name()? == "NAType";
+        let number = if item.is_instance_of::<PyString>() { None } else { item.extract().ok() };
+        if number.is_none() && !is_missing {
+            texts.push((at, item.str()?.to_string()));
+        }
+        numbers.push(number.unwrap_or(f64::NAN));
+    }
+    Tensor::new(&array.shape[..], numbers).and_then(|tensor| tensor.with_texts(texts)).map_err(raise)
+}
+
 pub fn tensor(name: &str, value: &Bound<PyAny>) -> PyResult<Tensor> {
     let array = Array::of(value, &format!("input `{name}`"))?;
     if array.is_complex {
         return Err(PyTypeError::new_err(format!("input `{name}` must be real, not complex")));
     }
-    let tensor = Tensor::new(&array.shape[..], array.floats()?).map_err(raise)?;
+    let tensor = if array.may_have_text {
+        mixed(&array)?
+    } else {
+        Tensor::new(&array.shape[..], array.floats()?).map_err(raise)?
+    };
     // A data frame names its columns, and one of its rows has them as its index. Numbers there are no names.
     let labels = value.getattr_opt(if array.shape.len() == 1 { "index" } else { "columns" })?;
     let names = labels.and_then(|labels| {

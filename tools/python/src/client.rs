@@ -1,5 +1,6 @@
 use std::path::PathBuf;
 
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyDict, PyTuple};
 
@@ -80,12 +81,31 @@ impl Client {
     }
 
     /// Encrypts some or all of the secret inputs, under the public or the secret key. One more leading axis than
-    /// declared holds samples.
-    #[pyo3(signature = (key, /, **inputs))]
-    fn encrypt(&self, py: Python, key: &Bound<PyAny>, inputs: Option<&Bound<PyDict>>) -> PyResult<Encrypted> {
+    /// declared holds samples. A `table` serves the inputs that are not named: each takes the column of its own name, or
+    /// else the whole.
+    #[pyo3(signature = (key, table = None, /, **inputs))]
+    fn encrypt(
+        &self,
+        py: Python,
+        key: &Bound<PyAny>,
+        table: Option<&Bound<PyAny>>,
+        inputs: Option<&Bound<PyDict>>,
+    ) -> PyResult<Encrypted> {
         let client = self.0.clone();
         let key = EitherKey::of(key)?;
-        let inputs = named(inputs.map(Bound::as_any), tensor)?;
+        let mut inputs = named(inputs.map(Bound::as_any), tensor)?;
+        for (name, _) in self.0.secret_inputs() {
+            if let Some(table) = table.filter(|_| inputs.iter().all(|(given, _)| given != name)) {
+                let is_whole = !client.columns(name).is_empty() || client.secret_inputs().count() == 1;
+                let column = table.getattr_opt("columns")?.map_or(Ok(false), |columns| columns.contains(name))?;
+                let own = match (column && client.columns(name).is_empty(), is_whole) {
+                    (true, _) => table.get_item(name)?,
+                    (_, true) => table.clone(),
+                    _ => return Err(PyValueError::new_err(format!("the table has no column `{name}`"))),
+                };
+                inputs.push((name.into(), tensor(name, &own)?));
+            }
+        }
         call(py, move || client.encrypt(key.borrow(), inputs)).map(Encrypted)
     }
 

@@ -46,14 +46,19 @@ impl Program {
     }
 
     /// From an ONNX model: a path, its bytes or an `onnx.ModelProto`. `range` is `(lo, hi)` for every input, or has one for
-    /// each by name, and `axes` has the lengths of symbolic axes. The first input is `x`, and the first output `y`.
+    /// each by name, and `samples` are data likewise. The other arguments are the flags of `cer import`.
     #[staticmethod]
-    #[pyo3(signature = (model, *, range, within = None, axes = None, set = None))]
+    #[pyo3(signature = (model, *, range = None, samples = None, margin = None, within = None, axes = None, label = true, client_embeds = false, set = None))]
+    #[expect(clippy::too_many_arguments)]
     fn from_onnx(
         model: &Bound<PyAny>,
-        range: &Bound<PyAny>,
+        range: Option<&Bound<PyAny>>,
+        samples: Option<&Bound<PyAny>>,
+        margin: Option<f64>,
         within: Option<f64>,
         axes: Option<&Bound<PyAny>>,
+        label: bool,
+        client_embeds: bool,
         set: Option<&Bound<PyAny>>,
     ) -> PyResult<Self> {
         let mut onnx = match model.getattr_opt("SerializeToString")? {
@@ -61,15 +66,47 @@ impl Program {
             None => bytes(model).map(Onnx::from_bytes).or_else(|_| model.extract::<PathBuf>().map(Onnx::from_file))?,
         };
         let ends = |_: &str, pair: &Bound<PyAny>| pair.extract().map(|[lo, hi]: [f64; 2]| lo..=hi);
-        onnx = match range.is_instance_of::<PyMapping>() {
-            true => named(Some(range), ends)?.into_iter().fold(onnx, |onnx, (name, ends)| onnx.range_of(&name, ends)),
-            false => onnx.range(ends("", range)?),
+        onnx = match range {
+            Some(one) if !one.is_instance_of::<PyMapping>() => onnx.range(ends("", one)?),
+            each => named(each, ends)?.into_iter().fold(onnx, |onnx, (name, ends)| onnx.range_of(&name, ends)),
         };
+        onnx = match samples {
+            Some(one) if !one.is_instance_of::<PyMapping>() => onnx.samples(tensor("samples", one)?),
+            each => named(each, tensor)?.into_iter().fold(onnx, |onnx, (name, own)| onnx.samples_of(&name, own)),
+        };
+        onnx = margin.into_iter().fold(onnx, Onnx::margin);
+        onnx = if label { onnx } else { onnx.no_label() };
+        onnx = if client_embeds { onnx.client_embeds() } else { onnx };
         onnx = within.into_iter().fold(onnx, Onnx::within);
         onnx = named(axes, |_, length| length.extract())?.into_iter().fold(onnx, |onnx, (name, n)| onnx.axis(&name, n));
         let program = call(model.py(), move || onnx.import())?;
         warn(model.py(), program.notes())?;
         Self::with(program, set)
+    }
+
+    /// From a fitted scikit-learn model or pipeline, which may end in XGBoost or LightGBM. `samples` are rows as it takes
+    /// them, and show each column's name, grid and range; that grows by `margin` times its width at each end.
+    #[staticmethod]
+    #[pyo3(signature = (pipeline, samples, *, margin = None, within = None, label = true, set = None))]
+    fn from_sklearn(
+        pipeline: &Bound<PyAny>,
+        samples: &Bound<PyAny>,
+        margin: Option<f64>,
+        within: Option<f64>,
+        label: bool,
+        set: Option<&Bound<PyAny>>,
+    ) -> PyResult<Self> {
+        let exported = pipeline.py().import("cer._sklearn")?.call_method1("export", (pipeline, samples))?;
+        let (model, samples): (Bound<PyAny>, Bound<PyAny>) = exported.extract()?;
+        Self::from_onnx(&model, None, Some(&samples), margin, within, None, label, false, set)
+    }
+
+    /// For a program of inputs alone, a client whose keys and ciphertexts serve any later one that is compiled with it as
+    /// `compatible`. `depth` is the levels that those may take; with `bootstrap` they may take any.
+    #[pyo3(signature = (*, depth = None, bootstrap = false, insecure_test_ring = false))]
+    fn general(&self, py: Python, depth: Option<usize>, bootstrap: bool, insecure_test_ring: bool) -> PyResult<Client> {
+        let program = if insecure_test_ring { self.0.clone().insecure_test_ring() } else { self.0.clone() };
+        call(py, move || program.general(depth, bootstrap)).map(Client)
     }
 
     /// Chooses the parameters and makes the plan. The arguments are the command's compile flags, and `calibrate` has

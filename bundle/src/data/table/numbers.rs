@@ -61,7 +61,10 @@ pub fn all(table: &Table, wanted: Wanted) -> Result<Vec<f64>, String> {
         table.fault(row, column, explain(cell) + help)
     };
     let value = |(element, (row, column, cell)): (usize, (&Row, usize, &str))| match wanted.at(element) {
-        cells if let Some(missing) = cells.missing.filter(|_| is_blank(cell) && cells.place(cell).is_err()) => {
+        cells
+            if let Some(missing) =
+                cells.missing.filter(|_| is_blank(cell) && !cells.place(cell).is_ok_and(f64::is_finite)) =>
+        {
             Ok(missing)
         }
         cells if cells.names.is_empty() => parse(cell, decimal).ok_or_else(|| fault(row, column, cell)),

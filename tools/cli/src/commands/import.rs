@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use cer_bundle::files::{Staged, commit};
 use cer_onnx::{Model, Range, Settings, import, weights_file};
+use cer_steps::inputs::Data;
 use serde_json::json;
 
 use crate::inputs;
@@ -21,8 +22,21 @@ pub struct Arguments {
     #[arg(short, long, value_name = "PROGRAM")]
     output: PathBuf,
     /// What the elements of every input, or of the named one, lie in; may be repeated
-    #[arg(long, value_name = "[NAME=]LO..HI", required = true, allow_hyphen_values = true, value_parser = range)]
+    #[arg(long, value_name = "[NAME=]LO..HI", allow_hyphen_values = true, value_parser = range)]
+    #[arg(required_unless_present_any = ["samples", "client_embeds"])]
     range: Vec<Range>,
+    /// Data that shows each column's range, name and grid. A model with an input for each column takes one table; may be repeated
+    #[arg(long, value_name = "[NAME=]DATA", value_parser = samples)]
+    samples: Vec<(Option<String>, String)>,
+    /// How many times their width those ranges grow at each end [default: 2]
+    #[arg(long, value_name = "WIDTHS", requires = "samples", allow_hyphen_values = true)]
+    margin: Option<f64>,
+    /// Leave out a classifier's label, and keep its scores
+    #[arg(long)]
+    no_label: bool,
+    /// Start after the look-up of tokens. Its matrix goes beside the program, in NAME.embeddings.safetensors
+    #[arg(long)]
+    client_embeds: bool,
     /// The error that each output can bear [default: 1e-3]
     #[arg(long, value_name = "EPS", allow_hyphen_values = true, value_parser = within)]
     within: Option<f64>,
@@ -42,6 +56,12 @@ fn range(text: &str) -> Result<Range, String> {
     }
 }
 
+/// A file's own name may have a `=` in it.
+fn samples(text: &str) -> Result<(Option<String>, String), std::convert::Infallible> {
+    let named = text.split_once('=').filter(|_| !PathBuf::from(text).exists());
+    Ok(named.map_or((None, text.into()), |(name, data)| (Some(name.into()), data.into())))
+}
+
 fn within(text: &str) -> Result<f64, &'static str> {
     text.parse().ok().filter(|within: &f64| within.is_finite() && *within > 0.0).ok_or("it needs a positive number")
 }
@@ -54,26 +74,34 @@ fn axis(text: &str) -> Result<(String, usize), &'static str> {
 pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     let settings = Settings {
         ranges: arguments.range.clone(),
+        samples: arguments.samples.iter().map(|(name, data)| (name.clone(), Data::Text(data.clone()))).collect(),
+        margin: arguments.margin,
+        no_label: arguments.no_label,
+        client_embeds: arguments.client_embeds,
         within: arguments.within,
         axes: arguments.axis.clone(),
         weights_file: weights_file(&arguments.output),
     };
-    let program = &arguments.output;
-    let weights = &arguments.output.with_file_name(&settings.weights_file);
-    let mut files = vec![Staged::new(program)?, Staged::new(weights)?];
+    let beside = |name: &str| arguments.output.with_file_name(name);
+    let mut places = vec![("program", arguments.output.clone()), ("weights", beside(&settings.weights_file))];
+    if let Some(stem) = settings.weights_file.strip_suffix("weights.safetensors").filter(|_| settings.client_embeds) {
+        places.push(("embeddings", beside(&format!("{stem}embeddings.safetensors"))));
+    }
+    let mut files = places.iter().map(|(_, place)| Staged::new(place)).collect::<Result<Vec<_>, _>>()?;
     let bar = Bar::spinner("importing");
     let imported = import(Model::File(&arguments.model), &settings)?;
     drop(bar);
-    for place in [program, weights] {
+    for (_, place) in &places {
         inputs::spare(place, imported.external_files.iter().chain([&arguments.model]))?;
+        inputs::spare(place, arguments.samples.iter().flat_map(|(_, data)| inputs::paths(data)))?;
     }
-    files[0].append(imported.source.as_bytes())?;
-    files[1].append(&imported.weights)?;
+    let contents = [imported.source.as_bytes(), &imported.weights].into_iter().chain(imported.embeddings.as_deref());
+    files.iter_mut().zip(contents).try_for_each(|(file, bytes)| file.append(bytes))?;
     commit(files)?;
 
     imported.notes.iter().for_each(|text| note(format_args!("note: {text}")));
     let mut report = Report::default();
-    for (field, path) in [("program", program), ("weights", weights)] {
+    for (field, path) in places {
         report.field(field, path.display().to_string());
         report.fact(field, path.display().to_string());
     }

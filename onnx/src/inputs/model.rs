@@ -1,13 +1,16 @@
-//! A model's inputs as the program declares them: their names, shapes and ranges.
+//! A model's inputs as it gives them: their names and shapes, and the ranges that the user has given.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
+use cer_bundle::clear::Tensor;
 use cer_bundle::clear::shape::checked_len;
 
-use super::onnx::{Element, proto, quoted};
-use super::term::Result;
-use super::write::Names;
-use super::{Range, Settings};
+use super::survey::Column;
+use crate::onnx::{Element, proto, quoted};
+use crate::term::Result;
+use crate::write::Names;
+use crate::{Range, Settings};
 
 pub struct Input<'m> {
     pub name: String,
@@ -15,7 +18,13 @@ pub struct Input<'m> {
     pub element: Element,
     /// `None` is the batch.
     pub axes: Vec<Option<usize>>,
-    pub range: [f64; 2],
+    pub range: Option<[f64; 2]>,
+    /// Whether that is not only the range of every input.
+    pub has_own_range: bool,
+    /// One for each place on its last axis, or none if the model has shown nothing of them.
+    pub columns: Vec<Column>,
+    /// The matrix in which the client looks it up.
+    pub embeddings: Option<Arc<Tensor>>,
 }
 
 impl Input<'_> {
@@ -23,9 +32,14 @@ impl Input<'_> {
         self.axes.iter().map(|len| len.unwrap_or(batch)).collect()
     }
 
+    /// The length of its last axis, unless that is the batch.
+    pub fn width(&self) -> usize {
+        self.axes.last().copied().flatten().unwrap_or(1)
+    }
+
     /// Whether every element is 0 or 1.
     pub fn is_mask(&self) -> bool {
-        !self.element.is_float() && self.range[0] > -1.0 && self.range[1] < 2.0
+        !self.element.is_float() && self.range.is_some_and(|[lo, hi]| lo > -1.0 && hi < 2.0)
     }
 }
 
@@ -43,7 +57,7 @@ fn axes(port: &proto::Port) -> Result<(Element, Vec<std::result::Result<usize, S
 }
 
 /// The inputs that no initializer fills, in order.
-pub fn declare<'m>(graph: &'m proto::Graph, settings: &Settings, names: &mut Names) -> Result<Vec<Input<'m>>> {
+pub fn read<'m>(graph: &'m proto::Graph, settings: &Settings, names: &mut Names) -> Result<Vec<Input<'m>>> {
     let filled: HashSet<_> = graph.initializers.iter().map(|tensor| &tensor.name).collect();
     let ports: Vec<_> = graph.inputs.iter().filter(|port| !filled.contains(&port.name)).collect();
     let of_input = |port: &proto::Port, cause: String| format!("input {}: {cause}", quoted(&port.name));
@@ -74,42 +88,51 @@ pub fn declare<'m>(graph: &'m proto::Graph, settings: &Settings, names: &mut Nam
         let name = if at == 0 { "x".into() } else { names.port(&port.name, "x") };
         let axes =
             axes.iter().map(|axis| axis.as_ref().map_or_else(|symbol| given(symbol), |&len| Some(len))).collect();
-        let input = Input { name, model_name: &port.name, element: *element, axes, range: [0.0; 2] };
+        let (range, has_own_range, columns, embeddings) = Default::default();
+        let input =
+            Input { name, model_name: &port.name, element: *element, axes, range, has_own_range, columns, embeddings };
         if checked_len(&input.shape(1)).map_err(|cause| of_input(port, cause))? == 0 {
             return Err(of_input(port, format!("it is empty: its shape is {:?}", input.shape(1))));
         }
         inputs.push(input);
     }
-    bound(&mut inputs, &settings.ranges).map(|()| inputs)
+    bound(&mut inputs, settings).map(|()| inputs)
 }
 
-fn bound(inputs: &mut [Input], ranges: &[Range]) -> Result<()> {
+/// The input that has this name in the model, or else in the program. `what` is given for it.
+pub fn place(inputs: &[Input], name: &str, what: &str) -> Result<usize> {
+    let by_model = inputs.iter().position(|input| input.model_name == name);
+    by_model.or(inputs.iter().position(|input| input.name == name)).ok_or_else(|| {
+        let known: Vec<_> = inputs.iter().map(|input| quoted(input.model_name)).collect();
+        format!("{what} given for {}, but the inputs are: {}", quoted(name), known.join(", "))
+    })
+}
+
+fn bound(inputs: &mut [Input], settings: &Settings) -> Result<()> {
     let mut own = vec![None; inputs.len()];
     let mut common = None;
-    for Range { input, lo, hi } in ranges {
+    for Range { input, lo, hi } in &settings.ranges {
         if !(lo.is_finite() && hi.is_finite() && lo <= hi) {
             return Err(format!("the range {lo}..{hi} needs two finite ends, the lower first"));
         }
-        let place = |name: &String| {
-            let by_model = inputs.iter().position(|input| input.model_name == name);
-            by_model.or(inputs.iter().position(|input| input.name == *name)).ok_or_else(|| {
-                let known: Vec<_> = inputs.iter().map(|input| quoted(input.model_name)).collect();
-                format!("a range is given for {}, but the inputs are: {}", quoted(name), known.join(", "))
-            })
-        };
-        let slot = input.as_ref().map(place).transpose()?.map_or(&mut common, |at| &mut own[at]);
+        let slot = input
+            .as_ref()
+            .map(|name| place(inputs, name, "a range is"))
+            .transpose()?
+            .map_or(&mut common, |at| &mut own[at]);
         if slot.replace([*lo, *hi]).is_some() {
             return Err(format!("two ranges are given for {}", input.as_deref().map_or("every input".into(), quoted)));
         }
     }
     for (at, (input, own)) in inputs.iter_mut().zip(own).enumerate() {
         let called_mask = at > 0 && !input.element.is_float() && input.model_name.to_ascii_lowercase().contains("mask");
-        let range = match own {
+        let own = match own {
             _ if input.element == Element::Bool => Some([0.0, 1.0]),
             None if called_mask => Some([0.0, 1.0]),
-            _ => own.or(common),
+            _ => own,
         };
-        input.range = range.ok_or_else(|| format!("input {} has no range", quoted(input.model_name)))?;
+        input.has_own_range = own.is_some();
+        input.range = own.or(common).filter(|_| input.element != Element::Text);
     }
     Ok(())
 }
