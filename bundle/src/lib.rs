@@ -14,7 +14,7 @@ pub mod plan;
 
 pub use encoding::{
     ClearId, ClearNode, ClearProgram, Diagonal, Diagonals, Domain, Form, Imaginary, IndexMap, Layout, Mapped,
-    MappedSource, Phases, Plaintext, Recipe, Run, encoder, nearest_multiple,
+    MappedSource, Phases, Plaintext, Recipe, Run, encoder, float32, nearest_multiple,
 };
 pub use host::{hashed, interrupt, vectors};
 pub use interface::{

@@ -37,6 +37,7 @@ impl General {
             let range = input.domain();
             let is_by_rows = |rank: usize| rank == 0 || rank < input.shape.len();
             let refusal = match () {
+                () if input.float32.is_some() => "a table cannot be `by float32`",
                 () if !input.secret => {
                     "a table's inputs are secret; declare a public one in the question that takes it"
                 }

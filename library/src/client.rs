@@ -68,12 +68,12 @@ impl Client {
 
     /// The name and the shape of each secret input.
     pub fn secret_inputs(&self) -> impl Iterator<Item = (&str, &[usize])> {
-        self.spec.inputs.iter().map(|input| (&*input.name, &*input.shape))
+        self.spec.inputs.iter().map(|input| (&*input.name, input.range.of_data(&input.shape).1))
     }
 
     /// The name and the shape of each public input.
     pub fn public_inputs(&self) -> impl Iterator<Item = (&str, &[usize])> {
-        self.spec.public_inputs.iter().map(|input| (&*input.name, &*input.shape))
+        self.spec.public_inputs.iter().map(|input| (&*input.name, input.range.of_data(&input.shape).1))
     }
 
     /// The name and the shape of each output.

@@ -20,6 +20,9 @@ pub struct Domain {
     /// None, one for all, or one for each place on the last axis.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub cells: Vec<Cells>,
+    /// Where the elements are the [digits](super::float32) of numbers, what those lie in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub float32: Option<Box<Domain>>,
 }
 
 /// The multiple of a positive step that is nearest to `x`. Three tenths are 0.3, and not 3 times 0.1.
@@ -34,7 +37,7 @@ impl Domain {
     pub const SLACK: f64 = 1e-6;
 
     pub fn around(bound: f64) -> Self {
-        Self { lo: Tensor::scalar(-bound), hi: Tensor::scalar(bound), step: None, cells: Vec::new() }
+        Self { lo: Tensor::scalar(-bound), hi: Tensor::scalar(bound), step: None, cells: Vec::new(), float32: None }
     }
 
     /// The value, exactly on its grid. Refuses the first element that is out of range or off that. `sample` is the value's
@@ -84,6 +87,10 @@ impl Domain {
     }
 
     pub(crate) fn fits(&self, dims: &[usize]) -> bool {
+        if let Some(numbers) = &self.float32 {
+            let is_plain = numbers.float32.is_none() && dims.len() > 1 && numbers.fits(&dims[1..]);
+            return is_plain && dims[0] == super::float32::DIGITS && *self == numbers.clone().in_digits(&dims[1..]);
+        }
         let has_cells = self.cells.len() <= 1 || dims.last() == Some(&self.cells.len());
         [&self.lo, &self.hi].into_iter().chain(&self.step).all(|own| shape::broadcasts_to(own.shape(), dims))
             && has_cells

@@ -2,6 +2,7 @@
 
 mod domain;
 pub mod encoder;
+pub mod float32;
 mod index_map;
 mod layout;
 mod mapped;

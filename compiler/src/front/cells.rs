@@ -19,7 +19,7 @@ impl Elaborator {
             return Err(self.error(list.span, "expected a range such as `0 .. 1`, or a list of names"));
         };
         let [lo, hi, step] = [0, names.len() - 1, 1].map(|number| Tensor::scalar(number as f64));
-        Ok(Domain { lo, hi, step: Some(step), cells: vec![Cells { names, missing: None }] })
+        Ok(Domain { lo, hi, step: Some(step), cells: vec![Cells { names, missing: None }], float32: None })
     }
 
     /// Takes the clauses `names` and `missing`, and holds them against the range.

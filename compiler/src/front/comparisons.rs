@@ -25,6 +25,9 @@ pub fn relative_gap(bits: f64) -> Operand {
 impl Writer<'_> {
     /// `a > b`. A gap is for values that are on no grid.
     pub fn greater(&mut self, a: &Operand, b: &Operand, gap: &Operand) -> Result<Operand> {
+        if let Some(bit) = self.greater_by_digits(a, b)? {
+            return Ok(bit);
+        }
         let difference = self.sub(a, b)?;
         if let Some(difference) = difference.constant() {
             return Ok(difference.map(|own| f64::from(own > 0.0)).into());
@@ -62,7 +65,7 @@ impl Writer<'_> {
     pub fn equal(&mut self, a: &Operand, b: &Operand) -> Result<Operand> {
         let difference = self.sub(a, b)?;
         let grid = self.grid(&difference);
-        if !grid.is_whole() {
+        if !grid.is_whole() || self.is_float32(a) || self.is_float32(b) {
             let is_above = self.at_least(a, b, &open_gap())?;
             let is_below = self.at_least(b, a, &open_gap())?;
             return self.mul(&is_above, &is_below);

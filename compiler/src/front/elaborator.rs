@@ -10,6 +10,7 @@ use cer_bundle::host::require_memory;
 use cer_bundle::interrupt::checkpoint;
 use cer_grammar::ast;
 
+use super::float32::Numbers;
 use super::labels::Leader;
 use super::limits::{ELEMENT_WORK, MAX_DEPTH, MAX_FOLDING, MAX_OPERATIONS, MAX_STEPS, MAX_STORED, work};
 use super::modules::Module;
@@ -33,6 +34,9 @@ pub struct Elaborator {
     pub proved: Proved,
     /// What each result of an `argmax` or an `argmin` is the index in.
     pub leaders: HashMap<ValueId, Leader>,
+    /// The values that hold an input `by float32`, among the first `followed`.
+    pub numbers: HashMap<ValueId, Numbers>,
+    pub followed: usize,
     steps: u64,
     folded: u64,
     depth: usize,
@@ -44,6 +48,7 @@ impl Elaborator {
         let (module, statements) = elaborator.parse_module(path, text)?;
         super::interface::check_settings(path, &statements, set)?;
         elaborator.run_module(module, &statements)?;
+        elaborator.check_numbers()?;
         Ok(elaborator.builder.program)
     }
 

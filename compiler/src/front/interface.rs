@@ -84,18 +84,29 @@ impl Elaborator {
         let dims = input.dims.as_ref().map(|dims| self.evaluate(dims)).transpose()?;
         let shape = dims.map_or(Ok(Vec::new()), |dims| self.dims(&dims, 1))?;
         let lo = self.evaluate(&input.lo)?;
+        let is_float32 = |step: &&ast::Expr| matches!(&step.kind, ast::ExprKind::Name(name) if name == "float32");
+        let float32 = input.step.as_ref().filter(is_float32);
         let mut domain = match &input.hi {
             Some(hi) => {
                 let hi = self.evaluate(hi)?;
                 let [lo, hi] = self.bounds(&lo, &hi, &shape)?.map(Arc::unwrap_or_clone);
-                let step = input.step.as_ref().map(|step| self.step(step, &shape)).transpose()?;
-                Domain { lo, hi, step, cells: Vec::new() }
+                let step = input
+                    .step
+                    .as_ref()
+                    .filter(|_| float32.is_none())
+                    .map(|step| self.step(step, &shape))
+                    .transpose()?;
+                Domain { lo, hi, step, cells: Vec::new(), float32: None }
             }
             None => self.domain_of_names(&lo)?,
         };
         self.add_cells(input, &shape, &mut domain)?;
-        let Domain { lo, hi, step, cells } = domain;
         let columns = input.columns.as_ref().map_or(Ok(Vec::new()), |columns| self.columns(columns, &shape))?;
+        let (shape, Domain { lo, hi, step, cells, float32 }) = match float32 {
+            Some(step) => self.in_digits(domain, &shape, step.span)?,
+            None => (shape, domain),
+        };
+        let has_digits = float32.is_some();
         let index = self.builder.program.inputs.len();
         let origin = self.origin(span);
         self.spend(index as u64, span)?;
@@ -107,11 +118,13 @@ impl Elaborator {
             hi,
             step,
             cells,
+            float32,
             is_equalised: false,
             columns,
             origin,
         });
         let value = self.builder.input(index);
+        let value = if has_digits { self.numbers_of(&value, span)? } else { value };
         self.bind(name, Role::Input, Value::Tensor(value));
         Ok(())
     }

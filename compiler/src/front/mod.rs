@@ -7,6 +7,7 @@ mod cells;
 mod comparisons;
 mod elaborator;
 mod expressions;
+mod float32;
 mod indexing;
 mod interface;
 mod labels;

@@ -171,6 +171,7 @@ pub struct Input {
     /// As in [`Domain`].
     pub step: Option<Tensor>,
     pub cells: Vec<Cells>,
+    pub float32: Option<Box<Domain>>,
     /// Whether the client multiplies it by its [gains](Domain::gains). That product is then its only use.
     pub is_equalised: bool,
     /// A name for each place on the last axis, or none.
@@ -180,7 +181,13 @@ pub struct Input {
 
 impl Input {
     pub fn domain(&self) -> Domain {
-        Domain { lo: self.lo.clone(), hi: self.hi.clone(), step: self.step.clone(), cells: self.cells.clone() }
+        Domain {
+            lo: self.lo.clone(),
+            hi: self.hi.clone(),
+            step: self.step.clone(),
+            cells: self.cells.clone(),
+            float32: self.float32.clone(),
+        }
     }
 }
 

@@ -61,7 +61,8 @@ pub(crate) fn all<T>(given: Vec<Option<T>>, declared: &[PublicSpec]) -> Result<V
 
 /// Takes the first `limit` samples, and checks each as it comes.
 fn read(data: &Data, input: &PublicSpec, columns: &[String], limit: usize, may_spill: bool) -> Result<Batch> {
-    let PublicSpec { name, shape, range } = input;
+    let name = &input.name;
+    let (range, shape) = input.range.of_data(&input.shape);
     if matches!(data, Data::Text(source) if source.trim().is_empty()) {
         bail!("input `{name}` has no data after its `=`");
     }
@@ -76,9 +77,9 @@ fn read(data: &Data, input: &PublicSpec, columns: &[String], limit: usize, may_s
             sample.extend(values.split_off(..values.len().min(len - sample.len())).unwrap_or_default());
             if sample.len() == len {
                 sample.shrink_to_fit();
-                let tensor = Tensor::new(shape.clone(), std::mem::take(&mut sample));
+                let tensor = Tensor::new(shape.into(), std::mem::take(&mut sample));
                 let admitted = range.admit(name, tensor, count.map(|_| batch.len()));
-                batch.push(admitted.map_err(|cause| anyhow!("{place}{cause}"))?)?;
+                batch.push(input.range.from_data(admitted.map_err(|cause| anyhow!("{place}{cause}"))?))?;
             }
         }
         Ok(())

@@ -15,12 +15,16 @@ use crate::term::{Graph, Result, Step, Term, concat};
 /// How many times its width the range of some samples grows at each end. On the Wisconsin table, one is too few.
 pub const USUAL_MARGIN: f64 = 2.0;
 
+const NARROW: f64 = 65536.0;
+
 pub struct Declared {
     pub name: String,
     pub model_name: String,
     /// `None` is the batch.
     pub axes: Vec<Option<usize>>,
     pub domain: Domain,
+    /// Whether it is declared `by float32`, since only trees use it.
+    pub is_float32: bool,
     /// The names of its columns, or none.
     pub header: Vec<String>,
     /// The model's inputs that it holds.
@@ -60,8 +64,15 @@ pub fn declare(inputs: &[Input], settings: &Settings) -> Result<Vec<Declared>> {
         let width = axes.last().copied().flatten().unwrap_or(1);
         let columns: Vec<_> = (0..width).map(|column| (input, column)).collect();
         let (name, model_name) = (input.name.clone(), input.model_name.into());
-        let declared =
-            Declared { name, model_name, axes, domain: Domain::around(0.0), header: Vec::new(), parts: vec![at] };
+        let declared = Declared {
+            name,
+            model_name,
+            axes,
+            domain: Domain::around(0.0),
+            is_float32: false,
+            header: Vec::new(),
+            parts: vec![at],
+        };
         bounded(declared, &columns, samples[at], settings)
     };
     inputs.iter().enumerate().map(declared).collect()
@@ -76,8 +87,15 @@ fn table(inputs: &[Input], samples: &Data, settings: &Settings) -> Result<Declar
         return Err("it uses none of its inputs".into());
     }
     let axes = vec![Some(parts.len())];
-    let declared =
-        Declared { name: "x".into(), model_name: "x".into(), axes, domain: Domain::around(0.0), header, parts };
+    let declared = Declared {
+        name: "x".into(),
+        model_name: "x".into(),
+        axes,
+        domain: Domain::around(0.0),
+        is_float32: false,
+        header,
+        parts,
+    };
     bounded(declared, &columns, Some(samples), settings)
 }
 
@@ -106,6 +124,12 @@ fn bounded(
     }
     let column = |(at, &(input, own)): (usize, &(&Input, usize))| ranges::of_column(input, own, seen.get(at).copied());
     declared.domain = ranges::domain(columns.iter().enumerate().map(column).collect::<Result<_>>()?);
+    let known = columns.iter().map(|(input, at)| input.columns.get(*at));
+    let is_only_tested = known.clone().all(|own| own.is_some_and(|own| !own.is_computed_on));
+    // Whole numbers in a narrow range are compared more cheaply as they are.
+    let Domain { lo, hi, step, .. } = &declared.domain;
+    let is_narrow = step.as_ref().is_some_and(|step| step.min() > 0.0) && hi.max() - lo.min() < NARROW;
+    declared.is_float32 = is_only_tested && known.flatten().any(|own| own.is_used) && !is_narrow && !shape.is_empty();
     Ok(declared)
 }
 

@@ -97,11 +97,7 @@ pub fn of_column(input: &Input, at: usize, seen: Option<Bounds>) -> Result<(Boun
 
 pub fn domain(columns: Vec<(Bounds, Cells)>) -> Domain {
     let each = |f: fn(&Bounds) -> f64| Tensor::vector(columns.iter().map(|(bounds, _)| f(bounds)).collect());
+    let [lo, hi] = [each(|own| own.lo), each(|own| own.hi)];
     let step = Some(each(|own| own.is_whole.into())).filter(|steps| steps.max() > 0.0);
-    Domain {
-        lo: each(|own| own.lo),
-        hi: each(|own| own.hi),
-        step,
-        cells: columns.into_iter().map(|(_, cells)| cells).collect(),
-    }
+    Domain { lo, hi, step, cells: columns.into_iter().map(|(_, cells)| cells).collect(), float32: None }
 }

@@ -2,11 +2,11 @@
 
 use std::collections::HashMap;
 
-use cer_bundle::clear::{Move, Op};
+use cer_bundle::clear::{Move, Op, Unary};
 use cer_bundle::data::Cells;
 
 use super::Input;
-use crate::term::{Remark, Result, Step, Term, concat, needed};
+use crate::term::{Call, Remark, Result, Step, Term, concat, needed};
 
 #[derive(Clone, Default)]
 pub struct Column {
@@ -14,6 +14,8 @@ pub struct Column {
     /// It holds only whole numbers between these.
     pub categories: Option<[f64; 2]>,
     pub is_used: bool,
+    /// Whether it is used by more than the tests of trees.
+    pub is_computed_on: bool,
     /// Whether no one number can stand for a missing one.
     must_be_given: bool,
 }
@@ -29,7 +31,7 @@ fn moved<'g>(term: Term<'g>, parts: &[Term<'g>]) -> Result<Term<'g>> {
         }),
         Step::Slice(spans) => spans.iter().enumerate().try_fold(x, |x, (axis, &span)| x.slice(axis, span)),
         Step::Take(axis) => x.take(*axis, term.arguments[1]),
-        _ => x.unary(cer_bundle::clear::Unary::Abs)?.negated(),
+        _ => x.unary(Unary::Abs)?.negated(),
     }
 }
 
@@ -60,10 +62,15 @@ pub fn columns<'g>(inputs: &mut [Input], fed: &[Term<'g>], outputs: &[Term<'g>])
     };
 
     let steps = needed(outputs.iter().copied(), |term| term);
-    let computed = steps.values().filter(|(term, _)| !term.is_move()).flat_map(|(term, _)| &term.arguments);
-    for (_, column, is_raw) in computed.chain(outputs).flat_map(|&term| elements(term)) {
-        columns[column].is_used = true;
-        columns[column].must_be_given |= is_raw;
+    let computed = steps.values().map(|(term, _)| term).filter(|term| !term.is_move());
+    let is_test = |term: &Term| matches!(term.step, Step::Call(Call::Above | Call::Below));
+    let uses = computed.flat_map(|term| term.arguments.iter().map(|argument| (argument, is_test(term))));
+    for (&term, is_tested) in uses.chain(outputs.iter().map(|output| (output, false))) {
+        for (_, column, is_raw) in elements(term) {
+            columns[column].is_used = true;
+            columns[column].is_computed_on |= !is_tested;
+            columns[column].must_be_given |= is_raw;
+        }
     }
     for (term, remark) in &remarks {
         for (at, column, is_raw) in elements(*term) {

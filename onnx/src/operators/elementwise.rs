@@ -70,7 +70,7 @@ pub const ALL: &[Operator] = &[
 ];
 
 /// In pairs, which for extremes is the least depth.
-fn tree<'g>(terms: &[Term<'g>], op: &Op) -> Result<Term<'g>> {
+pub fn tree<'g>(terms: &[Term<'g>], op: &Op) -> Result<Term<'g>> {
     match terms.split_at(terms.len() / 2) {
         ([], rest) => Ok(rest[0]),
         (first, rest) => tree(first, op)?.binary(op.clone(), tree(rest, op)?),

@@ -6,7 +6,7 @@ use super::Rule::One;
 use super::node::{axes_in, axis_in};
 use super::shapes::without;
 use super::{Node, Operator};
-use crate::term::{Fold, Result, Term};
+use crate::term::{Fold, Result, Term, concat};
 
 const REDUCE: &str = "axes keepdims noop_with_empty_axes";
 
@@ -15,7 +15,7 @@ pub const ALL: &[Operator] = &[
     ("ReduceMean", REDUCE, One(|n| reduce(n, |x, axes| x.reduce(Fold::Mean, axes)))),
     ("ReduceMax", REDUCE, One(|n| reduce(n, |x, axes| x.reduce(Fold::Max, axes)))),
     ("ReduceMin", REDUCE, One(|n| reduce(n, |x, axes| x.reduce(Fold::Min, axes)))),
-    ("ReduceProd", REDUCE, One(|n| reduce(n, |x, axes| axes.iter().try_fold(x, |x, &axis| x.multiply_along(axis))))),
+    ("ReduceProd", REDUCE, One(|n| reduce(n, |x, axes| axes.iter().try_fold(x, |x, &axis| product(x, axis))))),
     ("ReduceSumSquare", REDUCE, One(|n| reduce(n, |x, axes| sum(x.power(2.0)?, axes)))),
     ("ReduceL1", REDUCE, One(|n| reduce(n, |x, axes| length(x, axes, 1.0)))),
     ("ReduceL2", REDUCE, One(|n| reduce(n, |x, axes| length(x, axes, 2.0)))),
@@ -48,6 +48,16 @@ pub fn magnitude(x: Term, p: f64) -> Result<Term> {
 /// The p-norm.
 pub fn length<'g>(x: Term<'g>, axes: &[usize], p: f64) -> Result<Term<'g>> {
     sum(magnitude(x, p)?, axes)?.power(1.0 / p)
+}
+
+/// By halves, for the least depth.
+fn product(mut x: Term, axis: usize) -> Result<Term> {
+    while x.shape[axis] > 1 {
+        let half = x.shape[axis] / 2;
+        let odd = x.shape[axis] % 2;
+        x = concat(&[x.range(axis, 0, half)?.times(x.range(axis, half, half)?)?, x.range(axis, 2 * half, odd)?], axis)?;
+    }
+    if x.shape[axis] == 0 { x.graph.scalar(1.0).broadcast(&x.shape_over(&[axis])) } else { Ok(x) }
 }
 
 fn running_sum<'g>(n: &Node<'g>) -> Result<Term<'g>> {

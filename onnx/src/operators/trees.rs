@@ -2,9 +2,10 @@
 
 use std::collections::{HashMap, HashSet};
 
-use cer_bundle::clear::Unary;
+use cer_bundle::clear::{Op, Unary};
 
 use super::Rule::{One, Typed};
+use super::elementwise::tree;
 use super::learned::{labelled, transformed};
 use super::node::{size, unsupported};
 use super::{Node, Operator, Results};
@@ -137,6 +138,7 @@ fn trees(n: &Node, prefix: &str, width: usize, column: impl Fn(i64) -> i64) -> R
 fn total<'g>(n: &Node<'g>, trees: Vec<Vec<Leaf>>, width: usize) -> Result<Term<'g>> {
     let x = n.ranked(0, 1)?.with_rank(2)?;
     let last = x.rank() - 1;
+    let is_single = n.element_of(0)? == Element::F32;
     x.remark(Remark::Tested);
     // One leaf of a tree is always reached. So its commonest scores can be added in any case, and those leaves dropped.
     let mut constant = vec![0.0; width];
@@ -164,6 +166,8 @@ fn total<'g>(n: &Node<'g>, trees: Vec<Vec<Leaf>>, width: usize) -> Result<Term<'
         let values = x.pick(last, &[alike.len()], |at| alike[at].feature)?;
         let thresholds = n.graph.vector(alike.iter().map(|test| f64::from_bits(test.threshold)))?;
         match alike[0].kind {
+            Kind::Above if !is_single => values.test(Relation::Greater, thresholds),
+            Kind::Below if !is_single => thresholds.test(Relation::Greater, values),
             Kind::Above => Call::Above.apply(&[values, thresholds]),
             Kind::Below => Call::Below.apply(&[values, thresholds]),
             Kind::Equal => values.test(Relation::Equal, thresholds),
@@ -173,13 +177,15 @@ fn total<'g>(n: &Node<'g>, trees: Vec<Vec<Leaf>>, width: usize) -> Result<Term<'
 
     // A short path is filled up with ones.
     let places: HashMap<_, _> = tests.iter().zip(0..).collect();
-    let shape = [depth, leaves.len()];
-    let step = |at: usize| leaves[at % leaves.len()].path.get(at / leaves.len());
-    let met = bits.pick(last, &shape, |at| places[&step(at).unwrap_or(&leaves[at % leaves.len()].path[0]).0])?;
-    let signs =
-        n.graph.generate(&shape, |at| step(at).map_or(0.0, |&(_, outcome)| if outcome { 1.0 } else { -1.0 }))?;
-    let offsets = n.graph.generate(&shape, |at| f64::from(step(at).is_none_or(|&(_, outcome)| !outcome)))?;
-    let reached = met.times(signs)?.plus(offsets)?.multiply_along(last)?.regroup(last, last + 1, &[])?;
+    let factor = |level: usize| {
+        let step = |leaf: usize| leaves[leaf].path.get(level).copied();
+        let each =
+            |f: fn(Option<bool>) -> f64| n.graph.generate(&[leaves.len()], |leaf| f(step(leaf).map(|step| step.1)));
+        let met = bits.pick(last, &[leaves.len()], |leaf| places[&step(leaf).unwrap_or(leaves[leaf].path[0]).0])?;
+        let signs = each(|outcome| outcome.map_or(0.0, |holds| if holds { 1.0 } else { -1.0 }))?;
+        met.times(signs)?.plus(each(|outcome| f64::from(outcome != Some(true)))?)
+    };
+    let reached = tree(&(0..depth).map(factor).collect::<Result<Vec<_>>>()?, &Op::Mul)?;
     reached
         .matmul(n.graph.generate(&[leaves.len(), width], |at| leaves[at / width].scores[at % width])?)?
         .plus(constant)

@@ -1,6 +1,6 @@
 //! Functions of secrets that jump or rank, as the language or the program defines them.
 
-use super::{Operand, Result, Step, Term, joint_shape, tabulate};
+use super::{Result, Step, Term, joint_shape, tabulate};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Call {
@@ -9,11 +9,9 @@ pub enum Call {
     Round,
     Truncate,
     Modulo,
-    /// `(x, threshold)`: a tree's test, with a gap that is finer than float32.
+    /// `(x, threshold)`: a tree's test of a float32.
     Above,
     Below,
-    /// `(x, axis)`.
-    Product,
     /// `(x, k)`. These three work along the last axis.
     TopK,
     /// `(x, k)`: the indices of the least.
@@ -23,8 +21,8 @@ pub enum Call {
 }
 
 const TIE_BITS: &str = "\
-# A value is flagged if it is nearer to a tree's threshold than so many bits below the size of its range.
-const tie_bits = 30";
+# Unless it is on a grid or `by float32`, a value is flagged within so many bits of a threshold, counted from its range.
+const tie_bits = 20";
 const TALLY: &str = "\
 fn sum_at_least(v, k, rows) {
     let cut = quantile(v, (k - 0.5) / (shape(v)[-1] - 1), axis=-1, keepdims=true)
@@ -45,7 +43,6 @@ impl Call {
             Self::Modulo => ("modulo", Some("fn modulo(a, b) { return a % b }")),
             Self::Above => ("greater", Some(TIE_BITS)),
             Self::Below => ("less", Some(TIE_BITS)),
-            Self::Product => ("prod", None),
             Self::TopK => ("top_k", None),
             Self::FirstPlaces => ("first_places", Some("fn first_places(v, k) { return argsort(v)[..., :k] }")),
             Self::Tally => ("sum_at_least", Some(TALLY)),
@@ -62,7 +59,7 @@ impl Call {
             Self::Modulo => v[0] - v[1] * (v[0] / v[1]).floor(),
             Self::Above => f64::from(v[0] > v[1]),
             Self::Below => f64::from(v[0] < v[1]),
-            Self::Product | Self::TopK | Self::FirstPlaces | Self::Tally => unreachable!("it works on rows"),
+            Self::TopK | Self::FirstPlaces | Self::Tally => unreachable!("it works on rows"),
         }
     }
 
@@ -70,26 +67,5 @@ impl Call {
     pub fn apply<'g>(self, arguments: &[Term<'g>]) -> Result<Term<'g>> {
         let call = || arguments[0].graph.make(Step::Call(self), arguments, joint_shape(arguments)?);
         tabulate(arguments, &|v| self.on_numbers(v))?.map_or_else(call, Ok)
-    }
-}
-
-impl<'g> Term<'g> {
-    /// Over an axis that exists, which stays with length 1.
-    pub fn multiply_along(self, axis: usize) -> Result<Self> {
-        let shape = self.shape_over(&[axis]);
-        let len = self.shape[axis];
-        let block: usize = self.shape[axis + 1..].iter().product();
-        match self.known() {
-            _ if len == 1 => Ok(self),
-            Some(known) => self.graph.generate(&shape, |at| {
-                (0..len).map(|place| known.data()[(at / block * len + place) * block + at % block]).product()
-            }),
-            None => {
-                let rest = [&shape[..axis], &shape[axis + 1..]].concat();
-                self.graph
-                    .make(Step::Call(Call::Product), &[self, (axis as f64).term(self.graph)], rest)?
-                    .reshape(&shape)
-            }
-        }
     }
 }

@@ -36,11 +36,12 @@ fn strings(texts: &[String]) -> Result<String> {
     Ok(list(texts.iter().map(|text| format!("\"{}\"", text.replace('{', "{{").replace('}', "}}")))))
 }
 
-pub fn declaration(Declared { name, model_name, axes, domain, header, .. }: &Declared) -> Result<String> {
+pub fn declaration(Declared { name, model_name, axes, domain, header, is_float32, .. }: &Declared) -> Result<String> {
     let axes: Vec<_> = axes.iter().map(|len| len.map_or("batch".into(), |len| len.to_string())).collect();
     let shape = if axes.is_empty() { String::new() } else { format!("[{}]", axes.join(", ")) };
     let mut text = format!("input {name}: secret{shape} in {} .. {}", numbers(&domain.lo), numbers(&domain.hi));
-    text.extend(domain.step.iter().map(|step| format!(" by {}", numbers(step))));
+    let step = if *is_float32 { Some("float32".into()) } else { domain.step.as_ref().map(numbers) };
+    text.extend(step.map(|step| format!(" by {step}")));
     if !header.is_empty() {
         text += &format!(" columns {}", strings(header)?);
     }

@@ -37,6 +37,9 @@ pub fn common_scope<'m>(names: impl Iterator<Item = &'m str>) -> &'m str {
 
 /// What a node's name says of its place in the model. `/layer1/layer1.0/conv1/Conv` is `layer1_0_conv1`.
 pub fn label(name: &str, operator: &str) -> String {
+    if operator.starts_with("TreeEnsemble") {
+        return "trees".into();
+    }
     let name = name.strip_prefix("node_").unwrap_or(name).trim_end_matches(":0");
     let mut scopes: Vec<_> = name.split('/').filter(|scope| !scope.is_empty()).collect();
     if scopes.len() > 1 && scopes.last().is_some_and(|last| last.starts_with(operator) || last.starts_with("BiasAdd")) {

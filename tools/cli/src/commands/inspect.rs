@@ -105,7 +105,8 @@ fn key_switching(report: &mut Report, levels: &[LevelCosts]) {
 }
 
 fn tensor(report: &mut Report, role: &str, tensor: &TensorSpec) -> Value {
-    let TensorSpec { name, shape, range, encoding } = tensor;
+    let TensorSpec { name, encoding, .. } = tensor;
+    let (range, shape) = tensor.range.of_data(&tensor.shape);
     let level = encoding.level.0;
     let scale = encoding.scale;
     let period = encoding.layout.period;
