@@ -10,7 +10,7 @@ use crate::workloads::Wishes;
 
 /// The levels that a question may take where none are asked for: in all, and between two bootstraps.
 const USUAL_DEPTH: usize = 30;
-const USUAL_DEPTH_BETWEEN: usize = 12;
+const USUAL_DEPTH_BETWEEN: usize = 16;
 /// The bits after the point that one operation keeps. With these, a comparison tells 2^18 points apart.
 const PRECISION: u32 = 22;
 

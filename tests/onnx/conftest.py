@@ -86,6 +86,8 @@ class Desk:
         assert list(outputs) == list(self.names["outputs"])
         for name, found in outputs.items():
             wanted = expected[self.names["outputs"][name]]
+            if isinstance(wanted, np.ndarray) and wanted.dtype.kind == "O":
+                wanted = np.array([re.findall(r"`(\w+)`", self.notes)[1:].index(name) for name in wanted])
             wanted = np.array([list(row.values()) for row in wanted] if isinstance(wanted, list) else wanted, "f8")
             np.testing.assert_allclose(found, wanted, 0, within * max(1, abs(wanted).max()), strict=True)
 

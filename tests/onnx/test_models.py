@@ -133,25 +133,28 @@ LINEAR = "coefficients = [1.0, -2.0, 0.5, -1.0, 2.0, -0.5], intercepts = [0.25, 
 
 
 @pytest.mark.parametrize(("transform", "calls"), [("LOGISTIC", {"sigmoid"}), ("SOFTMAX", {"softmax"})])
-def test_a_classifier_gives_its_probabilities_and_not_its_label(desk, transform, calls):
+def test_a_classifier_gives_its_probabilities_and_then_its_label(desk, transform, calls):
     classes = 'classlabels_strings = ["ill", "well"]'
     desk.check(f"""(float[N, 3] X) => (string[N] label, seq(map(string, float)) chances) {{
         s = ai.onnx.ml.Scaler <offset = [1.0, 2.0, -1.0], scale = [0.5, 0.25, 2.0]> (X)
         l, p = ai.onnx.ml.LinearClassifier <{classes}, {LINEAR}, post_transform = "{transform}"> (s)
         label = Identity(l) n = ai.onnx.ml.Normalizer <norm = "L1"> (p) chances = ai.onnx.ml.ZipMap <{classes}> (n)
     }}""")
-    assert (desk.names["outputs"], desk.calls()) == ({"y": "chances"}, calls)
-    assert "`label` is left out" in desk.notes
+    assert (desk.names["outputs"], desk.calls()) == ({"y": "chances", "label": "label"}, calls | {"argmax"})
     assert "`ill`, `well`" in desk.notes
+    desk.load(flags="--range -4..4 --no-label")
+    assert desk.names["outputs"] == {"y": "chances"}
 
 
-def test_a_label_is_left_out_only_where_its_scores_remain(desk):
+def test_a_label_takes_no_work_where_its_scores_remain(desk):
     tail = "i = ArgMax <axis = 1> (p) c = ai.onnx.ml.ArrayFeatureExtractor(classes, i) label = Reshape(c, flat)"
     constants = {"classes": np.array([3, 5, 7]), "flat": np.array([-1])}
     desk.check(f"(float[N, 3] x) => (int64[N] label, float[N, 3] p) {{ p = Softmax(x) {tail} }}", **constants)
-    assert desk.names["outputs"] == {"y": "p"}
-    alone = desk.model(f"(float[N, 3] x) => (int64[N] label) {{ p = Softmax(x) {tail} }}", **constants)
-    desk.refuses(alone, "`i` (ArgMax)", "export the scores")
+    with_label = desk.json("compile model.cer -o bundle")["counts"]
+    desk.load(flags="--range -4..4 --no-label")
+    assert desk.json("compile model.cer -o bundle")["counts"] == with_label
+    desk.check(f"(float[N, 3] x) => (int64[N] label) {{ p = Softmax(x) {tail} }}", **constants)
+    assert desk.names["outputs"] == {"label": "label"}
 
 
 @pytest.mark.parametrize(

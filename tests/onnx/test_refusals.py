@@ -10,26 +10,20 @@ DENSE = "(float[N, 4] x) => (float[N, 3] y) { y = MatMul(x, w) }"
 def test_every_node_that_cannot_be_encrypted_is_named_at_once(desk):
     desk.load(desk.model(DENSE, w=(4, 3)))
     model = desk.model(
-        """(float[1, 4] x) => (float[?, ?] y, int64[1, 1] label) {
-            [fine] a = Relu(x) [down] b = Floor(a) [whole] c = Cast <to = 7> (b) [look] d = Gather(table, c)
-            [odd] e = own.Mystery(d) [also_fine] f = Tanh(e) [signs] g = Sign(f) [best] y, at = TopK(g, k)
-            [test] t = Greater(x, zero) [jump] u = Where(t, one, x) [winner] label = ArgMax <axis = 1> (u)
-        }""",
-        table=(5, 2),
-        k=np.array([1]),
-        zero=np.array(0, "f4"),
-        one=np.array(1, "f4"),
+        """(float[1, 4] x) => (float[?, ?] y, int64[?, ?] places) {
+            [fine] a = Relu(x) [arc] b = Atan(a) [small] c = Cast <to = 2> (b) [odd] d = own.Mystery(c)
+            [also_fine] e = Tanh(d) [dice] y = Bernoulli(e) [where] places = NonZero(b)
+        }"""
     )
     said = desk.refuses(model, "model.onnx", "`odd` (own.Mystery)")
-    assert " ".join(line.split("`")[1] for line in said.splitlines()[1:]) == "down whole odd signs best test winner"
+    assert " ".join(line.split("`")[1] for line in said.splitlines()[1:]) == "arc small odd dice where"
 
 
 @pytest.mark.parametrize(
     ("ports", "node", "words"),
     [
-        ("float[4] x", "up = Greater(x, one) y = Where(up, two, x)", "needs a gap"),
-        ("int64[4] x", "y = Gather(w, x)", "let the client embed"),
-        ("int64[4] x", "y = Div(x, x)", "secret integers"),
+        ("float[4] x", "y = NonZero(x)", "depends on a secret"),
+        ("int64[4] x", "y = ReduceMean(x)", "secret integers"),
         ("uint8[4] x", "y = Add(x, x)", "wrap round"),
         ("float[4] x, int64[2] s", "y = Reshape(x, s)", "must be constant"),
         ("float[4] x", "y = Relu <leak = 1> (x)", "attribute `leak`"),

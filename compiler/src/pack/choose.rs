@@ -20,8 +20,9 @@ const DETOUR: f64 = 0.5;
 /// A map whose diagonals have this many times more slots than it has terms is not checked for needing no mask.
 const MOSTLY_EMPTY: usize = 64;
 
-/// For each inner index and ciphertext, shifts take about three rotations and a product of ciphertexts.
-const SHIFT: f64 = 4.0 * GIANT_STEP;
+/// For each inner index and ciphertext, shifts take about three rotations and a product of ciphertexts, and their share
+/// of the two skews.
+const SHIFT: f64 = 6.0 * GIANT_STEP;
 /// A term of a sum of products of ciphertexts is four products of polynomials.
 const UNRELINEARISED_PRODUCT: f64 = 4.0 * PLAINTEXT_PRODUCT;
 
@@ -29,9 +30,10 @@ const UNRELINEARISED_PRODUCT: f64 = 4.0 * PLAINTEXT_PRODUCT;
 pub(super) fn inner_products_pay([rows, length, columns]: [usize; 3], slots: usize) -> bool {
     let side = rows.max(columns).next_power_of_two();
     let shifts = (side * (length * side).div_ceil(slots)) as f64 * SHIFT;
-    // Each result is relinearised once, and then folds a whole ciphertext.
-    let each = length.div_ceil(slots) as f64 * UNRELINEARISED_PRODUCT + f64::from(1 + slots.ilog2());
-    length > slots / 2 && (rows * columns) as f64 * each < shifts
+    // Each result is relinearised once, and meets some masks and a rotation. The sums then share their folds.
+    let masks = 2.0 * ((rows * columns) as f64).sqrt() * PLAINTEXT_PRODUCT;
+    let each = length.div_ceil(slots) as f64 * UNRELINEARISED_PRODUCT + masks + 2.0 * GIANT_STEP;
+    length > slots / 4 && (rows * columns) as f64 * each + f64::from(slots.ilog2()) < shifts
 }
 
 /// A route, with its own cost, and that with what its level and its layout will cost others.

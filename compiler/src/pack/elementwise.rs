@@ -262,7 +262,7 @@ impl Packer<'_> {
     }
 
     /// Multiplies the slots, and leaves the factor to the caller.
-    fn mul_scalar(&mut self, x: Packed, scalar: f64) -> Packed {
+    pub(super) fn mul_scalar(&mut self, x: Packed, scalar: f64) -> Packed {
         let plain = self.plaintext(Recipe::constant(scalar));
         Packed { depth: x.depth + 1, ..self.each_block(x, &Op::mul_plain(plain)) }
     }

@@ -1,14 +1,16 @@
 //! Products of two secret matrices.
 
 use cer_bundle::clear::{Op as Tensor, shape};
+use cer_bundle::hashed::HashMap;
 
 use super::choose::inner_products_pay;
 use super::layouts::{Choice, Method};
-use super::table::Table;
+use super::table::{Cell, Table};
 use super::terms::{Term, sum_terms, term};
 use super::value::{Block, Packed};
 use super::{Packer, Result, is_secret_product};
 use crate::ckks::Op;
+use crate::graph::Id;
 use crate::tensor::{Def, Node, Program};
 
 /// The length of the inner axis, if the node is a product of secret matrices that is best made of inner products.
@@ -19,6 +21,16 @@ pub(super) fn long_inner_axis(program: &Program, node: &Node, slots: usize) -> O
     (is_matrix && inner_products_pay([rows, length, columns], slots)).then_some(length)
 }
 
+/// More sums than this are brought together in two stages, for fewer products with masks.
+const ONE_STAGE: usize = 16;
+
+/// Whether one rotation of each ciphertext takes the elements from the one table to the other.
+fn is_shifted(own: &Table, other: &Table) -> bool {
+    let shift = |(a, b): (&Cell, &Cell)| (a.block() == b.block()).then(|| a.slot().wrapping_sub(b.slot()));
+    let mut shifts = own.cells.iter().zip(other.cells.iter()).map(shift);
+    shifts.next().flatten().is_some_and(|first| shifts.all(|own| own == Some(first)))
+}
+
 impl Packer<'_> {
     /// Of two secret matrices, or batches of them.
     pub(super) fn matrix_product(&mut self, x: &Packed, y: &Packed, left: &[usize], right: &[usize]) -> Result<Packed> {
@@ -26,7 +38,8 @@ impl Packer<'_> {
         let row = |row: usize| x.view(row * length..(row + 1) * length);
         let column = |column: usize| y.view((column..).step_by(columns).take(length));
         let vectors: Vec<_> = (0..rows).map(row).chain((0..columns).map(column)).collect();
-        let lie_alike = vectors[0].table.is_injective() && vectors.iter().all(|own| own.table == vectors[0].table);
+        let lie_alike =
+            vectors[0].table.is_injective() && vectors.iter().all(|own| is_shifted(&own.table, &vectors[0].table));
         match self.choice(|packer| Ok(packer.choose_product([rows, length, columns], lie_alike)))? {
             Choice::Product(Method::Shifts) => self.shifted_product(x, y, left, right),
             Choice::Product(Method::InnerProducts) if lie_alike => self.inner_products(vectors, rows),
@@ -34,8 +47,10 @@ impl Packer<'_> {
         }
     }
 
-    /// Each of the first `rows` vectors times each of the others. They lie alike, so no slot moves before the sums.
+    /// Each of the first `rows` vectors times each of the others. They lie alike, so one rotation lines each up.
     fn inner_products(&mut self, vectors: Vec<Packed>, rows: usize) -> Result<Packed> {
+        let first = vectors[0].table.clone();
+        let vectors = vectors.into_iter().map(|own| self.move_to(own, &first)).collect::<Result<Vec<_>>>()?;
         // A sum takes in all the slots, so one factor of each product must have zeros between its elements.
         let is_clean = [&vectors[..rows], &vectors[rows..]].map(|side| side.iter().all(Packed::is_clean));
         let must_mask = is_clean == [false; 2] || self.layouts.mask_operands;
@@ -45,25 +60,66 @@ impl Packer<'_> {
             if mask { self.mask(own) } else { self.settle(own) }
         };
         let vectors: Vec<_> = vectors.into_iter().zip(masks).map(prepare).collect();
+        // A move with a mask may have taken in the factor of only some.
+        let is_even =
+            [&vectors[..rows], &vectors[rows..]].iter().all(|side| side.iter().all(|own| own.factor == side[0].factor));
+        let even = |own: Packed| match own.factor {
+            factor if is_even || factor == 1.0 => own,
+            factor => Packed { factor: 1.0, ..self.mul_scalar(own, factor) },
+        };
+        let vectors: Vec<_> = vectors.into_iter().map(even).collect();
         let (left, right) = vectors.split_at(rows);
-        let mut blocks = Vec::new();
+        // The two halves of a symmetric result are the same sums.
+        let mut sums = Vec::new();
+        let mut known = HashMap::default();
+        let mut places = Vec::new();
         for (x, y) in left.iter().flat_map(|x| right.iter().map(move |y| (x, y))) {
             let pairs = x.blocks.iter().zip(&y.blocks).map(|(a, b)| [a.node.min(b.node), a.node.max(b.node)]);
             let products: Vec<_> = pairs.map(|pair| self.emit(Op::Mul, &pair)).collect();
             let sum = products.into_iter().reduce(|sum, product| self.emit(Op::Add, &[sum, product]));
-            let sum = (0..x.table.period.ilog2()).rev().fold(sum.expect("a vector has a block"), |sum, bit| {
-                let rotated = self.emit(Op::Rotate(1 << bit), &[sum]);
-                self.emit(Op::Add, &[sum, rotated])
-            });
-            blocks.push(Block { node: sum, zero: [false].into() });
+            places.push(*known.entry(sum).or_insert_with(|| {
+                sums.extend(sum);
+                sums.len() - 1
+            }));
         }
-        let [x, y] = [&left[0], &right[0]];
-        let table = Table::keyed((0..blocks.len()).map(|result| (result, 0))).0;
+        let count = sums.len();
+        let long = vectors.iter().map(|own| own.table.period).max().unwrap_or(1);
+        let period = count.next_power_of_two().min(long);
+        let mut depth = vectors.iter().map(|own| own.depth).max().unwrap_or(0) + 1;
+        let mut stride = 1;
+        while stride < period {
+            let radix =
+                if stride == 1 && period > ONE_STAGE { 1 << period.ilog2().div_ceil(2) } else { period / stride };
+            sums = sums.chunks(radix).map(|group| self.interleaved_sums(group, radix, stride)).collect();
+            stride *= radix;
+            depth += 1;
+        }
+        let block = |(at, mut node): (usize, Id)| {
+            for bit in (period.ilog2()..long.ilog2()).rev() {
+                let rotated = self.emit(Op::Rotate(1 << bit), &[node]);
+                node = self.emit(Op::Add, &[node, rotated]);
+            }
+            Block { node, zero: (0..period).map(|slot| at * period + slot >= count).collect() }
+        };
+        let blocks = sums.into_iter().enumerate().map(block).collect();
+        let table = Table::keyed((0..count).map(|sum| (sum / period, sum % period))).0.with_period(period);
         let size = self.ranges[self.at.index()].magnitude();
-        let sums = Packed { blocks, table, factor: x.factor * y.factor, depth: x.depth.max(y.depth) + 1, size };
-        // Each sum fills a ciphertext, so masks alone bring them together.
-        let terms: Vec<_> = (0..sums.blocks.len()).map(|result| term(result, result, 0)).collect();
-        self.gather(&sums, &terms, &self.usual(self.shape(self.at))?, true)
+        Ok(Packed { blocks, table, factor: left[0].factor * right[0].factor, depth, size }.view(places))
+    }
+
+    /// Up to `radix` ciphertexts as one, in a rotation for each. A slot whose number has the digit `j` at this stride takes,
+    /// from ciphertext `j`, the sum of `radix` slots from its own on, a stride apart.
+    fn interleaved_sums(&mut self, group: &[Id], radix: usize, stride: usize) -> Id {
+        let with_digit = |digit: usize| (digit * stride..(digit + 1) * stride).map(|slot| (slot as u32, 0)).collect();
+        let masks = self.plaintexts(None, (0..radix).map(with_digit).collect(), radix * stride, 1.0);
+        let mut total = None;
+        for turn in (0..radix).rev() {
+            let plains = (0..group.len()).map(|own| masks[(own + turn) % radix].0).collect();
+            let part = self.emit(Op::MulPlain(plains), group);
+            let rotated = total.map(|total| self.emit(Op::Rotate(stride), &[total]));
+            total = Some(rotated.map_or(part, |rotated| self.emit(Op::Add, &[rotated, part])));
+        }
+        total.expect("a radix is at least 2")
     }
 
     /// Jiang, Kim, Lauter and Song's product of two secret matrices, in a few rotations for each inner index:

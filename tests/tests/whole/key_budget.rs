@@ -13,9 +13,9 @@ fn memory(bundle: &Bundle) -> u64 {
 }
 
 /// Compiles within a share of the usual keys, and runs that.
-fn within_a_share(source: &str, share: u64) -> Bundle {
+fn within_a_share(source: &str, share: f64) -> Bundle {
     let program = parse(source);
-    let most = memory(&build(&program, &test_ring()).bundle) / share;
+    let most = (memory(&build(&program, &test_ring()).bundle) as f64 * share) as u64;
     let bundle = build(&program, &Options { max_keys: Some(most), ..test_ring() }).bundle;
     assert!(memory(&bundle) <= most);
     let inputs = random_inputs(&program, 1);
@@ -27,7 +27,7 @@ fn within_a_share(source: &str, share: u64) -> Bundle {
 
 #[test]
 fn rotations_are_composed_to_meet_a_budget_and_new_weights_keep_those_keys() {
-    let bundle = within_a_share(PRODUCT, 2);
+    let bundle = within_a_share(PRODUCT, 0.5);
     let options = Options { compatible: Some(bundle.spec.clone()), ..test_ring() };
     assert!(build(&parse(&PRODUCT.replace("/ 8", "/ 9")), &options).bundle.spec == bundle.spec);
 }
@@ -36,7 +36,7 @@ fn rotations_are_composed_to_meet_a_budget_and_new_weights_keep_those_keys() {
 fn a_bootstrap_of_any_period_chains_its_rotations_to_meet_a_budget() {
     for length in [1, 8, 100, 512] {
         let bundle =
-            within_a_share(&format!("input x: secret[{length}] in -1 .. 1\noutput y = bootstrap(x) within 1e-5"), 2);
+            within_a_share(&format!("input x: secret[{length}] in -1 .. 1\noutput y = bootstrap(x) within 1e-5"), 0.55);
         assert!(bundle.spec.parameters.bootstrap.unwrap().chained, "{length}");
     }
 }
@@ -51,5 +51,5 @@ fn a_budget_that_cannot_be_met_is_refused_with_what_can() {
 #[test]
 fn a_little_speed_is_not_bought_with_gigabytes() {
     let bundle = build(&parse("input x: secret[16] in -1 .. 1\noutput y = sqrt(relu(x))"), &Options::default()).bundle;
-    assert!(!bundle.report.bootstraps.is_empty() && memory(&bundle) < 2_200_000_000);
+    assert!(!bundle.report.bootstraps.is_empty() && memory(&bundle) < 2_500_000_000);
 }

@@ -6,6 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from cer._native import BrokenPromiseError, Error, Program
+
+# So many samples are compared with the pipeline's own results, of which this share may differ by float32's rounding.
+COMPARED = 200
+MOST_DIFFERENT = 0.02
+
 # For each package of boosted trees, the module of `onnxmltools` with its converter, and the function there.
 BOOSTERS = {"xgboost": ("XGBoost", "convert_xgboost"), "lightgbm": ("LightGbm", "convert_lightgbm")}
 
@@ -44,7 +50,9 @@ def export(pipeline: Any, samples: Any) -> tuple[Any, Any]:
     is_frame = hasattr(samples, "columns")
     if is_frame and hasattr(pipeline, "feature_names_in_"):
         # LightGBM keeps a name with `_` for each space.
-        known = {str(name).replace(" ", "_"): name for name in samples.columns} | {name: name for name in samples.columns}
+        known = {str(name).replace(" ", "_"): name for name in samples.columns} | {
+            name: name for name in samples.columns
+        }
         if all(name in known for name in pipeline.feature_names_in_):
             samples = samples[[known[name] for name in pipeline.feature_names_in_]]
     samples = samples if is_frame else np.asarray(samples)
@@ -69,3 +77,26 @@ def export(pipeline: Any, samples: Any) -> tuple[Any, Any]:
     for port in model.graph.input:
         port.name = renamed[port.name]
     return model, samples
+
+
+def check(program: Program, pipeline: Any, samples: Any) -> None:
+    """Refuses an export that is not the pipeline, as skl2onnx's of neighbours that are weighted by distance is not."""
+    rows = samples[:COMPARED]
+    try:
+        found = program.eval(x=rows)
+    except BrokenPromiseError:
+        # Some row has a tie, and a run would flag it.
+        return
+    scores = found["y"].reshape(len(rows), -1)
+    last = steps(pipeline)[-1]
+    if hasattr(pipeline, "predict_proba"):
+        expected = pipeline.predict_proba(rows)
+    elif hasattr(last, "predict") and not hasattr(last, "classes_"):
+        expected = pipeline.predict(rows)
+    else:
+        return
+    expected = np.asarray(expected, float).reshape(len(rows), -1)
+    if expected.shape == scores.shape:
+        are_different = abs(scores - expected).max(axis=1) > 0.01 * abs(expected).max()
+        if are_different.mean() > MOST_DIFFERENT:
+            raise Error(f"skl2onnx exports this pipeline wrongly: {are_different.sum()} of {len(rows)} samples differ")

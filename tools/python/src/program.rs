@@ -96,9 +96,12 @@ impl Program {
         label: bool,
         set: Option<&Bound<PyAny>>,
     ) -> PyResult<Self> {
-        let exported = pipeline.py().import("cer._sklearn")?.call_method1("export", (pipeline, samples))?;
-        let (model, samples): (Bound<PyAny>, Bound<PyAny>) = exported.extract()?;
-        Self::from_onnx(&model, None, Some(&samples), margin, within, None, label, false, set)
+        let module = pipeline.py().import("cer._sklearn")?;
+        let (model, samples): (Bound<PyAny>, Bound<PyAny>) =
+            module.call_method1("export", (pipeline, samples))?.extract()?;
+        let program = Self::from_onnx(&model, None, Some(&samples), margin, within, None, label, false, set)?;
+        module.call_method1("check", (Self(program.0.clone()), pipeline, samples))?;
+        Ok(program)
     }
 
     /// For a program of inputs alone, a client whose keys and ciphertexts serve any later one that is compiled with it as

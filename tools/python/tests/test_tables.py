@@ -6,6 +6,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import command
+from lightgbm import LGBMClassifier
+from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.svm import LinearSVC
+from xgboost import XGBClassifier
 
 import cer
 
@@ -79,3 +89,61 @@ def test_a_data_frame_goes_by_name():
     assert program.eval(x=pd.DataFrame([[1, 1000]]))["y"] == 2
     with pytest.raises(cer.Error, match="there is no column `debts`"):
         program.eval(x=numbers.rename(columns={"debts": "age"}))
+
+
+STAFF = pd.DataFrame(
+    {
+        "team": ["ops", "r&d", "ops", "sales"] * 10,
+        "years here": np.arange(40) % 13,
+        "pay": np.where(np.arange(40) % 7, np.arange(40) * 1.25 + 20.1, np.nan),
+        "name": [f"person {number}" for number in range(40)],
+    }
+)
+STAYS = np.where((STAFF["years here"] > 5) | (STAFF["team"] == "sales"), "stays", "goes")
+
+
+def predicted(program, table, **flags):
+    bundle = program.compile(insecure_test_ring=True, **flags)
+    keys = bundle.client.keygen()
+    return bundle.client.decrypt(
+        keys.secret, cer.Server(bundle, keys.eval).run(bundle.client.encrypt(keys.public, table))
+    )
+
+
+def test_a_pipeline_takes_a_data_frame_with_text_and_gaps():
+    numbers = make_pipeline(SimpleImputer(), StandardScaler())
+    columns = ColumnTransformer([("team", OneHotEncoder(), ["team"]), ("rest", numbers, ["years here", "pay"])])
+    pipeline = make_pipeline(columns, LogisticRegression()).fit(STAFF, STAYS)
+    with pytest.warns(UserWarning):
+        program = cer.Program.from_sklearn(pipeline, STAFF)
+    found = predicted(program, STAFF[STAFF.columns[::-1]], batch=40)
+    np.testing.assert_allclose(found["y"], pipeline.predict_proba(STAFF), atol=1e-3)
+    assert list(pipeline.classes_[found["label"].astype(int)]) == list(pipeline.predict(STAFF))
+    with pytest.raises(cer.Error, match="`legal` is not one of the declared names"):
+        program.eval(x=STAFF.assign(team="legal"))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", [XGBClassifier, LGBMClassifier, RandomForestClassifier, LinearSVC])
+def test_other_models_of_a_data_frame(kind):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(80, 3)), columns=["a b", "c", "d"])
+    model = kind(random_state=0).fit(table, (table["a b"] > table["d"]) * 1)
+    program = cer.Program.from_sklearn(model, table.assign(other=1))
+    assert list(program.eval(x=table)["label"]) == list(model.predict(table))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_wrong_export_is_refused():
+    rows = np.random.default_rng(0).normal(size=(50, 2))
+    with pytest.raises(cer.Error, match="exports this pipeline wrongly"):
+        cer.Program.from_sklearn(KNeighborsClassifier(weights="distance").fit(rows, np.arange(50) % 2), rows)
+
+
+def test_a_general_client_encrypts_a_table_for_later_questions():
+    table = 'input team: secret[40] in ["ops", "r&d", "sales"]\ninput pay: secret[40] in 0 .. 99 missing 0\n'
+    client = cer.Program.from_source(table).general(depth=8, insecure_test_ring=True)
+    keys = client.keygen()
+    query = client.encrypt(keys.public, STAFF)
+    question = cer.Program.from_source(table + 'output paid = sum(pay * (team == "ops")) within 0.1')
+    result = cer.Server(question.compile(compatible=client, insecure_test_ring=True), keys.eval).run(query)
+    assert client.decrypt(keys.secret, result)["paid"] == pytest.approx(STAFF.query("team == 'ops'").pay.sum(), abs=0.1)

@@ -9,6 +9,7 @@ mod compiling;
 mod damage;
 mod faults;
 mod feedback;
+mod general;
 mod gpu;
 mod gpus;
 mod guards;

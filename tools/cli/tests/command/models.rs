@@ -38,6 +38,19 @@ fn the_risk_score_is_the_clear_models() {
 }
 
 #[test]
+fn the_forest_finds_the_first_two_patients_ill() {
+    let desk = Desk::like_the_root();
+    let script = &code_blocks("models/wdbc-forest/README.md")[0];
+    let found = &desk.shell(script, "--json --insecure-test-ring").exits(0).json()["outputs"];
+    assert_eq!(found["malignant"], json!([1.0, 1.0]));
+    let all = desk.json(&format!(
+        "eval models/wdbc-forest/forest.cer --input patient={PATIENTS}:mean_radius..worst_fractal_dimension"
+    ));
+    let known = desk.tensor(&format!("{PATIENTS}:malignant"));
+    assert_eq!(numbers(&all["outputs"]["malignant"]), known.data());
+}
+
+#[test]
 fn the_column_statistics_are_the_tables() {
     let desk = Desk::like_the_root();
     let table = desk.tensor(PATIENTS);

@@ -116,3 +116,54 @@ fn both_ways_of_sorting_bear_ties_and_near_ties() {
         assert_close(&report["outputs"]["y"], &json!(sorted), within);
     }
 }
+
+#[test]
+fn float32_inputs_are_compared_exactly() {
+    let source = "input x: secret[2] in -9 .. 9 by float32\noutput y = stack([x > 0.1, x[::-1] <= -2, x == 0])";
+    let report = decrypted(source, "", "[[0.1,-2],[0.10000001,-1.9999999],[-0.0,1e-40]]").exits(0).json();
+    let expected = json!([[[0, 0], [1, 0], [0, 0]], [[1, 0], [0, 0], [0, 0]], [[0, 0], [0, 0], [1, 0]]]);
+    assert_close(&report["outputs"]["y"], &expected, 0.0);
+    Desk::with_program(source).refuses("eval program.cer --input x=[0,10]", &["`x[1]` is 10"]);
+    for result in ["x", "x[0] + 1 > 2", "x[0] > x[1]"] {
+        let desk = Desk::with_program(&format!("input x: secret[2] in 0 .. 9 by float32\noutput y = {result}"));
+        desk.refuses("eval program.cer --input x=[0,1]", &["program.cer:2:", "compared with constants"]);
+    }
+}
+
+#[test]
+fn a_gap_in_bits_decides_nothing_early() {
+    let source = "input x: secret in 0 .. 100\noutput y = greater(x, 10, bits=12) > 0.5";
+    let report = decrypted(source, "", "[9.9,10.1]").exits(0).json();
+    assert_eq!(report["outputs"]["y"], json!([0.0, 1.0]));
+}
+
+#[test]
+fn a_tie_flags_only_its_own_sample() {
+    let source = "input x: secret[2] in 0 .. 1\noutput y = 5 * (x[0] > x[1]) within 0.1";
+    let report =
+        decrypted(source, "--batch 8", "[[1,0],[0,1],[0.5,0.5],[0,1],[1,0],[1,0],[0,1],[1,0]]").exits(3).json();
+    let found = report["outputs"]["y"].as_array().unwrap();
+    assert!(found[2].is_null() && found.iter().filter(|own| own.is_null()).count() <= 2, "{found:?}");
+}
+
+#[test]
+fn the_client_finds_a_label_and_flags_a_tie() {
+    let source = "input x: secret[3] in 0 .. 1\noutput y = x\noutput label = [7, 8, 9][argmax(y)]";
+    assert_eq!(plan(source)["counts"]["key_switches"], 0);
+    let report = decrypted(source, "", "[[0,1,0.5],[0.4,0.4,0]]").exits(3).says(&["too close"]).json();
+    assert_eq!(report["outputs"]["label"], json!([8.0, null]));
+    assert_close(&report["outputs"]["y"][1], &json!([0.4, 0.4, 0]), 1e-3);
+}
+
+#[test]
+fn columns_of_unlike_size_keep_their_digits() {
+    let source = "input x: secret[2] in 0 .. [1e-4, 1e6]\noutput y = (x * [1e4, 1e-6]) ** 2 within 1e-5";
+    assert!(plan(source)["parameters"]["log_scale"].as_f64().unwrap() < 41.0);
+    assert_close(&decrypted(source, "", "[5e-5,3e5]").exits(0).json()["outputs"]["y"], &json!([0.25, 0.09]), 1e-5);
+}
+
+#[test]
+fn a_gram_matrix_takes_few_key_switches() {
+    let source = "input x: secret[10000, 10] in -1 .. 1\noutput y = transpose(x) @ x within 0.01";
+    assert!(plan(source)["counts"]["key_switches"].as_u64().unwrap() <= 200);
+}
