@@ -3,7 +3,6 @@
 use cer_bundle::{ClientSpec, Encoding, Layout, Scale, TensorSpec};
 use cer_kernels::{MAX_LOG_N, MIN_LOG_N};
 
-use crate::interface::serving;
 use crate::pack::general_factor;
 use crate::tensor::{Diagnostic, Input, Program};
 use crate::workloads::Wishes;
@@ -98,28 +97,4 @@ pub(crate) fn admit(client: &ClientSpec, program: &Program) -> Result<(), Diagno
         return Err(program.error(input.origin, fault).help("declare it as the table does"));
     }
     Ok(())
-}
-
-/// What a program's own client becomes under a general one: it keeps its outputs, and takes the keys that it needs.
-pub(crate) fn question(client: &ClientSpec, own: ClientSpec) -> Result<ClientSpec, String> {
-    let slots = client.parameters.slots();
-    let is_held = |input: &TensorSpec| {
-        let rows = input.shape.first().copied().unwrap_or(1);
-        client.inputs.iter().any(|held| held.name == input.name && held.with_rows(rows, slots) == *input)
-    };
-    if !own.inputs.iter().all(is_held) {
-        return Err("it needs an input in another form than the table's".into());
-    }
-    let mut keys = Vec::new();
-    for key in &own.keys {
-        let key = serving(client, key).ok_or("the program needs a key that the client does not make")?;
-        if !keys.contains(key) {
-            keys.push(key.clone());
-        }
-    }
-    let mut columns = own.columns.clone();
-    columns.extend(
-        own.inputs.iter().filter_map(|input| Some((input.name.clone(), client.columns.get(&input.name)?.clone()))),
-    );
-    Ok(ClientSpec { keys, columns, public_key: client.public_key, general: true, ..own })
 }

@@ -2,13 +2,13 @@
 
 use cer_bundle::{ClientSpec, Domain, Encoding, Guard, KeySpec, OutputSpec, Promise, PublicSpec, Scale, TensorSpec};
 
+use crate::Options;
 use crate::ckks::chain::Chain;
 use crate::ckks::noise::Model;
 use crate::ckks::{Module, Type, resolve};
 use crate::decisions::OutputBound;
 use crate::pack::{GuardPort, Packing, Port};
 use crate::tensor::{self, Diagnostic, Program};
-use crate::{Options, general};
 
 /// A raised guard is this many deviations of a rounding. Its threshold is then twice what a rounding can reach.
 const RAISED_ROUNDINGS: f64 = 128.0;
@@ -83,7 +83,7 @@ pub fn client_spec(
         },
     };
     let Some(client) = &options.compatible else { return Ok(spec) };
-    let kept = if client.general { general::question(client, spec) } else { kept(client, &spec) };
+    let kept = if client.general { question(client, spec) } else { kept(client, &spec) };
     kept.map_err(|cause| incompatible(client, &cause, !packing.guards.is_empty()))
 }
 
@@ -111,7 +111,7 @@ pub fn flatten_guards(program: &Program, packing: &Packing, model: &Model, modul
 }
 
 /// The client's own key that stands in for this one.
-pub fn serving<'a>(client: &'a ClientSpec, key: &KeySpec) -> Option<&'a KeySpec> {
+fn serving<'a>(client: &'a ClientSpec, key: &KeySpec) -> Option<&'a KeySpec> {
     client.keys.iter().find(|own| !key.digits.is_empty() && own.serves(key.kind, key.basis(), key.special))
 }
 
@@ -147,6 +147,30 @@ fn kept(client: &ClientSpec, wanted: &ClientSpec) -> Result<ClientSpec, String> 
         .into_iter()
         .find(|fault| fault.0)
         .map_or_else(|| Ok(ClientSpec { promise: wanted.promise, ..client.clone() }), |(_, cause)| Err(cause.into()))
+}
+
+/// What a program's own client becomes under a general one: it keeps its outputs, and takes the keys that it needs.
+fn question(client: &ClientSpec, own: ClientSpec) -> Result<ClientSpec, String> {
+    let slots = client.parameters.slots();
+    let is_held = |input: &TensorSpec| {
+        let rows = input.shape.first().copied().unwrap_or(1);
+        client.inputs.iter().any(|held| held.name == input.name && held.with_rows(rows, slots) == *input)
+    };
+    if !own.inputs.iter().all(is_held) {
+        return Err("it needs an input in another form than the table's".into());
+    }
+    let mut keys = Vec::new();
+    for key in &own.keys {
+        let key = serving(client, key).ok_or("the program needs a key that the client does not make")?;
+        if !keys.contains(key) {
+            keys.push(key.clone());
+        }
+    }
+    let mut columns = own.columns.clone();
+    columns.extend(
+        own.inputs.iter().filter_map(|input| Some((input.name.clone(), client.columns.get(&input.name)?.clone()))),
+    );
+    Ok(ClientSpec { keys, columns, public_key: client.public_key, general: true, ..own })
 }
 
 pub fn incompatible(client: &ClientSpec, cause: &str, has_guards: bool) -> Diagnostic {

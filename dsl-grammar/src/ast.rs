@@ -32,7 +32,7 @@ pub struct Statement {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum StatementKind {
-    Input(Input),
+    Input(Box<Input>),
     Output(Output),
     Const(Name, Expr),
     Let(Name, Expr),

@@ -21,7 +21,7 @@ fn statement(pair: &Pair, depth: usize) -> Result<StatementKind, SyntaxError> {
         Rule::constant => StatementKind::Const(name(), expr()?),
         Rule::result => StatementKind::Return(expr()?),
         Rule::import => StatementKind::Use(primary(child(pair, Rule::string), depth)?),
-        Rule::input => StatementKind::Input(Input {
+        Rule::input => StatementKind::Input(Box::new(Input {
             name: name(),
             secret: children(pair, Rule::kw_secret).next().is_some(),
             dims: children(pair, Rule::list).next().map(|dims| primary(dims, depth)).transpose()?,
@@ -31,7 +31,7 @@ fn statement(pair: &Pair, depth: usize) -> Result<StatementKind, SyntaxError> {
             columns: children(pair, Rule::kw_columns).next().map(|_| expr()).transpose()?,
             names: children(pair, Rule::kw_names).next().map(|_| expr()).transpose()?,
             missing: children(pair, Rule::kw_missing).next().map(|_| expr()).transpose()?,
-        }),
+        })),
         Rule::output => StatementKind::Output(Output {
             name: name(),
             value: expr()?,

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use serde::{Deserialize, Serialize};
+use unicode_normalization::UnicodeNormalization;
 
 use super::{listing, quoted};
 
@@ -28,9 +29,10 @@ pub struct Wanted<'a> {
 }
 
 impl Cells {
-    /// The place of a name. Spaces round it do not count. Where there are no names, text may spell a number.
+    /// The place of a name. Spaces round it do not count, nor how its accents are composed. Where there are no names, text may spell a number.
     pub fn place(&self, text: &str) -> Result<f64, String> {
         let place = self.names.iter().position(|name| name.trim() == text.trim());
+        let place = place.or_else(|| self.names.iter().position(|name| name.trim().nfc().eq(text.trim().nfc())));
         let number = || text.trim().parse().ok().filter(|_| self.names.is_empty());
         place.map(|place| place as f64).or_else(number).ok_or_else(|| match &self.names[..] {
             [] => format!("{} is not a number", quoted(text)),

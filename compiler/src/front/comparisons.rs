@@ -63,13 +63,13 @@ impl Writer<'_> {
     }
 
     pub fn equal(&mut self, a: &Operand, b: &Operand) -> Result<Operand> {
-        let difference = self.sub(a, b)?;
-        let grid = self.grid(&difference);
-        if !grid.is_whole() || self.is_float32(a) || self.is_float32(b) {
+        let difference = if self.is_float32(a) || self.is_float32(b) { None } else { Some(self.sub(a, b)?) };
+        let Some(difference) = difference.filter(|own| self.grid(own).is_whole()) else {
             let is_above = self.at_least(a, b, &open_gap())?;
             let is_below = self.at_least(b, a, &open_gap())?;
             return self.mul(&is_above, &is_below);
-        }
+        };
+        let grid = self.grid(&difference);
         let gaps = grid.measure(&self.shape(&difference), |points| match (points.clearance(), points.step) {
             (0.0, 0.0) => 1.0,
             (0.0, half) | (half, _) => half / 2.0,

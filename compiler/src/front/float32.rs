@@ -1,11 +1,10 @@
 //! Inputs `by float32`. The client sends their digits, so they can be moved and compared with constants, and no more.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use cer_bundle::Domain;
 use cer_bundle::clear::shape::{broadcast, checked_len};
-use cer_bundle::clear::{Move, Op, Tensor};
+use cer_bundle::clear::{Move, Op, Tensor, Unary};
 use cer_bundle::float32::{DIGITS, digits};
 use cer_grammar::ast::Span;
 
@@ -36,9 +35,10 @@ impl Elaborator {
         }
     }
 
-    /// A stand-in with the shape of the numbers. No output may rest on it.
+    /// A stand-in with the shape of the numbers. It is on no grid, so nothing takes it for its own floor.
     pub fn numbers_of(&mut self, digits: &Operand, span: Span) -> Result<Operand> {
-        let stand_in = self.writer(span).sum(digits, 0)?;
+        let sum = self.writer(span).sum(digits, 0)?;
+        let stand_in = self.writer(span).op(Op::Unary(Unary::Sin), &[&sum])?;
         let shape = self.shape(&stand_in);
         let places = Tensor::new(shape.clone(), (0..shape.iter().product()).map(|at: usize| at as f64).collect());
         self.numbers
@@ -64,28 +64,17 @@ impl Elaborator {
         self.numbers.get(&value).cloned()
     }
 
-    /// Refuses the first use of such numbers that an output needs.
+    /// Refuses the first other use of such numbers, even one that came to nothing: its stand-in may have decided that.
     pub fn check_numbers(&mut self) -> Result<()> {
         let Some(last) = self.builder.program.values().next_back().filter(|_| !self.numbers.is_empty()) else {
             return Ok(());
         };
         self.numbers_in(last.0);
         let program = &self.builder.program;
-        let mut live: HashSet<_> = program.outputs.iter().map(|output| output.value).collect();
-        let mut fault =
-            program.outputs.iter().find(|output| self.numbers.contains_key(&output.value)).map(|output| output.origin);
-        for (id, node) in program.values().rev() {
-            if live.contains(&id) && !self.numbers.contains_key(&id) {
-                live.extend(node.def.arguments());
-                fault = node
-                    .def
-                    .arguments()
-                    .iter()
-                    .any(|own| self.numbers.contains_key(own))
-                    .then_some(node.origin)
-                    .or(fault);
-            }
-        }
+        let holds = |value: &ValueId| self.numbers.contains_key(value);
+        let uses = program.values().filter(|(id, node)| !holds(id) && node.def.arguments().iter().any(holds));
+        let outputs = program.outputs.iter().filter(|output| holds(&output.value));
+        let fault = uses.map(|(_, node)| node.origin).chain(outputs.map(|output| output.origin)).next();
         fault.map_or(Ok(()), |origin| {
             let error =
                 program.error(origin, "an input `by float32` can only be indexed, moved and compared with constants");

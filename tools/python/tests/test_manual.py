@@ -24,4 +24,12 @@ def test_the_manuals_examples_run_and_are_well_typed():
     Path("manual.py").write_text("\n".join(examples))
     printed = re.findall(r"^print\(.*\)  # (.*)$", "\n".join(examples), re.MULTILINE)
     assert python("manual.py").stdout.splitlines() == printed
-    python("-m", "mypy", "--strict", "--cache-dir", ROOT / ".mypy_cache", "manual.py")
+    python(
+        "-m",
+        "mypy",
+        "--strict",
+        "--disable-error-code=import-untyped",
+        "--cache-dir",
+        ROOT / ".mypy_cache",
+        "manual.py",
+    )

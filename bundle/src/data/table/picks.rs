@@ -1,5 +1,7 @@
 //! Columns that are picked by their names.
 
+use unicode_normalization::UnicodeNormalization;
+
 use super::cell::{is_number, looks_numeric};
 use super::sheet::Row;
 use super::{Table, whole};
@@ -9,7 +11,7 @@ use crate::data::{listing, quoted};
 pub fn same_name(cell: &str, name: &str) -> bool {
     let loose = |text: &str| {
         // By way of capitals, `ß` is `ss`.
-        let text = text.strip_prefix("# ").unwrap_or(text).replace('_', " ").to_uppercase();
+        let text = text.strip_prefix("# ").unwrap_or(text).replace('_', " ").nfc().collect::<String>().to_uppercase();
         text.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ")
     };
     loose(cell) == loose(name)

@@ -124,7 +124,7 @@ fn float32_inputs_are_compared_exactly() {
     let expected = json!([[[0, 0], [1, 0], [0, 0]], [[1, 0], [0, 0], [0, 0]], [[0, 0], [0, 0], [1, 0]]]);
     assert_close(&report["outputs"]["y"], &expected, 0.0);
     Desk::with_program(source).refuses("eval program.cer --input x=[0,10]", &["`x[1]` is 10"]);
-    for result in ["x", "x[0] + 1 > 2", "x[0] > x[1]"] {
+    for result in ["x", "x[0] + 1 > 2", "x[0] > x[1]", "floor(x) > 2"] {
         let desk = Desk::with_program(&format!("input x: secret[2] in 0 .. 9 by float32\noutput y = {result}"));
         desk.refuses("eval program.cer --input x=[0,1]", &["program.cer:2:", "compared with constants"]);
     }
