@@ -45,8 +45,9 @@ pub fn compile(mut program: Program, options: &Options, observer: Observer) -> R
     let settled = front::limits::admit(&program).and_then(|()| tensor::settled(&program));
     show(observer, "elaborate", Ir::Tensor(settled.as_ref().unwrap_or(&program)));
     let program = settled?;
-    let Found { decisions, readings, effort, .. } = match search::decide(&program, options) {
-        Ok(found) => found,
+    let (program, Found { decisions, readings, effort, .. }) = match search::decide(&program, options) {
+        Ok(found) => (program, found),
+        Err(_) if let Some(coarser) = general::rounded(&program, options) => coarser,
         Err(Refused { error, approximations }) => {
             // The tensor IR is worth seeing even where no parameters will do for it.
             approximations.iter().for_each(|own| _ = pipeline::tensor_passes(&program, own, options, observer));

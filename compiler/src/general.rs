@@ -3,15 +3,21 @@
 use cer_bundle::{ClientSpec, Encoding, Layout, Scale, TensorSpec};
 use cer_kernels::{MAX_LOG_N, MIN_LOG_N};
 
+use crate::Options;
 use crate::pack::general_factor;
+use crate::search::{self, Found};
+use crate::tensor::grids::Grids;
 use crate::tensor::{Diagnostic, Input, Program};
 use crate::workloads::Wishes;
 
 /// The levels that a question may take where none are asked for: in all, and between two bootstraps.
-const USUAL_DEPTH: usize = 30;
+const USUAL_DEPTH: usize = 22;
 const USUAL_DEPTH_BETWEEN: usize = 16;
-/// The bits after the point that one operation keeps. With these, a comparison tells 2^18 points apart.
-const PRECISION: u32 = 22;
+/// The bits after the point that one operation keeps. A mean of a group of any size, among 10,000 rows, needs the first.
+/// The second leaves room for a bootstrap, or for more levels.
+const PRECISIONS: [u32; 2] = [36, 22];
+/// An output on a grid is exact once it is rounded, if it is within this share of a step.
+const ROUNDED_SHARE: f64 = 0.45;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct General {
@@ -66,12 +72,15 @@ impl General {
     fn keys(self) -> Result<ClientSpec, Diagnostic> {
         let Self { depth, bootstrap, insecure_test_ring } = self;
         let levels = depth.unwrap_or(if bootstrap { USUAL_DEPTH_BETWEEN } else { USUAL_DEPTH });
-        let in_ring = |log_n: u32| {
+        let in_ring = |(precision, log_n): (u32, u32)| {
             let slots = 1 << (log_n - 1);
-            Wishes { slots, levels, bound: 1.0, precision: PRECISION, rotations: None, bootstrap, insecure_test_ring }
+            Wishes { slots, levels, bound: 1.0, precision, rotations: None, bootstrap, insecure_test_ring }
                 .for_programs(log_n)
         };
-        (levels > 0).then(|| (MIN_LOG_N..=MAX_LOG_N).find_map(in_ring)).flatten().ok_or_else(|| {
+        let precisions = PRECISIONS[usize::from(bootstrap)..].iter();
+        let mut choices =
+            precisions.flat_map(|&precision| (MIN_LOG_N..=MAX_LOG_N).map(move |log_n| (precision, log_n)));
+        (levels > 0).then(|| choices.find_map(in_ring)).flatten().ok_or_else(|| {
             Diagnostic::plain(format!("no secure ring has a chain of {levels} levels"))
                 .help("give another `--depth`; `--general=bootstrap` serves programs of any")
         })
@@ -97,4 +106,22 @@ pub(crate) fn admit(client: &ClientSpec, program: &Program) -> Result<(), Diagno
         return Err(program.error(input.origin, fault).help("declare it as the table does"));
     }
     Ok(())
+}
+
+/// For a program that asks more precision than the client has: the same, with its outputs on grids only as precise as their
+/// rounding needs.
+pub(crate) fn rounded(program: &Program, options: &Options) -> Option<(Program, Found)> {
+    options.general_client()?;
+    let grids = Grids::new(program);
+    let mut coarse = program.clone();
+    let mut loosened = Vec::new();
+    for (at, output) in coarse.outputs.iter_mut().enumerate() {
+        let within = ROUNDED_SHARE * grids.of(program, output.value).common().unit();
+        if within > output.within && output.like.is_none() {
+            output.within = within;
+            loosened.push(at);
+        }
+    }
+    let found = (!loosened.is_empty()).then(|| search::decide(&coarse, options).ok())??;
+    loosened.iter().all(|&at| found.decisions.outputs[at].step.is_some()).then_some((coarse, found))
 }

@@ -179,7 +179,7 @@ pub fn incompatible(client: &ClientSpec, cause: &str, has_guards: bool) -> Diagn
         error = error.note("its guards take levels and a key of their own, and that client may have no room for them");
     }
     error.help(match client.general {
-        true => "ask for less precision, or make the table's client again with a larger `--depth` or with `--general=bootstrap`",
+        true => "ask for less precision, `assume` a least divisor, or make the table's client again with a larger `--depth` or with `--general=bootstrap`",
         false => "compile without `--compatible`, and make new keys",
     })
 }

@@ -35,7 +35,7 @@ pub struct Arguments {
     #[arg(value_parser = ["levelled", "bootstrap"])]
     #[arg(conflicts_with_all = ["emit", "batch", "max_keys", "compatible", "calibrate", "nominal_bits", "log_n"])]
     general: Option<String>,
-    /// The levels that those programs may take, or have between two bootstraps [default: 30, or 16]
+    /// The levels that those programs may take, or have between two bootstraps [default: 22, or 16]
     #[arg(long, value_name = "LEVELS", requires = "general", value_parser = count(100))]
     depth: Option<usize>,
     #[command(flatten)]
