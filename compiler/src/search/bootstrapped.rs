@@ -43,9 +43,6 @@ const NEIGHBOURS: u32 = 4;
 const WILD: f64 = 1e4;
 /// Less precision is worth an estimate if it saves this share of the score.
 const LEAST_SAVING: f64 = 0.01;
-/// One precision is tried so many bits below what the estimate calls for, if it leaves at most this share of the score.
-const BOLD_BITS: f64 = 0.5;
-const BOLD_SCORE: f64 = 0.7;
 /// The next precision is that which the last estimate calls for, and these bits more. It moves by at least as many.
 const SPARE_BITS: f64 = 0.5;
 /// A large error says little of the precision that is needed, so that rises by at most so many bits at once.
@@ -329,11 +326,6 @@ impl<'a> Bootstrapper<'a> {
             (precision + self.missing_bits(candidate)).max(precision.midpoint(failed.max(LEAST_PRECISION)))
         };
         let mut least = called_for(precision, &best);
-        if let Some((bold, own)) = self.bolder(least, failed, best.score) {
-            best = bold;
-            precision = own;
-            least = own;
-        }
         let neighbours = if self.search.estimator.is_analysing() { 1 } else { NEIGHBOURS };
         let mut tried = Vec::new();
         for _ in 0..MOST_TRIMS {
@@ -357,15 +349,6 @@ impl<'a> Bootstrapper<'a> {
             }
         }
         best
-    }
-
-    /// Simulated errors are erratic, and a design is often finer than it was asked to be. So a coarser one than they call
-    /// for may do, and is worth one estimate where it saves much.
-    fn bolder(&self, called_for: f64, failed: f64, score: f64) -> Option<(Candidate, f64)> {
-        let precision = ((called_for - BOLD_BITS) / SPARE_BITS).floor() * SPARE_BITS;
-        (!self.search.estimator.is_analysing() && precision > failed.max(LEAST_PRECISION)).then_some(())?;
-        let proposal = self.propose(precision).filter(|own| own.score < BOLD_SCORE * score)?;
-        Some((self.judge(proposal), precision)).filter(|(candidate, _)| candidate.keeps_promise())
     }
 
     fn enlarge_scale(&mut self, failed: &Candidate) -> Result<(), Failure> {
