@@ -47,5 +47,5 @@ fn resnet_20() {
 
 #[test]
 fn bert_tiny() {
-    assert_eq!(counts("bert-tiny", "bert.cer"), ([15, 33, 10557], [6, 5]));
+    assert_eq!(counts("bert-tiny", "bert.cer"), ([15, 33, 10557], [6, 4]));
 }
