@@ -1,5 +1,7 @@
 """Models of scikit-learn, XGBoost and LightGBM, exported with default options, against their own predictions."""
 
+import json
+
 import numpy as np
 import onnxmltools
 import pandas as pd
@@ -113,3 +115,18 @@ def test_a_value_whose_absence_is_a_feature_must_be_given(desk):
     tested.graph.node[0].attribute.append(helper.make_attribute("replaced_value_float", np.nan))
     desk.load(tested)
     assert " missing " not in desk.source
+
+
+def test_a_row_that_the_model_cannot_decide_is_flagged(desk):
+    known = np.array([[1], [5], [9], [2]])
+    neighbours = neighbors.KNeighborsRegressor(2).fit(known, [10.0, 20.0, 30.0, 40.0])
+    encoder = preprocessing.OneHotEncoder().fit(known)
+    np.save(desk.folder / "known.npy", known)
+    # 3 is no category, and its second neighbour is 1 or 5.
+    for model, example, expected in (encoder, known, [0, 0, 1, 0]), (neighbours, known.astype("f4"), [30]):
+        desk.load(to_onnx(model, example[:1]), "--samples known.npy --margin 0 --within 0.1")
+        done = desk.run("try model.cer --input x=[[5],[3]] --batch 1 --insecure-test-ring --json")
+        assert done.returncode == 3, done.stderr
+        found = json.loads(done.stdout)["outputs"]["y"]
+        np.testing.assert_allclose(found[0], expected, atol=0.1)
+        assert found[1] == [None] * len(expected)

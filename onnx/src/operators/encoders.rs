@@ -6,7 +6,7 @@ use super::Rule::One;
 use super::learned::real;
 use super::{Node, Operator};
 use crate::onnx::Element;
-use crate::term::{Call, Relation, Remark, Result, Step, Term, concat, tabulate};
+use crate::term::{Call, Fold, Relation, Remark, Result, Step, Term, concat, tabulate};
 
 const IMPUTER: &str = "imputed_value_floats imputed_value_int64s replaced_value_float replaced_value_int64";
 const LABEL_ENCODER: &str = "default_float default_int64 default_string default_tensor keys_floats keys_int64s keys_strings \
@@ -73,6 +73,7 @@ fn encoded<'g>(n: &Node<'g>, x: Term<'g>, keys: &[f64], rows: Term<'g>) -> Resul
 fn one_hot<'g>(n: &Node<'g>) -> Result<Term<'g>> {
     let mut x = n.input(0)?;
     let (keys, element) = n.required_values("cats")?;
+    let mut may_be_unknown = false;
     if element != Element::Text {
         // An exporter casts a column of floats that holds whole numbers.
         if x.step == Step::Call(Call::Truncate) && x.arguments[0].is_given() {
@@ -82,10 +83,16 @@ fn one_hot<'g>(n: &Node<'g>) -> Result<Term<'g>> {
         }
         let ends = keys.iter().fold([f64::MAX, f64::MIN], |[lo, hi], &key| [lo.min(key), hi.max(key)]);
         x.remark(Remark::Categories(ends));
+        // The client refuses what lies beyond the ends, and no more.
+        may_be_unknown = !x.is_given() || ends[1] - ends[0] >= keys.len() as f64;
     }
     let rows = n.graph.generate(&[keys.len() + 1, keys.len()], |at| f64::from(at / keys.len() == at % keys.len()))?;
     n.element.set(Element::F32);
-    encoded(n, x, &keys, rows)
+    let marks = encoded(n, x, &keys, rows)?;
+    match may_be_unknown && n.int("zeros", 1)? == 0 {
+        true => Call::Known.apply(&[marks, marks.reduce(Fold::Sum, &[marks.rank() - 1])?]),
+        false => Ok(marks),
+    }
 }
 
 fn relabelled<'g>(n: &Node<'g>) -> Result<Term<'g>> {

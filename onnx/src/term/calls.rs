@@ -9,6 +9,8 @@ pub enum Call {
     Round,
     Truncate,
     Modulo,
+    /// `(marks, total)`: the marks, which are flagged if there is none.
+    Known,
     /// `(x, threshold)`: a tree's test of a float32.
     Above,
     Below,
@@ -26,10 +28,8 @@ const tie_bits = 20";
 const TALLY: &str = "\
 fn sum_at_least(v, k, rows) {
     let cut = quantile(v, (k - 0.5) / (shape(v)[-1] - 1), axis=-1, keepdims=true)
-    let marks = less(v, cut, bits=20)
-    # A tie at the cut leaves fewer marks, and is flagged.
-    let lack = k - assume(sum(marks, axis=-1, keepdims=true), k - 0.5, k + 0.5)
-    return marks @ rows + lack
+    # On a grid, a tie at the cut would leave too few marks. As a polynomial the cut is on none, so a tie is flagged.
+    return less(v, poly(cut, [0, 1]), bits=20) @ rows
 }";
 
 impl Call {
@@ -41,6 +41,7 @@ impl Call {
             Self::Round => ("round", None),
             Self::Truncate => ("truncate", Some("fn truncate(v) { return where(v < -0.5, ceil(v), floor(relu(v))) }")),
             Self::Modulo => ("modulo", Some("fn modulo(a, b) { return a % b }")),
+            Self::Known => ("known", Some("fn known(marks, total) { return marks * step(total, gap=0.5) }")),
             Self::Above => ("greater", Some(TIE_BITS)),
             Self::Below => ("less", Some(TIE_BITS)),
             Self::TopK => ("top_k", None),
@@ -57,6 +58,7 @@ impl Call {
             Self::Round => v[0].round_ties_even(),
             Self::Truncate => v[0].trunc(),
             Self::Modulo => v[0] - v[1] * (v[0] / v[1]).floor(),
+            Self::Known => v[0],
             Self::Above => f64::from(v[0] > v[1]),
             Self::Below => f64::from(v[0] < v[1]),
             Self::TopK | Self::FirstPlaces | Self::Tally => unreachable!("it works on rows"),
