@@ -14,15 +14,16 @@ pub mod plan;
 
 pub use encoding::{
     ClearId, ClearNode, ClearProgram, Diagonal, Diagonals, Domain, Form, Imaginary, IndexMap, Layout, Mapped,
-    MappedSource, Phases, Plaintext, Recipe, Run, encoder, float32, nearest_multiple,
+    MappedSource, Phases, Plaintext, Recipe, Run, encoder, float32, nearest_multiple, trim,
 };
+pub use files::KeyForm;
 pub use host::{hashed, interrupt, vectors};
 pub use interface::{
     ClientSpec, Encoding, Guard, InputSpec, LabelSpec, OutputSpec, Premise, Promise, PublicSpec, TensorSpec,
 };
 pub use parameters::{
-    Basis, Draw, KeyKind, KeySpec, KlssKey, Level, LevelParameters, Parameters, Ring, Scale, Seed, Uniform,
-    auxiliary_bits, bootstrap, secure_bits,
+    Basis, Derivation, Draw, KeyKind, KeySpec, KlssKey, Level, LevelParameters, Parameters, Ring, Route, Scale, Seed,
+    Uniform, auxiliary_bits, bootstrap, secure_bits,
 };
 pub use plan::Accelerator;
 

@@ -3,7 +3,8 @@
 use std::sync::OnceLock;
 
 use cer_bundle::bootstrap::SPARSE_WEIGHT;
-use cer_bundle::files::{Kind, Owner, PublicKey, Reader, Seeded, Sink, Source, Writer, refuse};
+use cer_bundle::files::{KeyList, Kind, Owner, PublicKey, Reader, Seeded, Sent, Sink, Source, Writer, refuse};
+use cer_bundle::trim::SMALL_LOG_N;
 use cer_bundle::{Basis, ClientSpec, Error, KeyKind, KeySpec, Parameters, Ring, Seed};
 use cer_kernels::reference;
 use rayon::prelude::*;
@@ -31,6 +32,7 @@ pub struct SecretKey {
     coefficients: Small,
     limbs: Vec<OnceLock<Zeroizing<Vec<u32>>>>,
     sparse: OnceLock<Box<SecretKey>>,
+    small: OnceLock<Box<SecretKey>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -41,12 +43,19 @@ struct Header {
 impl SecretKey {
     fn new(parameters: &Parameters, owner: Owner, coefficients: Small) -> Self {
         let limbs = parameters.primes.iter().map(|_| OnceLock::new()).collect();
-        Self { owner, ring: Ring::new(parameters), coefficients, limbs, sparse: OnceLock::new() }
+        Self {
+            owner,
+            ring: Ring::new(parameters),
+            coefficients,
+            limbs,
+            sparse: OnceLock::new(),
+            small: OnceLock::new(),
+        }
     }
 
     pub fn generate(parameters: &Parameters, generator: &mut Generator) -> Self {
         // The key's fingerprint is drawn, not derived, so it says nothing of the key.
-        let key = generator.seed()[..16].iter().map(|byte| format!("{byte:02x}")).collect();
+        let key = generator.seed()[..Owner::KEY_BYTES].iter().map(|byte| format!("{byte:02x}")).collect();
         Self::new(parameters, Owner { parameters: parameters.fingerprint(), key }, generator.ternary(parameters.n()))
     }
 
@@ -74,7 +83,7 @@ impl SecretKey {
         &self.coefficients
     }
 
-    pub(crate) fn ring(&self) -> &Ring {
+    pub fn ring(&self) -> &Ring {
         &self.ring
     }
 
@@ -118,6 +127,33 @@ impl SecretKey {
             let mut generator = Generator::derived_from(&self.coefficients, "cer sparse secret 1");
             Self::new(parameters, self.owner.clone(), generator.sparse(parameters.n(), SPARSE_WEIGHT)).into()
         })
+    }
+
+    /// The secret of trimmed results: that of a small ring, at a power of `X`. It is derived, as the sparse one is.
+    pub fn small(&self) -> &Self {
+        self.small.get_or_init(|| {
+            let parameters = self.ring.parameters();
+            let own = Generator::derived_from(&self.coefficients, "cer small secret 1").ternary(1 << SMALL_LOG_N);
+            let mut coefficients: Small = Zeroizing::new(vec![0; parameters.n()]);
+            let places = coefficients.iter_mut().step_by((parameters.n() >> SMALL_LOG_N).max(1));
+            places.zip(own.iter()).for_each(|(place, &coefficient)| *place = coefficient);
+            Self::new(parameters, self.owner.clone(), coefficients).into()
+        })
+    }
+
+    /// The same secret, modulo other primes.
+    fn over(&self, parameters: &Parameters) -> Self {
+        Self::new(parameters, self.owner.clone(), self.coefficients.clone())
+    }
+
+    /// One of the keys that a file holds.
+    pub fn sent_key(&self, list: &KeyList, sent: Sent, generator: &mut Generator) -> Seeded {
+        let (parameters, spec) = list.describe(self.ring.parameters(), sent);
+        match sent {
+            Sent::Key(_) => self.switching_key(&spec, generator),
+            Sent::Master(_) => self.over(&parameters).switching_key(&spec, generator),
+            Sent::ToSmallRing => self.small().over(&parameters).key_from(&self.over(&parameters), &spec, generator),
+        }
     }
 
     pub fn switching_key(&self, spec: &KeySpec, generator: &mut Generator) -> Seeded {

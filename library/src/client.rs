@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use cer_bundle::files::{Kind, Source, Staged, client_json, commit, parse_client, read_client};
-use cer_bundle::{ClientSpec, host};
+use cer_bundle::{ClientSpec, KeyForm, host};
 use cer_steps::decrypt::{self, Decrypted};
 use cer_steps::encrypt::Query;
 use cer_steps::{caveat, flags, keygen};
@@ -89,13 +89,13 @@ impl Client {
     /// Makes the three keys in memory.
     pub fn keygen(&self) -> Result<Keys> {
         self.require_secure().map_err(Error::of)?;
-        let needs = keygen::needs(&self.spec);
+        let needs = keygen::needs(&self.spec, KeyForm::All);
         host::require_memory(needs.memory + needs.files).map_err(Error::refused)?;
         // With room for all of it, the secret's vector never moves and leaves a copy behind.
         let mut secret = Zeroizing::new(Vec::with_capacity(self.spec.parameters.n() + FRAMES));
         let mut public = Vec::new();
         let mut eval = room(needs.files)?;
-        keygen::write(&self.spec, [&mut *secret, &mut public, &mut eval], &quietly).map_err(Error::of)?;
+        keygen::write(&self.spec, KeyForm::All, [&mut *secret, &mut public, &mut eval], &quietly).map_err(Error::of)?;
         Keys::from_files(&secret, public, eval)
     }
 
@@ -104,9 +104,9 @@ impl Client {
     pub fn keygen_into(&self, folder: impl AsRef<Path>) -> Result<Keys> {
         self.require_secure().map_err(Error::of)?;
         let folder = folder.as_ref();
-        let needs = keygen::needs(&self.spec);
+        let needs = keygen::needs(&self.spec, KeyForm::All);
         host::require_disk(folder, needs.files).and(host::require_memory(needs.memory)).map_err(Error::refused)?;
-        place(folder).fill(|files| keygen::write(&self.spec, files, &quietly)).map_err(Error::of)?;
+        place(folder).fill(|files| keygen::write(&self.spec, KeyForm::All, files, &quietly)).map_err(Error::of)?;
         Keys::load(folder)
     }
 

@@ -68,7 +68,7 @@ impl Server {
             let mut choice = Choice::new(device, &note)?;
             let mut model = choice.open(Held::Owned(bundle.inner.clone()), usize::MAX, &note)?;
             mismatch(&bundle.inner, choice.gpus.gpu.as_ref()).into_iter().for_each(&note);
-            let (keys, _) = file.load(&mut model, &quietly)?;
+            let keys = file.load(&mut model, &quietly)?;
             anyhow::Ok(Self { bundle: bundle.clone(), model, keys, holder: file.holder, device: choice.name() })
         };
         open().map_err(Error::of)

@@ -4,7 +4,7 @@ mod cpu;
 pub mod cuda;
 pub mod dataflow;
 mod device;
-mod klss;
+mod host;
 mod model;
 mod nvtx;
 mod profile;

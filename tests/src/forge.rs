@@ -21,6 +21,7 @@ pub fn records(bytes: &[u8]) -> Vec<Range<usize>> {
 #[derive(Clone)]
 pub struct Container {
     kind: Kind,
+    version: u32,
     pub header: Value,
     pub records: Vec<Vec<u8>>,
 }
@@ -28,13 +29,14 @@ pub struct Container {
 impl Container {
     pub fn of(bytes: &[u8]) -> Self {
         let kind = Kind::Foreign { magic: *bytes.first_chunk().unwrap(), name: "a forgery" };
-        let (_, header) = Reader::new(&Source::memory("original", bytes.to_vec()), kind).unwrap();
+        let (mut reader, header) = Reader::new(&Source::memory("original", bytes.to_vec()), kind).unwrap();
         let records = records(bytes).into_iter().map(|record| bytes[record.start + 8..record.end - 16].to_vec());
-        Self { kind, header, records: records.skip(1).collect() }
+        Self { kind, version: reader.version().unwrap(), header, records: records.skip(1).collect() }
     }
 
     pub fn sealed(&self) -> Vec<u8> {
-        let mut writer = Writer::new(Vec::new(), self.kind, &self.header, self.records.len()).unwrap();
+        let mut writer =
+            Writer::of_version(self.version, Vec::new(), self.kind, &self.header, self.records.len()).unwrap();
         self.records.iter().for_each(|record| writer.record(record).unwrap());
         writer.finish()
     }

@@ -40,7 +40,7 @@ pub fn run(model: &mut LoadedModel, keys: &Source, query: &Source) -> Result<Vec
     let mut result = Vec::new();
     let public = Inputs { named: vec![("p".into(), Data::Text("[[0.5, 1], [0, 0.25]]".into()))], limit: None };
     let work = Work::open(&BUNDLE, &keys.holder, vec![Given { source: query.clone(), fed_back: None }], public)?;
-    let (keys, _) = keys.load(model, &|_, _| {})?;
+    let keys = keys.load(model, &|_, _| {})?;
     work.run(&mut Request::new(model, &keys)?, 1, Some(&mut result), &|_, _| {})?;
     Ok(result)
 }

@@ -1,5 +1,6 @@
 //! Many samples through a program's steps, in the files that the command writes.
 
+use cer_bundle::KeyForm;
 use cer_bundle::clear::Tensor;
 use cer_bundle::files::{Bundle, Source};
 use cer_client::SecretKey;
@@ -21,7 +22,7 @@ pub struct Job<'a> {
     /// The inputs of each.
     samples: &'a [Vec<Tensor>],
     secret: Source,
-    eval: Source,
+    pub eval: Source,
     pub query: Source,
 }
 
@@ -40,9 +41,13 @@ fn stacked(program: &Program, samples: &[Vec<Tensor>], secret: bool) -> Inputs {
 impl<'a> Job<'a> {
     /// An odd number of samples is encrypted under the secret key, and an even one under the public key.
     pub fn new(bundle: &'a Bundle, program: &'a Program, samples: &'a [Vec<Tensor>]) -> Self {
+        Self::with_keys(KeyForm::All, bundle, program, samples)
+    }
+
+    pub fn with_keys(form: KeyForm, bundle: &'a Bundle, program: &'a Program, samples: &'a [Vec<Tensor>]) -> Self {
         let spec = &bundle.spec;
         let [mut secret, mut public, mut eval, mut query] = [const { Vec::new() }; 4];
-        keygen::write(spec, [&mut secret, &mut public, &mut eval], &quietly).unwrap();
+        keygen::write(spec, form, [&mut secret, &mut public, &mut eval], &quietly).unwrap();
         let [secret, public, eval] = [secret, public, eval].map(|bytes| Source::memory("key", bytes));
         let encryptor = encryptor(spec, if samples.len() % 2 == 1 { &secret } else { &public }).unwrap();
         Query::new(spec, stacked(program, samples, true)).unwrap().write(&encryptor, &mut query, &quietly).unwrap();
@@ -56,7 +61,7 @@ impl<'a> Job<'a> {
 
     pub fn run_in(&self, mut model: LoadedModel) -> Vec<u8> {
         let mut file = Keys::open(&self.bundle.spec, &self.eval).unwrap();
-        let (keys, _) = file.load(&mut model, &quietly).unwrap();
+        let keys = file.load(&mut model, &quietly).unwrap();
         let given = vec![Given { source: self.query.clone(), fed_back: None }];
         let work = Work::open(self.bundle, &file.holder, given, stacked(self.program, self.samples, false)).unwrap();
         let mut result = Vec::new();

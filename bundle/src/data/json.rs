@@ -30,6 +30,11 @@ pub fn read(text: &str, columns: Columns, is_lines: bool) -> Read {
     }
 }
 
+/// Of a number or nested lists of numbers.
+pub fn numbers(value: &Value) -> Result<Tensor, String> {
+    tensor(value, Wanted::default())
+}
+
 fn tensor(root: &Value, wanted: Wanted) -> Result<Tensor, String> {
     let firsts = std::iter::successors(root.as_array(), |items| items.first()?.as_array());
     let shape: Vec<_> = firsts.map(Vec::len).collect();

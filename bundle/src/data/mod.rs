@@ -27,6 +27,7 @@ pub use cells::{Cells, Wanted};
 pub use columns::{Columns, check_columns};
 pub use encode::{check_writable_format, encode};
 pub use frame::Frame;
+pub use json::numbers as from_json;
 pub use samples::{Samples, fit, sample_count};
 
 const MAX_TABLE_BYTES: u64 = 1 << 30;

@@ -131,7 +131,7 @@ pub fn weights(ring: &Ring, numbers: &[f64], scale: Scale, basis: Basis, words: 
 }
 
 /// Spreads the first `short` words over the whole limb.
-fn repeat(limb: &mut [u32], short: usize) {
+pub(super) fn repeat(limb: &mut [u32], short: usize) {
     if short < limb.len() {
         let shift = (limb.len() / short).ilog2();
         (0..limb.len()).rev().for_each(|at| limb[at] = limb[at >> shift]);

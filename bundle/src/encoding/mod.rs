@@ -9,6 +9,7 @@ mod mapped;
 mod phases;
 mod plaintext;
 mod recipe;
+pub mod trim;
 
 pub use domain::{Domain, nearest_multiple};
 pub use index_map::{IndexMap, Run};

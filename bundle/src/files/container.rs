@@ -11,6 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::header::{Codec, Fault, require_room};
+use super::packing::{pack_limbs, unpack_limbs};
 use super::{Sink, Source, Staged, VERSION, check_version, refuse};
 use crate::host::require_memory;
 use crate::interrupt::checkpoint;
@@ -22,6 +23,23 @@ type Checksum = [u8; 16];
 const PREAMBLE: u64 = 20;
 /// A record's length and checksum.
 const FRAME: u64 = 24;
+/// Before this version, a word took 32 bits whatever its prime.
+const FIRST_PACKED: u32 = 2;
+
+/// The size of a file with this header and so many records, whose bytes add up to `sizes`.
+pub(super) fn file_bytes(header: &impl Serialize, records: usize, sizes: impl Iterator<Item = u64>) -> u64 {
+    let frames = FRAME.saturating_mul(records as u64).saturating_add(PREAMBLE + FRAME);
+    sizes.chain([Codec::Json.encode(header).len() as u64]).fold(frames, u64::saturating_add)
+}
+
+/// The size of a record of so many polynomials over `basis`.
+pub(super) fn polynomial_bytes(version: u32, parameters: &Parameters, basis: Basis, count: usize) -> usize {
+    if version < FIRST_PACKED {
+        4 * count * basis.len() * parameters.n()
+    } else {
+        parameters.packed_bytes(basis, count)
+    }
+}
 
 #[derive(Clone, Copy, Debug, Eq)]
 pub enum Kind {
@@ -121,12 +139,23 @@ pub struct Writer<S> {
 
 impl<S: Sink> Writer<S> {
     /// Starts a file that will have `records` records after its header.
-    pub fn new(mut file: S, kind: Kind, header: &impl Serialize, records: usize) -> Result<Self, Error> {
-        let preamble = [kind.magic(), &VERSION.to_le_bytes()[..], &(records as u64 + 1).to_le_bytes()].concat();
+    pub fn new(file: S, kind: Kind, header: &impl Serialize, records: usize) -> Result<Self, Error> {
+        Self::of_version(VERSION, file, kind, header, records)
+    }
+
+    /// The same in the frame of any version, for records that are in that version's form.
+    pub fn of_version(
+        version: u32,
+        mut file: S,
+        kind: Kind,
+        header: &impl Serialize,
+        records: usize,
+    ) -> Result<Self, Error> {
+        let preamble = [kind.magic(), &version.to_le_bytes()[..], &(records as u64 + 1).to_le_bytes()].concat();
         file.append(&preamble)?;
         let before = *preamble.last_chunk().expect("it is longer than a checksum");
         let mut writer = Self { file, header: Checksum::default(), before, written: 0, records: records + 1 };
-        writer.record(&kind.codec(VERSION).encode(header))?;
+        writer.record(&kind.codec(version).encode(header))?;
         writer.header = writer.before;
         Ok(writer)
     }
@@ -136,6 +165,11 @@ impl<S: Sink> Writer<S> {
         let sum = checksum(&self.header, &self.before, self.written, bytes);
         (self.before, self.written) = (sum, self.written + 1);
         [&(bytes.len() as u64).to_le_bytes(), bytes, &sum].iter().try_for_each(|part| self.file.append(part))
+    }
+
+    /// A record of some polynomials over `basis`.
+    pub(super) fn polynomials(&mut self, parameters: &Parameters, basis: Basis, words: &[u32]) -> Result<(), Error> {
+        self.record(&pack_limbs(parameters, basis, words))
     }
 
     pub fn finish(self) -> S {
@@ -260,7 +294,15 @@ impl Reader {
         basis: Basis,
         count: usize,
     ) -> Result<Vec<u32>, Error> {
-        let words: Vec<u32> = self.items(record, count * basis.len() * parameters.n())?;
+        let length = count * basis.len() * parameters.n();
+        let words: Vec<u32> = if self.version()? < FIRST_PACKED {
+            self.items(record, length)?
+        } else {
+            let bytes = self.items(record, parameters.packed_bytes(basis, count))?;
+            let mut words = self.zeros(length)?;
+            unpack_limbs(parameters, basis, &bytes, &mut words);
+            words
+        };
         let mut limbs = words.chunks_exact(parameters.n()).zip(basis.iter().cycle());
         if !limbs.all(|(limb, prime)| limb.iter().fold(0, |most, &word| word.max(most)) < parameters.primes[prime]) {
             return Err(self.damaged("a word is not below its prime"));

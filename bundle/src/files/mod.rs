@@ -5,10 +5,12 @@ mod bundle;
 mod ciphertexts;
 mod client;
 mod container;
+mod eval_keys;
 mod folder;
 mod header;
-mod keys;
 mod medium;
+mod packing;
+mod public_key;
 mod scratch;
 mod seeded;
 mod staging;
@@ -26,9 +28,10 @@ pub use bundle::{Bundle, LevelCosts, Refreshed, Report};
 pub use ciphertexts::{CiphertextHeader, CiphertextReader, CiphertextWriter};
 pub use client::{client_json, client_version, parse_client, read_client, seal_client, write_general_client};
 pub use container::{Kind, Reader, Writer};
+pub use eval_keys::{EvalKeys, EvalKeysWriter, KeyForm, KeyList, Sent};
 pub use folder::Folder;
-pub use keys::{EvalKeys, EvalKeysWriter, PublicKey};
 pub use medium::{Sink, Source};
+pub use public_key::PublicKey;
 pub use scratch::{Scratch, abandon_all, unfinished};
 pub use seeded::Seeded;
 pub use staging::{Staged, commit};
@@ -49,6 +52,14 @@ pub struct Owner {
 }
 
 impl Owner {
+    /// The bytes of a key's fingerprint, which is written in hexadecimal.
+    pub const KEY_BYTES: usize = 16;
+
+    /// As long as any that has these parameters.
+    pub fn blank(parameters: &Parameters) -> Self {
+        Self { parameters: parameters.fingerprint(), key: "00".repeat(Self::KEY_BYTES) }
+    }
+
     pub fn require_parameters(&self, path: &Path, parameters: &Parameters) -> Result<(), Error> {
         let expected = parameters.fingerprint();
         if self.parameters == expected {

@@ -2,6 +2,7 @@
 
 use rayon::prelude::*;
 
+use super::container::polynomial_bytes;
 use super::{Reader, Sink, Writer};
 use crate::{Basis, Error, Parameters, Seed, Uniform};
 
@@ -40,9 +41,19 @@ impl Seeded {
         limbs.for_each(|(limb, q)| Uniform { seed: self.seed, digit: digit as u32, q }.expand(limb));
     }
 
-    pub(super) fn write(&self, writer: &mut Writer<&mut dyn Sink>) -> Result<(), Error> {
+    /// The sizes of its records.
+    pub(super) fn bytes(version: u32, parameters: &Parameters, basis: Basis, digits: usize) -> [u64; Self::RECORDS] {
+        [size_of::<Seed>(), polynomial_bytes(version, parameters, basis, digits)].map(|bytes| bytes as u64)
+    }
+
+    pub(super) fn write(
+        &self,
+        writer: &mut Writer<&mut dyn Sink>,
+        parameters: &Parameters,
+        basis: Basis,
+    ) -> Result<(), Error> {
         writer.record(&self.seed)?;
-        writer.record(bytemuck::cast_slice(&self.words))
+        writer.polynomials(parameters, basis, &self.words)
     }
 
     /// Number `index` in a file that holds nothing else.

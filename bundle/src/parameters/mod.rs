@@ -2,18 +2,21 @@
 
 mod basis;
 pub mod bootstrap;
+pub(crate) mod derivation;
 mod keys;
 mod klss;
 mod level;
+mod masters;
 mod ring;
 mod uniform;
 
-use cer_kernels::{MAX_LOG_N, MIN_LOG_N, Modulus};
+use cer_kernels::{MAX_LOG_N, MAX_PRIME, MIN_LOG_N, Modulus};
 use serde::{Deserialize, Serialize};
 
 use crate::bootstrap::Bootstrap;
 use crate::require;
 pub use basis::Basis;
+pub use derivation::{Derivation, Route};
 pub use keys::{KeyKind, KeySpec};
 pub use klss::{KlssKey, auxiliary_bits};
 pub use level::{Level, Scale};
@@ -117,6 +120,11 @@ impl Parameters {
     /// With more primes at the end of the list, which no level uses.
     pub fn with_primes(&self, more: &[u32]) -> Self {
         Self { primes: [&self.primes, more].concat(), ..self.clone() }
+    }
+
+    /// The NTT primes of a ring, from the largest down.
+    pub fn largest_primes(log_n: u32) -> impl Iterator<Item = u32> {
+        (1..MAX_PRIME).step_by(2 << log_n).rev().filter(move |&q| Modulus::supports(q, log_n))
     }
 
     /// The Galois element that rotates the slots `steps` to the left.

@@ -49,6 +49,7 @@ fn live_a_life(generator: &mut Generator) -> f64 {
     for key in &spec.keys {
         std::hint::black_box(secret.switching_key(key, generator));
     }
+    std::hint::black_box(secret.small().switching_key(&spec.keys[0], generator));
     let public = Encryptor::with_public_key(&spec.parameters, secret.public_key(&spec, generator));
     let mut sum = [0.0];
     for encryptor in [public, Encryptor::with_secret_key(secret.clone())] {

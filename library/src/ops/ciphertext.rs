@@ -58,7 +58,9 @@ impl Ciphertext {
         let mut bytes = Vec::new();
         let header = CiphertextHeader::new(self.owner.clone(), vec![(tensor, None)]);
         let words = self.words.words().unwrap_or_else(|error| panic!("the ciphertext is lost with its GPU: {error}"));
-        let written = CiphertextWriter::new(&mut bytes, &header).and_then(|mut file| file.push(words));
+        let parameters = &self.context.client.spec.parameters;
+        let written =
+            CiphertextWriter::new(&mut bytes, &header, parameters).and_then(|mut file| file.push(self.level, words));
         written.expect("a vector takes any bytes");
         bytes
     }

@@ -49,7 +49,7 @@ impl Plans {
                 break (machine, model);
             }
         };
-        let (keys, _) = keys.load(&mut model, &quietly)?;
+        let keys = keys.load(&mut model, &quietly)?;
         let keys = PinnedKeys::new(model, keys)?;
         Ok(Self { singles, machine, keys, idle: Mutex::default() })
     }

@@ -90,13 +90,13 @@ impl<'a> Query<'a> {
             seeded: encryptor.is_seeded(),
             ..CiphertextHeader::new(encryptor.owner().clone(), tensors)
         };
-        let mut file = CiphertextWriter::new(sink, &header)?;
+        let mut file = CiphertextWriter::new(sink, &header, &self.spec.parameters)?;
         for group in self.spec.groups(self.samples) {
             for (input, samples) in self.given.iter().filter(|(_, samples)| group.start < samples.len()) {
                 let values = samples.group(group.clone())?;
                 match encryptor.encrypt_group(input, &Vec::from_iter(values.iter().map(Cow::as_ref)), generator) {
-                    Fresh::Seeded(ciphertexts) => file.push_seeded(&ciphertexts)?,
-                    Fresh::Whole(words) => file.push(&words)?,
+                    Fresh::Seeded(ciphertexts) => file.push_seeded(input.encoding.level, &ciphertexts)?,
+                    Fresh::Whole(words) => file.push(input.encoding.level, &words)?,
                 }
             }
             progress(group.end, self.samples);

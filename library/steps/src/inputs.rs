@@ -53,7 +53,6 @@ impl Inputs {
 }
 
 /// Refuses a declared input that was not given.
-#[cfg(feature = "server")]
 pub(crate) fn all<T>(given: Vec<Option<T>>, declared: &[PublicSpec]) -> Result<Vec<T>> {
     let missing = |name: &str| anyhow!("input `{name}` is not given\nhelp: add `--input {name}=DATA`");
     given.into_iter().zip(declared).map(|(data, input)| data.ok_or_else(|| missing(&input.name))).collect()

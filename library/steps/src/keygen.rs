@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use cer_bundle::files::{EvalKeysWriter, Folder, Sink};
-use cer_bundle::{ClientSpec, Progress};
+use cer_bundle::files::{EvalKeysWriter, Folder, KeyList, Sink};
+use cer_bundle::{ClientSpec, KeyForm, Progress};
 use cer_client::{Generator, SecretKey};
 
 /// In the order in which every function here takes the keys.
@@ -28,35 +28,44 @@ pub fn require_secure(spec: &ClientSpec, path: &Path) -> Result<()> {
 pub struct Needs {
     /// While the keys are made and written.
     pub memory: u64,
-    /// Of the three files, without their frames.
+    /// Of the three files, about.
     pub files: u64,
 }
 
-pub fn needs(spec: &ClientSpec) -> Needs {
-    // Two keys are held at a time, each without its uniform half. The secret has a limb for each prime.
-    let limb = 4 * spec.parameters.n() as u64;
-    let sizes = || spec.keys.iter().map(|key| (key.digits.len() * key.basis().len()) as u64 * limb);
+pub fn needs(spec: &ClientSpec, form: KeyForm) -> Needs {
+    let list = KeyList::new(spec, form);
+    // Two keys are held at a time, each without its uniform half, and one of them packed too. The secret has a limb for each prime.
+    let parameters = &spec.parameters;
+    let limb = 4 * parameters.n() as u64;
+    let largest = list.sent().map(|sent| list.describe(parameters, sent).1.limbs() / 2).max().unwrap_or(0);
     Needs {
-        memory: 2 * sizes().max().unwrap_or(0) + spec.parameters.primes.len() as u64 * limb,
-        files: sizes().sum::<u64>() + (spec.public_key.len() as u64 + 1) * limb,
+        memory: (3 * largest + parameters.primes.len()) as u64 * limb,
+        files: list.bytes(parameters) + (spec.public_key.len() as u64 + 1) * limb,
     }
 }
 
-pub fn write(spec: &ClientSpec, [private, public, eval]: [&mut dyn Sink; 3], progress: Progress) -> Result<()> {
+pub fn write(
+    spec: &ClientSpec,
+    form: KeyForm,
+    [private, public, eval]: [&mut dyn Sink; 3],
+    progress: Progress,
+) -> Result<()> {
+    let list = &KeyList::new(spec, form);
     let generator = &mut Generator::from_system()?;
     let secret = SecretKey::generate(&spec.parameters, generator);
-    let mut keys = EvalKeysWriter::new(eval, secret.owner(), spec)?;
+    let mut keys = EvalKeysWriter::new(eval, secret.owner(), list, &spec.parameters)?;
+    let total = list.sent().count();
     let mut made = None;
     // Each key is written while the next is made.
-    for (done, next) in spec.keys.iter().map(Some).chain([None]).enumerate() {
-        let write = || made.iter().try_for_each(|key| keys.push(key));
-        let (written, key) = rayon::join(write, || next.map(|key| secret.switching_key(key, generator)));
+    for (done, next) in list.sent().map(Some).chain([None]).enumerate() {
+        let write = || made.iter().try_for_each(|(sent, key)| keys.push(*sent, key));
+        let (written, key) = rayon::join(write, || next.map(|sent| (sent, secret.sent_key(list, sent, generator))));
         written?;
-        progress(done, spec.keys.len());
+        progress(done, total);
         made = key;
     }
     keys.finish();
-    secret.public_key(spec, generator).write(public)?;
+    secret.public_key(spec, generator).write(&spec.parameters, public)?;
     Ok(secret.write(private)?)
 }
 

@@ -18,6 +18,7 @@ pub mod keygen;
 pub mod machines;
 #[cfg(feature = "server")]
 pub mod meaning;
+pub mod public;
 #[cfg(feature = "server")]
 pub mod run;
 

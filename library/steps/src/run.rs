@@ -8,15 +8,18 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow, bail};
 use blake3::{Hash, Hasher};
 use cer_bundle::files::{
-    Bundle, CiphertextHeader, CiphertextReader, CiphertextWriter, EvalKeys, Owner, Sink, Source, refuse,
+    Bundle, CiphertextHeader, CiphertextReader, CiphertextWriter, EvalKeys, Owner, Report, Sink, Source, refuse,
 };
-use cer_bundle::{ClientSpec, Progress};
+use cer_bundle::{ClientSpec, Guard, Progress, Promise};
 use cer_client::refuse_secret;
 use cer_runtime::{Groups, LoadedKeys, LoadedModel, Request};
 
 use crate::batch::Batch;
 use crate::carried::{self, Carried, Earlier};
 use crate::inputs::{self, Inputs};
+
+/// Trimming takes at most this share of an output's `within`. Each halving costs a bit of each coefficient.
+const TRIMMED_SHARE: f64 = 1.0 / 16.0;
 
 /// Whose evaluation keys a file has.
 #[derive(Clone)]
@@ -27,29 +30,30 @@ pub struct Keyholder {
 }
 
 /// An open `eval.keys` that has every key of a client.
-pub struct Keys<'a> {
+pub struct Keys {
     pub holder: Keyholder,
-    spec: &'a ClientSpec,
     file: EvalKeys,
 }
 
-impl<'a> Keys<'a> {
-    pub fn open(spec: &'a ClientSpec, source: &Source) -> Result<Self> {
+impl Keys {
+    pub fn open(spec: &ClientSpec, source: &Source) -> Result<Self> {
         refuse_secret(source)?;
         let file = EvalKeys::open(source, spec)?;
-        Ok(Self { holder: Keyholder { owner: file.owner.clone(), path: source.path().into() }, spec, file })
+        Ok(Self { holder: Keyholder { owner: file.owner.clone(), path: source.path().into() }, file })
     }
 
-    /// Also returns a digest of the keys, for which the owner and the seed of each stand.
-    pub fn load(&mut self, model: &mut LoadedModel, progress: Progress) -> Result<(LoadedKeys, Hash)> {
-        let mut hasher = Hasher::new();
-        let keys = model.load_keys(self.spec, &self.holder.owner, |index| {
-            let key = self.file.read(self.spec, index)?;
-            hasher.update(&key.seed);
-            progress(index + 1, self.spec.keys.len());
-            anyhow::Ok(key)
-        })?;
-        Ok((keys, hasher.update(self.file.owner.key.as_bytes()).finalize()))
+    /// Reads every key, to check it.
+    pub fn verify(&mut self) -> Result<()> {
+        Ok(self.file.verify()?)
+    }
+
+    /// Tells these keys from all others.
+    pub fn digest(&self) -> Result<Hash> {
+        Ok(blake3::hash(&self.file.last_checksum()?))
+    }
+
+    pub fn load(&mut self, model: &mut LoadedModel, progress: Progress) -> Result<LoadedKeys> {
+        model.load_key_file(&mut self.file, progress)
     }
 }
 
@@ -122,7 +126,7 @@ pub struct Work<'a> {
     public: Vec<Batch>,
     count: Option<usize>,
     guards: Vec<Carried>,
-    steps: &'a [Option<f64>],
+    report: &'a Report,
 }
 
 impl<'a> Work<'a> {
@@ -155,19 +159,31 @@ impl<'a> Work<'a> {
         let count = inputs::common_count(names.zip(counts.iter().copied().chain(public.iter().map(Batch::count))))?;
         let taken = files.iter().enumerate().filter_map(|(at, file)| Some((at, &file.reader.header, file.fed_back?.0)));
         let guards = carried::guards(spec, &bundle.report.guards, taken);
-        Ok(Self { spec, files, places, counts, public, count, guards, steps: &bundle.report.steps })
+        Ok(Self { spec, files, places, counts, public, count, guards, report: &bundle.report })
     }
 
     pub fn samples(&self) -> usize {
         self.count.unwrap_or(1)
     }
 
-    /// About the size of the result's file.
+    /// About the most that the result's file takes.
     pub fn bytes(&self) -> u64 {
         let guards = self.guards.iter().map(|carried| carried.guard.encoding(&self.spec.parameters));
         let encodings = self.spec.outputs.iter().map(|output| output.tensor.encoding.clone()).chain(guards);
         let each = encodings.map(|encoding| crate::bytes(self.spec, &encoding, self.samples()));
         each.fold(0, u64::saturating_add)
+    }
+
+    /// The error that trimming may add to an output. `None` for one that stays whole: it may be fed back, or nothing
+    /// sure is known of its error.
+    fn spare_error(&self, index: usize) -> Option<f64> {
+        let output = &self.spec.outputs[index];
+        let is_bounded = matches!(self.spec.promise, Promise::Analysed | Promise::Calibrated);
+        let error = self.report.predicted_errors.get(index).filter(|_| is_bounded && output.like.is_none())?;
+        // A value on a grid must stay nearest to its own point.
+        let step = self.report.steps.get(index).copied().flatten().unwrap_or(f64::INFINITY);
+        let most = output.within.min(step / 2.0);
+        Some((most - error).min(TRIMMED_SHARE * most)).filter(|&spare| spare > 0.0)
     }
 
     fn public_varies(&self) -> bool {
@@ -213,17 +229,20 @@ impl<'a> Work<'a> {
         let samples: Vec<_> = self.spec.groups(total).collect();
         let public_varies = self.public_varies();
         let job = Groups { count: samples.len(), are_alike: !public_varies, repeat };
-        let Self { spec, files, places, counts, public, count, guards, steps } = &mut self;
+        let trim = |index| request.choose_trim(index, self.spare_error(index)?);
+        let trims: Vec<_> = (0..self.spec.outputs.len()).map(trim).collect();
+        let Self { spec, files, places, counts, public, count, guards, report } = &mut self;
         let files = RefCell::new(files);
         let tensors = spec.outputs.iter().map(|output| (output.tensor.clone(), *count)).collect();
         let header = CiphertextHeader {
             promise: Some(spec.promise),
             guards: guards.iter().map(|carried| carried.guard.clone()).collect(),
-            steps: steps.to_vec(),
+            steps: report.steps.clone(),
+            trims: if trims.iter().any(Option::is_some) { trims.clone() } else { Vec::new() },
             described: spec.general.then(|| (spec.outputs.clone(), spec.labels.clone())),
             ..CiphertextHeader::new(request.owner().clone(), tensors)
         };
-        let mut result = sink.map(|sink| CiphertextWriter::new(sink, &header)).transpose()?;
+        let mut result = sink.map(|sink| CiphertextWriter::new(sink, &header, &spec.parameters)).transpose()?;
         let load = |request: &mut Request, groups: Range<usize>| {
             let is_first = groups.start == 0;
             if is_first || public_varies {
@@ -250,9 +269,13 @@ impl<'a> Work<'a> {
         let store = |request: &mut Request, groups: Range<usize>| {
             for (position, group) in groups.enumerate() {
                 request.select_position(position);
-                for index in 0..spec.outputs.len() {
-                    let words = request.output(index)?;
-                    result.iter_mut().try_for_each(|result| result.push(&words))?;
+                for (index, output) in spec.outputs.iter().enumerate() {
+                    if let (Some(trim), Some(result)) = (trims[index], &mut result) {
+                        result.push_trimmed(trim, &request.trimmed_output(index, trim)?)?;
+                    } else {
+                        let words = request.output(index)?;
+                        result.iter_mut().try_for_each(|result| result.push(output.tensor.encoding.level, &words))?;
+                    }
                 }
                 for Carried { own, earlier, .. } in guards.iter() {
                     let mut parts = Vec::from_iter(own.map(|index| request.guard(index)).transpose()?);
@@ -260,7 +283,7 @@ impl<'a> Work<'a> {
                         parts.push(files.borrow_mut()[file].reader.read_guard(spec, guard, group)?);
                     }
                     let words = carried::sum(spec, parts);
-                    result.iter_mut().try_for_each(|result| result.push(&words))?;
+                    result.iter_mut().try_for_each(|result| result.push(Guard::LEVEL, &words))?;
                 }
                 progress(samples[group].end, total);
             }

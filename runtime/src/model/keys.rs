@@ -2,13 +2,15 @@
 
 use std::sync::{Arc, OnceLock, Weak};
 
-use cer_bundle::ClientSpec;
-use cer_bundle::files::{Owner, Seeded};
+use cer_bundle::files::{EvalKeys, Owner, Seeded};
+use cer_bundle::plan::abi::Variant;
 use cer_bundle::plan::{Block, Split};
+use cer_bundle::{ClientSpec, Progress, Seed};
 
 use super::LoadedModel;
+use crate::host::{Trimmer, each_key, klss};
 use crate::nvtx::NvtxRange;
-use crate::{DeviceError, StowedKeys, klss};
+use crate::{DeviceError, StowedKeys};
 
 /// One client's evaluation keys, in the forms that one model reads.
 pub struct LoadedKeys {
@@ -17,6 +19,7 @@ pub struct LoadedKeys {
     split: Weak<Split>,
     /// Empty until they first leave the key region, so a model's only client never pays for a copy.
     stowed: Arc<OnceLock<StowedKeys>>,
+    pub(super) trimmer: Trimmer,
 }
 
 impl LoadedKeys {
@@ -53,12 +56,48 @@ impl LoadedModel<'_> {
             return Err(DeviceError(cause.into()).into());
         }
         self.switch_keys(None)?;
-        for index in 0..spec.keys.len() {
-            self.load_key(index, &key(index)?)?;
+        for (index, own) in spec.keys.iter().enumerate() {
+            let key = key(index)?;
+            self.load_key(index, &key.whole(&spec.parameters, own.basis()), Some(&key.seed))?;
         }
-        let keys = LoadedKeys { owner: owner.clone(), split: Arc::downgrade(&self.split), stowed: Arc::default() };
+        Ok(self.admit(owner, Trimmer::default()))
+    }
+
+    /// Whether it takes keys that are derived. Those have no seeds, which some kernels read in place of a key's half.
+    pub fn derives_keys(&self) -> bool {
+        !self.bundle.plan.abi.has(Variant::SeededKeys)
+    }
+
+    /// Loads the keys of a file that was opened for this model's client, and derives those that it lacks.
+    pub fn load_key_file<E>(&mut self, file: &mut EvalKeys, progress: Progress) -> Result<LoadedKeys, E>
+    where
+        E: From<DeviceError> + From<cer_bundle::Error>,
+    {
+        if !self.derives_keys() && !file.list.derivation.routes.is_empty() {
+            let cause =
+                "this bundle's `seeded-keys` variant needs every key from the client; run `cer keygen` without `--few`";
+            return Err(DeviceError(cause.into()).into());
+        }
+        let bundle = self.bundle.clone();
+        let spec = &bundle.spec;
+        self.switch_keys(None)?;
+        let mut done = 0;
+        each_key::<E>(&spec.parameters, file, |index, words, seed| {
+            self.load_key(index, words, seed)?;
+            done += 1;
+            progress(done, spec.keys.len());
+            Ok(())
+        })?;
+        let trimmer = Trimmer::read(&spec.parameters, file)?;
+        Ok(self.admit(&file.owner, trimmer))
+    }
+
+    /// Of the keys that were just written to the region.
+    fn admit(&mut self, owner: &Owner, trimmer: Trimmer) -> LoadedKeys {
+        let split = Arc::downgrade(&self.split);
+        let keys = LoadedKeys { owner: owner.clone(), split, stowed: Arc::default(), trimmer };
         self.key_region.tenant = Arc::downgrade(&keys.stowed);
-        Ok(keys)
+        keys
     }
 
     /// The runs that follow read these keys.
@@ -89,8 +128,8 @@ impl LoadedModel<'_> {
         self.device.switch_keys(next)
     }
 
-    /// Loads the key at `index` in the client's list, expanding its seed, in each form that the plan reads.
-    fn load_key(&mut self, index: usize, key: &Seeded) -> Result<(), DeviceError> {
+    /// Loads the key at `index` in the client's list, in each form that the plan reads. `words` has both halves of each digit.
+    fn load_key(&mut self, index: usize, words: &[u32], seed: Option<&Seed>) -> Result<(), DeviceError> {
         let _range = NvtxRange::new("load a key");
         let keys = &self.bundle.spec.keys;
         let blocks = self.split.whole().keys();
@@ -99,13 +138,13 @@ impl LoadedModel<'_> {
         let row =
             |block: Block, row: usize, limbs: usize| block.part(row * limbs, limbs).expect("the bundle was checked");
         let derived = self.bundle.klss.iter().zip(&blocks[keys.len()..]).filter(|(own, _)| own.source == index);
-        for (digit, words) in key.words.chunks_exact(basis.len() * hybrid.words).enumerate() {
-            for (half, words) in [words, &key.uniform(self.ring.parameters(), basis, digit)].into_iter().enumerate() {
+        for (digit, words) in words.chunks_exact(2 * basis.len() * hybrid.words).enumerate() {
+            for (half, words) in words.chunks_exact(basis.len() * hybrid.words).enumerate() {
                 if hybrid.limbs > 0 {
                     self.device.write(row(hybrid, 2 * digit + half, basis.len()), words)?;
                 }
-                if hybrid.limbs > 0 && half == 1 {
-                    let limbs: Vec<_> = basis.iter().map(|prime| self.ring.uniform(&key.seed, digit, prime)).collect();
+                if let Some(seed) = seed.filter(|_| hybrid.limbs > 0 && half == 1) {
+                    let limbs: Vec<_> = basis.iter().map(|prime| self.ring.uniform(seed, digit, prime)).collect();
                     self.device.write_seeds(row(hybrid, 2 * digit + half, basis.len()), &limbs)?;
                 }
                 for (own, &block) in derived.clone() {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use cer_bundle::clear::Tensor;
 use cer_bundle::files::{Bundle, Owner};
 use cer_bundle::plan::{Block, Split};
+use cer_bundle::trim::Trim;
 use cer_bundle::{Guard, TensorSpec};
 
 use super::passes::Carry;
@@ -156,6 +157,19 @@ impl<'r, 'a> Request<'r, 'a> {
         self.require_results()?;
         let LoadedModel { device, bundle, split, .. } = self.model;
         read_blocks(&mut **device, output_blocks(bundle, split, index))
+    }
+
+    /// What to keep of the output at `index`, so as to add at most `error` to it.
+    pub fn choose_trim(&self, index: usize, error: f64) -> Option<Trim> {
+        let spec = &self.model.bundle.spec;
+        self.keys.trimmer.choose(&spec.parameters, &spec.outputs[index].tensor.encoding, error)
+    }
+
+    /// As [`Request::output`], but only the fractions that a trim from [`Request::choose_trim`] keeps.
+    pub fn trimmed_output(&mut self, index: usize, trim: Trim) -> Result<Vec<[Vec<u64>; 2]>, DeviceError> {
+        let words = self.output(index)?;
+        let encoding = &self.model.bundle.spec.outputs[index].tensor.encoding;
+        Ok(self.keys.trimmer.apply(&self.model.ring, encoding, trim, &words))
     }
 
     /// The ciphertext of the guard at `index`, over all the passes of the last run.

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use cer_bundle::ClientSpec;
+use cer_bundle::KeyForm;
 use cer_bundle::clear::Tensor;
 use cer_bundle::files::{Source, parse_client};
 use cer_client::{Generator, SecretKey};
@@ -76,11 +77,11 @@ fn edit_records(records: &mut Vec<Vec<u8>>, [action, which, a, b, value]: [u8; 5
 /// A client's three steps.
 fn serve(spec: &ClientSpec) {
     _ = (spec.is_secure(), spec.key_bytes(), spec.parameters.top());
-    if keygen::needs(spec).files > MOST_WORK {
+    if keygen::needs(spec, KeyForm::All).files > MOST_WORK {
         return;
     }
     let mut files = [Vec::new(), Vec::new(), Vec::new()];
-    keygen::write(spec, files.each_mut().map(|file| file as _), &|_, _| {}).unwrap();
+    keygen::write(spec, KeyForm::All, files.each_mut().map(|file| file as _), &|_, _| {}).unwrap();
     let [secret, public, _] = files.map(|bytes| Source::memory("key", bytes));
     let words = |tensor: &cer_bundle::TensorSpec| {
         let limbs = 2 * tensor.encoding.layout.ciphertexts() * spec.parameters.window(tensor.encoding.level).len();

@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use cer_bundle::KeyForm;
 use cer_bundle::files::Bundle;
 use cer_steps::keygen;
 use cer_tests::damage::damage;
@@ -63,7 +64,7 @@ fn of_a_bundle() {
 #[test]
 fn of_keys_and_ciphertexts() {
     let mut strangers = [Vec::new(), Vec::new(), Vec::new()];
-    keygen::write(&BUNDLE.spec, strangers.each_mut().map(|file| file as _), &|_, _| {}).unwrap();
+    keygen::write(&BUNDLE.spec, KeyForm::All, strangers.each_mut().map(|file| file as _), &|_, _| {}).unwrap();
     // Another's public key is a sound one: what it encrypts is refused, by `run`.
     let [secret, _, eval] = strangers;
     for name in KEYS_AND_CIPHERTEXTS {

@@ -1,20 +1,27 @@
 //! Every later release must open the frozen files, and make the same of them.
 
+use cer_bundle::KeyForm;
 use cer_bundle::clear::Tensor;
-use cer_bundle::files::{Bundle, Source, VERSION, read_client};
+use cer_bundle::files::{Bundle, CiphertextReader, Source, VERSION, read_client};
 use cer_runtime::{Backend, LoadedModel};
 use cer_steps::encrypt::{Query, encryptor};
 use cer_steps::inputs::{Data, Inputs};
 use cer_steps::keygen;
 use cer_tests::emulator;
 use cer_tests::encrypted::{Client, assert_promise, distance, one_thread, parse};
-use cer_tests::forge::Container;
 use cer_tests::frozen::{self, BUNDLE, source};
 
 const FINGERPRINT: &str = "4b702d78aa12ab2a1ece6b70302d8354";
 
 fn run(bundle: &Bundle, keys: &Source, query: &Source) -> Vec<u8> {
     frozen::run(&mut LoadedModel::new(bundle, one_thread(), &|_, _| {}).unwrap(), keys, query).unwrap()
+}
+
+fn words(result: Vec<u8>) -> Vec<u32> {
+    CiphertextReader::open(&Source::memory("result.ct", result), &BUNDLE.spec)
+        .unwrap()
+        .read(&BUNDLE.spec, 0, 0)
+        .unwrap()
 }
 
 fn assert_right(key: &Source, result: Vec<u8>) {
@@ -46,7 +53,7 @@ fn the_old_result_decrypts() {
 fn the_old_bundles_make_the_old_words_of_the_old_query() {
     for name in ["bundle", "split", "../2/bundle"] {
         let result = run(&Bundle::read(&frozen::path(name)).unwrap(), &source("keys/eval.keys"), &source("query.ct"));
-        assert!(Container::of(&result).records == Container::of(&frozen::bytes("result.ct")).records, "{name}");
+        assert!(words(result) == words(frozen::bytes("result.ct")), "{name}");
     }
 }
 
@@ -58,7 +65,7 @@ fn the_old_bundles_make_those_words_on_a_gpu_too() {
             let bundle = Bundle::read(&frozen::path(name)).unwrap();
             let mut model = LoadedModel::new(&bundle, Backend::Cuda, &|_, _| {}).unwrap();
             let result = frozen::run(&mut model, &source("keys/eval.keys"), &source("query.ct")).unwrap();
-            assert!(Container::of(&result).records == Container::of(&frozen::bytes("result.ct")).records, "{name}");
+            assert!(words(result) == words(frozen::bytes("result.ct")), "{name}");
             assert_eq!(bundle.report.gpu_architecture, architecture);
         }
     });
@@ -75,7 +82,7 @@ fn the_old_keys_serve_new_ciphertexts() {
 fn the_old_clients_make_new_keys() {
     let spec = read_client(&frozen::path("bundle")).unwrap();
     let mut files = [Vec::new(), Vec::new(), Vec::new()];
-    keygen::write(&spec, files.each_mut().map(|file| file as _), &|_, _| {}).unwrap();
+    keygen::write(&spec, KeyForm::All, files.each_mut().map(|file| file as _), &|_, _| {}).unwrap();
     let [secret, public, eval] = files.map(|bytes| Source::memory("key", bytes));
     assert_right(&secret, run(&BUNDLE, &eval, &encrypt(&public)));
 }

@@ -1,5 +1,6 @@
 //! One loaded model serves several clients in turn, and keeps what is theirs apart.
 
+use cer_bundle::KeyForm;
 use cer_bundle::clear::Tensor;
 use cer_bundle::files::Source;
 use cer_bundle::plan::abi::Variant;
@@ -125,10 +126,10 @@ fn keys_that_are_not_the_models_are_refused() {
 fn ciphertexts_of_another_client_are_refused() {
     let bundle = &*frozen::BUNDLE;
     let [mut secret, mut public, mut eval] = [const { Vec::new() }; 3];
-    keygen::write(&bundle.spec, [&mut secret, &mut public, &mut eval], &quietly).unwrap();
+    keygen::write(&bundle.spec, KeyForm::All, [&mut secret, &mut public, &mut eval], &quietly).unwrap();
     let mut model = LoadedModel::new(bundle, one_thread(), &quietly).unwrap();
     let mut stranger = Keys::open(&bundle.spec, &Source::memory("other.keys", eval)).unwrap();
-    let (keys, _) = stranger.load(&mut model, &quietly).unwrap();
+    let keys = stranger.load(&mut model, &quietly).unwrap();
 
     let holder = Keys::open(&bundle.spec, &frozen::source("keys/eval.keys")).unwrap().holder;
     let query = Given { source: frozen::source("query.ct"), fed_back: None };

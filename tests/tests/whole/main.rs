@@ -21,6 +21,7 @@ mod key_budget;
 mod key_switching;
 mod long_tensors;
 mod memory;
+mod messages;
 mod nccl_emulator;
 mod networks;
 mod programs;

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::Result;
+use cer_bundle::KeyForm;
 use cer_steps::keygen::{self, Needs, Place};
 
 use crate::compile_flags::SecurityFlag;
@@ -22,6 +23,9 @@ pub struct Arguments {
     /// Replace an existing secret.key. What was encrypted under it is lost
     #[arg(long)]
     force: bool,
+    /// Leave out the rotation keys that a server can derive. They are smaller to send, and slower to load
+    #[arg(long)]
+    few: bool,
     #[command(flatten)]
     security: SecurityFlag,
 }
@@ -31,10 +35,11 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     let start = Instant::now();
     let occupied = (!arguments.force).then_some("name another folder, or add `--force` to replace it");
     let place = Place { folder: &arguments.output, occupied };
-    let Needs { memory, files } = keygen::needs(&spec);
+    let form = if arguments.few { KeyForm::Few } else { KeyForm::All };
+    let Needs { memory, files } = keygen::needs(&spec, form);
     place.check()?;
     needs::require("making the keys", memory, Some((place.folder, files)))?;
-    Bar::during("keys", |progress| place.fill(|files| keygen::write(&spec, files, progress)))?;
+    Bar::during("keys", |progress| place.fill(|files| keygen::write(&spec, form, files, progress)))?;
 
     let [secret_path, public_path, eval_path] = place.paths();
     let mut report = Report::default();

@@ -93,6 +93,7 @@ fn serve(arguments: &Arguments, rendezvous: Option<Arc<Rendezvous>>, json: bool)
     ranks::agree(rendezvous, "inputs, `--limit` and `--repeat`", || {
         Ok(work.digest()?.update(&repeat.to_le_bytes()).finalize())
     })?;
+    ranks::agree(rendezvous, "keys", || keys.digest())?;
 
     let samples = work.samples();
     cer_steps::advice::on_time(&bundle, samples).filter(|_| writes).into_iter().for_each(note);
@@ -101,8 +102,7 @@ fn serve(arguments: &Arguments, rendezvous: Option<Arc<Rendezvous>>, json: bool)
         machine.note_mismatch(&bundle);
     }
     let loaded = Bar::during("keys", |progress| keys.load(&mut model, progress));
-    let done = loaded.and_then(|(keys, digest)| {
-        ranks::agree(rendezvous, "keys", || Ok(digest))?;
+    let done = loaded.and_then(|keys| {
         let mut request = Request::new(&mut model, &keys)?;
         let sink = result.as_mut().map(|file| file as &mut dyn Sink);
         let seconds = Bar::during("running", |progress| work.run(&mut request, repeat, sink, progress))?;

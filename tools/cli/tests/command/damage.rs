@@ -1,7 +1,6 @@
 //! Files that were harmed on their way, and results that are intact but wrong.
 
-use cer_bundle::files::{CiphertextReader, CiphertextWriter, Source, Staged, commit, read_client};
-use cer_tests::forge::records;
+use cer_tests::forge::{Container, records};
 
 use crate::harness::{DECRYPT, Desk, ENCRYPT, RUN, SHOP};
 
@@ -120,16 +119,9 @@ fn the_text_files_of_a_bundle_are_checked() {
 #[test]
 fn a_garbled_result_with_good_checksums_exits_with_3() {
     let desk = Desk::with_result();
-    let spec = read_client(&desk.path("bundle")).unwrap();
-    let mut reader = CiphertextReader::open(&Source::open(&desk.path("result.ct")).unwrap(), &spec).unwrap();
-    let mut file = Staged::new(&desk.path("result.ct")).unwrap();
-    let mut writer = CiphertextWriter::new(&mut file, &reader.header).unwrap();
-    for output in 0..spec.outputs.len() {
-        let mut words = reader.read(&spec, output, 0).unwrap();
-        words.iter_mut().take(spec.parameters.n()).for_each(|word| *word /= 2);
-        writer.push(&words).unwrap();
-    }
-    commit(vec![file]).unwrap();
+    let mut result = Container::of(&desk.read("result.ct"));
+    result.records.iter_mut().for_each(|record| record.iter_mut().take(64).for_each(|byte| *byte = !*byte));
+    desk.write("result.ct", result.sealed());
     desk.cer(&format!("{DECRYPT} -o out.json")).exits(3).says(&["`total`", "not to be trusted"]);
     assert_eq!(desk.text("out.json"), "{\"total\":null,\"gross\":[null,null,null]}\n");
 }
