@@ -38,7 +38,8 @@ paths:
     get:
       summary: The bundle's `client.json`
       responses:
-        "200": { description: The file. }
+        "200": { description: "The file. Its `ETag` is the first 32 digits of its BLAKE3 hash." }
+        "304": { description: "It is the one that `If-None-Match` names." }
   /v1/model:
     get:
       summary: What this server asks of a client, beyond `client.json`

@@ -1,7 +1,8 @@
 //! Decryption, and its checks.
 
 use cer_bundle::clear::Tensor;
-use cer_bundle::{ClientSpec, Encoding, Guard, OutputSpec, encoder};
+use cer_bundle::trim::Trim;
+use cer_bundle::{Basis, ClientSpec, Encoding, Guard, OutputSpec, Scale, encoder};
 use cer_kernels::Modulus;
 use num_complex::Complex64;
 use rayon::prelude::*;
@@ -23,7 +24,7 @@ impl SecretKey {
     /// Refuses a result that is beyond the output's bound, or that is not zero where it is known to be: in its imaginary
     /// part, and in its padding.
     pub fn decrypt(&self, output: &OutputSpec, ciphertexts: &[u32]) -> Result<Tensor, Garbled> {
-        let (mut samples, cause) = self.decrypt_group(output, ciphertexts, 1);
+        let (mut samples, cause) = self.decrypt_group(output, None, ciphertexts, 1);
         let value = samples.swap_remove(0);
         match cause {
             Some(cause) => Err(Garbled { cause, value }),
@@ -36,12 +37,20 @@ impl SecretKey {
     pub fn decrypt_group(
         &self,
         output: &OutputSpec,
+        trim: Option<Trim>,
         ciphertexts: &[u32],
         count: usize,
     ) -> (Vec<Tensor>, Option<String>) {
         let OutputSpec { tensor, within, .. } = output;
         let layout = &tensor.encoding.layout;
-        let slots = self.slots(&tensor.encoding, ciphertexts);
+        let parameters = self.ring().parameters();
+        let slots = match trim {
+            Some(trim) => {
+                let key = if trim.is_switched(parameters) { self.small() } else { self };
+                key.slots_over(Trim::basis(parameters, &tensor.encoding), &tensor.encoding, ciphertexts)
+            }
+            None => self.slots(&tensor.encoding, ciphertexts),
+        };
         let gaps: Vec<_> = layout.gaps().filter(|_| output.zero_padded).collect();
         let mut samples = Vec::new();
         let mut cause = None;
@@ -69,19 +78,25 @@ impl SecretKey {
 
     /// One full period of each ciphertext, unchecked.
     pub fn slots(&self, encoding: &Encoding, ciphertexts: &[u32]) -> Vec<Complex64> {
+        self.slots_over(self.ring().parameters().window(encoding.level), encoding, ciphertexts)
+    }
+
+    /// The same, where the ciphertexts were scaled from the modulus of their level to `basis`.
+    fn slots_over(&self, basis: Basis, encoding: &Encoding, ciphertexts: &[u32]) -> Vec<Complex64> {
         let parameters = self.ring().parameters();
-        let each = ciphertexts.par_chunks(2 * parameters.window(encoding.level).len() * parameters.n());
-        each.flat_map_iter(|words| encoder::slots(&self.message(encoding, words), encoding.scale)).collect()
+        let scale = Scale(encoding.scale.0 * parameters.ratio(parameters.window(encoding.level), basis));
+        let each = ciphertexts.par_chunks(2 * basis.len() * parameters.n());
+        each.flat_map_iter(|words| encoder::slots(&self.message(basis, encoding, words), scale)).collect()
     }
 
     /// The coefficients of `c0 + c1 s` in the subring of the layout's period. The others hold only noise, so leaving
     /// them out averages the copies of each slot.
-    fn message(&self, encoding: &Encoding, ciphertext: &[u32]) -> Zeroizing<Vec<f64>> {
+    fn message(&self, basis: Basis, encoding: &Encoding, ciphertext: &[u32]) -> Zeroizing<Vec<f64>> {
         let ring = self.ring();
         let parameters = self.ring().parameters();
         let n = parameters.n();
         let count = 2 * encoding.layout.full_period();
-        let primes: Vec<_> = parameters.window(encoding.level).iter().collect();
+        let primes: Vec<_> = basis.iter().collect();
         let (first, second) = ciphertext.split_at(primes.len() * n);
         let residues = |((&prime, first), second): ((&usize, &[u32]), &[u32])| {
             let q = parameters.modulus(prime);

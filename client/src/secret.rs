@@ -130,7 +130,7 @@ impl SecretKey {
     }
 
     /// The secret of trimmed results: that of a small ring, at a power of `X`. It is derived, as the sparse one is.
-    pub fn small(&self) -> &Self {
+    pub(crate) fn small(&self) -> &Self {
         self.small.get_or_init(|| {
             let parameters = self.ring.parameters();
             let own = Generator::derived_from(&self.coefficients, "cer small secret 1").ternary(1 << SMALL_LOG_N);

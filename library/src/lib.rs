@@ -29,7 +29,7 @@
 //!
 //! The bytes of each are the files of the `cer` command. [`ops`] has single operations on ciphertexts, with no program.
 //!
-//! Without the default feature `server`, only the client's steps are built.
+//! [`Remote`] asks a running `cer serve`. Without the default features `remote` and `server`, only the client's steps are built.
 
 #![warn(missing_docs)]
 #![forbid(unsafe_code)]
@@ -48,6 +48,8 @@ mod onnx;
 pub mod ops;
 #[cfg(feature = "server")]
 mod program;
+#[cfg(feature = "remote")]
+mod remote;
 #[cfg(feature = "server")]
 mod server;
 mod tensor;
@@ -64,6 +66,8 @@ pub use keys::{EncryptionKey, EvalKeys, Keys, PublicKey, SecretKey};
 pub use onnx::Onnx;
 #[cfg(feature = "server")]
 pub use program::Program;
+#[cfg(feature = "remote")]
+pub use remote::{Connection, Remote};
 #[cfg(feature = "server")]
 pub use server::{Input, Server};
 pub use tensor::{Outputs, Tensor};

@@ -101,7 +101,7 @@ impl Client {
     pub fn receive(&self, bundle: &Bundle, results: &[Vec<u32>]) -> (Vec<Tensor>, Vec<Flag>) {
         let outputs = bundle.spec.outputs.iter().zip(results);
         let (values, faults): (Vec<_>, Vec<_>) =
-            outputs.map(|(own, words)| self.secret.decrypt_group(own, words, 1)).unzip();
+            outputs.map(|(own, words)| self.secret.decrypt_group(own, None, words, 1)).unzip();
         let values = values.concat();
         let guards = bundle.report.guards.iter().zip(&results[values.len()..]);
         let received = Received {
@@ -125,10 +125,19 @@ pub fn distance(a: &Tensor, b: &Tensor) -> f64 {
 
 /// Asserts that each result is within the bound that the compiler proved, and that bound within the promise.
 pub fn assert_promise(bundle: &Bundle, results: &[Tensor], expected: &[Tensor]) {
+    assert_bounds(bundle, &bundle.report.predicted_errors, results, expected);
+}
+
+/// The same for results that came in a file, and so may be trimmed.
+pub fn assert_promise_of_file(bundle: &Bundle, results: &[Tensor], expected: &[Tensor]) {
+    assert_bounds(bundle, &Vec::from_iter(bundle.predicted_errors().map(|(_, bound)| bound)), results, expected);
+}
+
+fn assert_bounds(bundle: &Bundle, bounds: &[f64], results: &[Tensor], expected: &[Tensor]) {
     assert_eq!(results.len(), expected.len());
     for (index, output) in bundle.spec.outputs.iter().enumerate() {
         let error = distance(&results[index], &expected[index]);
-        let bound = bundle.report.predicted_errors[index];
+        let bound = bounds[index];
         assert!(
             error <= bound && bound <= output.within,
             "`{}` is off by {error:e}, with a bound of {bound:e}",

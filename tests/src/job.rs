@@ -12,7 +12,7 @@ use cer_steps::inputs::{Data, Inputs};
 use cer_steps::keygen;
 use cer_steps::run::{Given, Keys, Work};
 
-use crate::encrypted::assert_promise;
+use crate::encrypted::assert_promise_of_file;
 
 pub fn quietly(_: usize, _: usize) {}
 
@@ -88,7 +88,7 @@ impl<'a> Job<'a> {
                 Tensor::new(all.shape()[1..].to_vec(), all.data()[number * len..][..len].to_vec())
             };
             let found: Vec<_> = outputs.iter().map(|output| own(&output.value)).collect();
-            assert_promise(self.bundle, &found, &tensor::interpret(self.program, inputs).outputs);
+            assert_promise_of_file(self.bundle, &found, &tensor::interpret(self.program, inputs).outputs);
         }
         flagged
     }

@@ -66,8 +66,7 @@ impl Trim {
         let allowed =
             libm::exp2(2.0 * (libm::log2(error / TAIL) + encoding.scale.bits() - modulus_bits)) / period as f64;
         let with = |coefficients: usize, secret: usize, switch: f64| {
-            // The client rounds once more, on the way back to the modulus.
-            let left = allowed - switch - rounding_variance(secret) / libm::exp2(2.0 * modulus_bits);
+            let left = allowed - switch;
             let bits = |variance: f64| (0.5 * libm::log2(2.0 * variance / left)).ceil().max(1.0) as u32;
             let trim = Self { coefficients, bits: [bits(1.0 / 12.0), bits(rounding_variance(secret))] };
             (left > 0.0 && trim.fits(parameters, encoding)).then_some(trim)
@@ -83,6 +82,13 @@ impl Trim {
         let least = (2 * encoding.layout.full_period()).max(1 << SMALL_LOG_N).min(parameters.n());
         let is_subring = self.coefficients.is_power_of_two() && (least..=parameters.n()).contains(&self.coefficients);
         is_subring && self.bits.iter().all(|bits| (1..=MOST_BITS).contains(bits))
+    }
+
+    /// The modulus that the client takes the fractions back to. With a prime more than the result had, that rounds off nothing
+    /// that counts.
+    pub fn basis(parameters: &Parameters, encoding: &Encoding) -> Basis {
+        let special = parameters.special.iter().take(1).map(|prime| Basis::range(prime..prime + 1));
+        special.chain([parameters.window(encoding.level)]).collect()
     }
 
     pub fn is_switched(&self, parameters: &Parameters) -> bool {

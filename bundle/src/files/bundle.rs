@@ -15,18 +15,22 @@ use crate::encoding::WEIGHTS;
 use crate::plan::Plan;
 use crate::{
     Accelerator, Basis, ClearNode, ClearProgram, ClientSpec, Error, Guard, IndexMap, KlssKey, Level, OutputSpec,
-    Parameters, Plaintext, TensorSpec, require,
+    Parameters, Plaintext, Promise, TensorSpec, require,
 };
 
 const KERNELS: &str = "kernels.cu";
 const PLAN: &str = "plan.bin";
+/// Trimming takes at most this share of an output's `within`, and at most so many times the plan's own error. Each halving
+/// costs a bit of each coefficient.
+const TRIMMED_SHARE: f64 = 1.0 / 16.0;
+const TRIMMED_GROWTH: f64 = 4.0;
 
 /// What the compiler knows of a program, and its plan does not say.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
     /// Whether the promise rests on sample inputs, and not on analysis alone.
     pub calibrated: bool,
-    /// A bound on the error of each output.
+    /// A bound on the error of each output, before it is trimmed.
     pub predicted_errors: Vec<f64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub guards: Vec<Guard>,
@@ -198,7 +202,22 @@ impl Bundle {
 
     /// The bound on the error of each output that has one.
     pub fn predicted_errors(&self) -> impl Iterator<Item = (&OutputSpec, f64)> {
-        self.spec.outputs.iter().zip(self.report.predicted_errors.iter().copied()).filter(|_| !self.spec.is_nominal())
+        let errors = self.report.predicted_errors.iter().enumerate();
+        let errors = errors.map(|(index, error)| error + self.trim_error(index).unwrap_or(0.0));
+        self.spec.outputs.iter().zip(errors).filter(|_| !self.spec.is_nominal())
+    }
+
+    /// What [trimming](crate::trim) may add to the error of an output. `None` for one that stays whole: it may be fed back, or
+    /// nothing sure is known of its error.
+    pub fn trim_error(&self, index: usize) -> Option<f64> {
+        let output = &self.spec.outputs[index];
+        let error = self.report.predicted_errors[index];
+        // A value on a grid must stay nearest to its own point.
+        let step = self.report.steps.get(index).copied().flatten().unwrap_or(f64::INFINITY);
+        let most = output.within.min(step / 2.0);
+        let spare = ((most - error) / 2.0).min(TRIMMED_SHARE * most).min(TRIMMED_GROWTH * error);
+        let is_bounded = matches!(self.spec.promise, Promise::Analysed | Promise::Calibrated);
+        (spare > 0.0 && is_bounded && output.like.is_none()).then_some(spare)
     }
 
     /// For each plaintext, whether it is made from mapped weights.

@@ -187,7 +187,7 @@ impl CiphertextReader {
         }
     }
 
-    /// As [`CiphertextReader::read`], for decryption: a trimmed tensor comes back to its modulus.
+    /// As [`CiphertextReader::read`], for decryption: a trimmed tensor comes over [`Trim::basis`].
     pub fn read_result(
         &mut self,
         spec: &ClientSpec,
@@ -200,7 +200,7 @@ impl CiphertextReader {
         if !trim.fits(&spec.parameters, encoding) {
             return Err(self.reader.damaged("a result is not trimmed as it can be"));
         }
-        let window = spec.parameters.window(encoding.level);
+        let window = Trim::basis(&spec.parameters, encoding);
         let count = encoding.layout.ciphertexts();
         let bytes: Vec<u8> = self.reader.items(self.header.record(tensor, group), count * trim.bytes(encoding))?;
         require_memory((8 * count * window.len() * spec.parameters.n()) as u64)

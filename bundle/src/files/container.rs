@@ -20,9 +20,9 @@ use crate::{Basis, Error, Parameters};
 const _: () = assert!(cfg!(target_endian = "little"), "words are stored as they lie in memory");
 
 type Checksum = [u8; 16];
-const PREAMBLE: u64 = 20;
+pub(super) const PREAMBLE: u64 = 20;
 /// A record's length and checksum.
-const FRAME: u64 = 24;
+pub(super) const FRAME: u64 = 24;
 /// Before this version, a word took 32 bits whatever its prime.
 const FIRST_PACKED: u32 = 2;
 

@@ -162,6 +162,16 @@ impl EvalKeys {
         Ok(checksum)
     }
 
+    /// Refuses keys that must be derived, unless the bundle can use such keys.
+    pub fn require_usable(&self, can_derive: bool) -> Result<(), Error> {
+        let cause = "this bundle's `seeded-keys` variant needs every key; run `cer keygen` without `--few`";
+        if can_derive || self.list.derivation.routes.is_empty() {
+            Ok(())
+        } else {
+            Err(refuse(self.reader.source().path(), cause))
+        }
+    }
+
     pub fn has(&self, sent: Sent) -> bool {
         self.places.contains_key(&sent)
     }

@@ -76,6 +76,11 @@ impl Source {
         Self { path: name.into(), size: bytes.as_ref().len() as u64, content: Content::Memory(Arc::new(bytes)) }
     }
 
+    /// The same file, which messages call `name`.
+    pub fn named(self, name: &str) -> Self {
+        Self { path: name.into(), ..self }
+    }
+
     pub fn path(&self) -> &Path {
         &self.path
     }

@@ -1,6 +1,7 @@
 //! The files that travel: bundles, keys and ciphertexts. Each is checked when loaded, and written whole or not at all.
 
 mod account;
+mod announced;
 mod bundle;
 mod ciphertexts;
 mod client;
@@ -24,6 +25,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 pub use account::ACCOUNT;
+pub use announced::Announced;
 pub use bundle::{Bundle, LevelCosts, Refreshed, Report};
 pub use ciphertexts::{CiphertextHeader, CiphertextReader, CiphertextWriter};
 pub use client::{client_json, client_version, parse_client, read_client, seal_client, write_general_client};

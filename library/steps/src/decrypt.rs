@@ -80,9 +80,7 @@ pub fn all(spec: &ClientSpec, secret: &SecretKey, mut file: CiphertextReader, pr
         let mut faults = Vec::new();
         for (place, output) in declared.iter().enumerate() {
             let words = file.read_result(spec, secret.ring(), place, number)?;
-            let is_switched = file.header.trim(place).is_some_and(|trim| trim.is_switched(&spec.parameters));
-            let key = if is_switched { secret.small() } else { secret };
-            let (own, fault) = key.decrypt_group(output, &words, group.len());
+            let (own, fault) = secret.decrypt_group(output, file.header.trim(place), &words, group.len());
             decrypted.push(own.into_iter());
             faults.push((&*output.tensor.name, fault));
         }

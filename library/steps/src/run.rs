@@ -8,18 +8,15 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow, bail};
 use blake3::{Hash, Hasher};
 use cer_bundle::files::{
-    Bundle, CiphertextHeader, CiphertextReader, CiphertextWriter, EvalKeys, Owner, Report, Sink, Source, refuse,
+    Bundle, CiphertextHeader, CiphertextReader, CiphertextWriter, EvalKeys, Owner, Sink, Source, refuse,
 };
-use cer_bundle::{ClientSpec, Guard, Progress, Promise};
+use cer_bundle::{ClientSpec, Guard, Progress};
 use cer_client::refuse_secret;
 use cer_runtime::{Groups, LoadedKeys, LoadedModel, Request};
 
 use crate::batch::Batch;
 use crate::carried::{self, Carried, Earlier};
 use crate::inputs::{self, Inputs};
-
-/// Trimming takes at most this share of an output's `within`. Each halving costs a bit of each coefficient.
-const TRIMMED_SHARE: f64 = 1.0 / 16.0;
 
 /// Whose evaluation keys a file has.
 #[derive(Clone)]
@@ -42,8 +39,9 @@ impl Keys {
         Ok(Self { holder: Keyholder { owner: file.owner.clone(), path: source.path().into() }, file })
     }
 
-    /// Reads every key, to check it.
-    pub fn verify(&mut self) -> Result<()> {
+    /// Reads every key, to check that a model which does or does not [derive keys](LoadedModel::derives_keys) can load it.
+    pub fn verify(&mut self, can_derive: bool) -> Result<()> {
+        self.file.require_usable(can_derive)?;
         Ok(self.file.verify()?)
     }
 
@@ -126,7 +124,7 @@ pub struct Work<'a> {
     public: Vec<Batch>,
     count: Option<usize>,
     guards: Vec<Carried>,
-    report: &'a Report,
+    bundle: &'a Bundle,
 }
 
 impl<'a> Work<'a> {
@@ -159,7 +157,7 @@ impl<'a> Work<'a> {
         let count = inputs::common_count(names.zip(counts.iter().copied().chain(public.iter().map(Batch::count))))?;
         let taken = files.iter().enumerate().filter_map(|(at, file)| Some((at, &file.reader.header, file.fed_back?.0)));
         let guards = carried::guards(spec, &bundle.report.guards, taken);
-        Ok(Self { spec, files, places, counts, public, count, guards, report: &bundle.report })
+        Ok(Self { spec, files, places, counts, public, count, guards, bundle })
     }
 
     pub fn samples(&self) -> usize {
@@ -172,18 +170,6 @@ impl<'a> Work<'a> {
         let encodings = self.spec.outputs.iter().map(|output| output.tensor.encoding.clone()).chain(guards);
         let each = encodings.map(|encoding| crate::bytes(self.spec, &encoding, self.samples()));
         each.fold(0, u64::saturating_add)
-    }
-
-    /// The error that trimming may add to an output. `None` for one that stays whole: it may be fed back, or nothing
-    /// sure is known of its error.
-    fn spare_error(&self, index: usize) -> Option<f64> {
-        let output = &self.spec.outputs[index];
-        let is_bounded = matches!(self.spec.promise, Promise::Analysed | Promise::Calibrated);
-        let error = self.report.predicted_errors.get(index).filter(|_| is_bounded && output.like.is_none())?;
-        // A value on a grid must stay nearest to its own point.
-        let step = self.report.steps.get(index).copied().flatten().unwrap_or(f64::INFINITY);
-        let most = output.within.min(step / 2.0);
-        Some((most - error).min(TRIMMED_SHARE * most)).filter(|&spare| spare > 0.0)
     }
 
     fn public_varies(&self) -> bool {
@@ -229,15 +215,15 @@ impl<'a> Work<'a> {
         let samples: Vec<_> = self.spec.groups(total).collect();
         let public_varies = self.public_varies();
         let job = Groups { count: samples.len(), are_alike: !public_varies, repeat };
-        let trim = |index| request.choose_trim(index, self.spare_error(index)?);
+        let trim = |index| request.choose_trim(index, self.bundle.trim_error(index)?);
         let trims: Vec<_> = (0..self.spec.outputs.len()).map(trim).collect();
-        let Self { spec, files, places, counts, public, count, guards, report } = &mut self;
+        let Self { spec, files, places, counts, public, count, guards, bundle } = &mut self;
         let files = RefCell::new(files);
         let tensors = spec.outputs.iter().map(|output| (output.tensor.clone(), *count)).collect();
         let header = CiphertextHeader {
             promise: Some(spec.promise),
             guards: guards.iter().map(|carried| carried.guard.clone()).collect(),
-            steps: report.steps.clone(),
+            steps: bundle.report.steps.clone(),
             trims: if trims.iter().any(Option::is_some) { trims.clone() } else { Vec::new() },
             described: spec.general.then(|| (spec.outputs.clone(), spec.labels.clone())),
             ..CiphertextHeader::new(request.owner().clone(), tensors)

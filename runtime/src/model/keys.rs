@@ -73,11 +73,7 @@ impl LoadedModel<'_> {
     where
         E: From<DeviceError> + From<cer_bundle::Error>,
     {
-        if !self.derives_keys() && !file.list.derivation.routes.is_empty() {
-            let cause =
-                "this bundle's `seeded-keys` variant needs every key from the client; run `cer keygen` without `--few`";
-            return Err(DeviceError(cause.into()).into());
-        }
+        file.require_usable(self.derives_keys())?;
         let bundle = self.bundle.clone();
         let spec = &bundle.spec;
         self.switch_keys(None)?;

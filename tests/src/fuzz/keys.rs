@@ -99,6 +99,6 @@ fn serve(spec: &ClientSpec) {
     }
     let secret = SecretKey::read(&secret, &spec.parameters).unwrap();
     for output in &spec.outputs {
-        _ = words(&output.tensor).map(|words| secret.decrypt_group(output, &vec![0; words], 1));
+        _ = words(&output.tensor).map(|words| secret.decrypt_group(output, None, &vec![0; words], 1));
     }
 }

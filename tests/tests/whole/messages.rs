@@ -43,7 +43,7 @@ fn a_result_keeps_only_what_its_promise_needs() {
 
 #[test]
 fn a_result_that_can_be_fed_back_stays_whole() {
-    let source = "input x: secret[2] in 0 .. 1\noutput y = bootstrap(x * x) like x within 1e-2\noutput z = x + 1";
+    let source = "input x: secret[2] in 0 .. 1\noutput y = bootstrap(x * x) within 1e-2 like x\noutput z = x + 1";
     let (program, bundle) = compiled(source, &test_ring());
     let samples = [ramp(2, 0), ramp(2, 1)];
     let job = Job::new(&bundle, &program, &samples);

@@ -35,6 +35,10 @@ pub enum Command {
     Run(commands::run::Arguments),
     /// Decrypt a result, and check it
     Decrypt(commands::decrypt::Arguments),
+    /// Load a bundle once, and run the jobs of many clients over HTTP
+    Serve(commands::serve::Arguments),
+    /// Ask a server: make and send keys if need be, encrypt, wait and decrypt
+    Query(commands::query::Arguments),
     /// Describe a bundle, a key or a ciphertext file
     Inspect(commands::inspect::Arguments),
     /// Turn an ONNX model into a program and its weights

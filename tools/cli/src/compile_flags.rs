@@ -108,7 +108,7 @@ impl TuningFlags {
 pub struct SecurityFlag {
     /// Allow a ring that is too small to be secure. For tests only
     #[arg(long)]
-    insecure_test_ring: bool,
+    pub insecure_test_ring: bool,
 }
 
 impl SecurityFlag {

@@ -30,7 +30,12 @@ const INTERRUPTED: i32 = 130;
 /// Gives the exit status. It takes over the process's signals and threads, and may end it, so a process calls it once.
 pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
     let Cli { command, json, verbose } = Cli::parse_from(arguments);
-    if verbose > 0 {
+    let is_server = matches!(command, Command::Serve(_));
+    if is_server {
+        let level = [Level::INFO, Level::DEBUG].get(usize::from(verbose)).copied().unwrap_or(Level::TRACE);
+        let log = tracing_subscriber::fmt().json().flatten_event(true).with_span_list(false).with_target(false);
+        log.with_max_level(level).with_writer(std::io::stderr).init();
+    } else if verbose > 0 {
         tracing_subscriber::fmt()
             .with_max_level(if verbose == 1 { Level::DEBUG } else { Level::TRACE })
             .with_span_events(FmtSpan::CLOSE)
@@ -40,8 +45,8 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
             .with_writer(std::io::stderr)
             .init();
     }
-    leave_no_partial_files();
-    if matches!(command, Command::Keygen(_) | Command::Encrypt(_) | Command::Decrypt(_)) {
+    leave_no_partial_files(is_server);
+    if matches!(command, Command::Keygen(_) | Command::Encrypt(_) | Command::Decrypt(_) | Command::Query(_)) {
         leave_no_core_file();
     }
     let done = match command {
@@ -52,6 +57,8 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Encrypt(arguments) => commands::encrypt::run(&arguments, json),
         Command::Run(arguments) => commands::run::run(&arguments, json),
         Command::Decrypt(arguments) => commands::decrypt::run(&arguments, json),
+        Command::Serve(arguments) => commands::serve::run(&arguments, json),
+        Command::Query(arguments) => commands::query::run(&arguments, json),
         Command::Inspect(arguments) => commands::inspect::run(&arguments, json),
         Command::Import(arguments) => commands::import::run(&arguments, json),
         Command::Bench(arguments) => commands::bench::run(&arguments, json),
@@ -83,12 +90,15 @@ fn leave_no_core_file() {
     }
 }
 
-fn leave_no_partial_files() {
-    // Without a handler, an interruption still harms no old file: it only leaves a hidden temporary one.
-    let _ = ctrlc::set_handler(|| {
-        cer_bundle::files::abandon_all();
-        std::process::exit(INTERRUPTED);
-    });
+/// A server takes its signals itself, to drain.
+fn leave_no_partial_files(is_server: bool) {
+    if !is_server {
+        // Without a handler, an interruption still harms no old file: it only leaves a hidden temporary one.
+        let _ = ctrlc::set_handler(|| {
+            cer_bundle::files::abandon_all();
+            std::process::exit(INTERRUPTED);
+        });
+    }
     #[cfg(unix)]
     // SAFETY: ignoring a signal installs no code. A write past a size limit then fails like any other.
     unsafe {

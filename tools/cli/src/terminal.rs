@@ -38,6 +38,15 @@ impl Bar {
         Self::styled(step, "{msg:>10} [{bar:30}] {pos}/{len}, {eta} left", Some(parts as u64))
     }
 
+    pub fn of_bytes(step: &'static str) -> Self {
+        Self::styled(step, "{msg:>10} [{bar:30}] {bytes}/{total_bytes}, {eta} left", Some(0))
+    }
+
+    /// Its parts are the jobs ahead.
+    pub fn of_queue() -> Self {
+        Self::styled("queued", "{msg:>10} behind {len}, for {elapsed}", Some(0))
+    }
+
     /// Shows the progress that a step reports, until it ends.
     pub fn during<T>(name: &'static str, step: impl FnOnce(Progress) -> T) -> T {
         let bar = Self::new(name, 0);
@@ -63,7 +72,7 @@ impl Bar {
         self.0.inc(1);
     }
 
-    fn set(&self, done: usize, parts: usize) {
+    pub fn set(&self, done: usize, parts: usize) {
         self.0.set_length(parts as u64);
         self.0.set_position(done as u64);
     }

@@ -7,7 +7,7 @@
 >>> round(float(bundle.client.decrypt(keys.secret, result)["y"]), 2)
 25.0
 
-`Context` and `Evaluator` have single operations on ciphertexts, with no program.
+`connect` asks a running `cer serve`. `Context` and `Evaluator` have single operations on ciphertexts, with no program.
 """
 
 from cer._native import (
@@ -23,9 +23,11 @@ from cer._native import (
     Keys,
     Program,
     PublicKey,
+    Remote,
     SecretKey,
     Server,
     __version__,
+    connect,
 )
 
 __all__ = [
@@ -41,7 +43,9 @@ __all__ = [
     "Keys",
     "Program",
     "PublicKey",
+    "Remote",
     "SecretKey",
     "Server",
     "__version__",
+    "connect",
 ]

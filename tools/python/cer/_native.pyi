@@ -18,10 +18,12 @@ __all__ = [
     "Keys",
     "Program",
     "PublicKey",
+    "Remote",
     "SecretKey",
     "Server",
     "__version__",
     "command",
+    "connect",
 ]
 
 _Path: TypeAlias = str | PathLike[str]
@@ -140,6 +142,19 @@ class Server:
     @property
     def device(self) -> Literal["cpu", "cuda"]: ...
     def run(self, /, *queries: Encrypted, **inputs: ArrayLike | tuple[Encrypted, str]) -> Encrypted: ...
+
+@final
+class Remote:
+    @property
+    def client(self) -> Client: ...
+    @property
+    def secret_key(self) -> SecretKey: ...
+    def query(self, table: ArrayLike | None = None, /, **inputs: ArrayLike) -> _Outputs: ...
+    def run(self, table: ArrayLike | None = None, /, **inputs: ArrayLike) -> Encrypted: ...
+
+def connect(
+    url: str, keys: _Path, *, token: str | None = None, patience: float = 300.0, insecure_test_ring: bool = False
+) -> Remote: ...
 
 @final
 class Keys:

@@ -17,6 +17,29 @@ impl Client {
     fn read(client: cer::Client, insecure_test_ring: bool) -> Self {
         Self(if insecure_test_ring { client.insecure_test_ring() } else { client })
     }
+
+    /// Those that are named, and from `table` the secret ones that are not.
+    pub fn inputs(
+        &self,
+        table: Option<&Bound<PyAny>>,
+        inputs: Option<&Bound<PyDict>>,
+    ) -> PyResult<Vec<(String, cer::Tensor)>> {
+        let client = &self.0;
+        let mut inputs = named(inputs.map(Bound::as_any), tensor)?;
+        for (name, _) in client.secret_inputs() {
+            if let Some(table) = table.filter(|_| inputs.iter().all(|(given, _)| given != name)) {
+                let is_whole = !client.columns(name).is_empty() || client.secret_inputs().count() == 1;
+                let column = table.getattr_opt("columns")?.map_or(Ok(false), |columns| columns.contains(name))?;
+                let own = match (column && client.columns(name).is_empty(), is_whole) {
+                    (true, _) => table.get_item(name)?,
+                    (_, true) => table.clone(),
+                    _ => return Err(PyValueError::new_err(format!("the table has no column `{name}`"))),
+                };
+                inputs.push((name.into(), tensor(name, &own)?));
+            }
+        }
+        Ok(inputs)
+    }
 }
 
 fn shapes<'a, 'py>(py: Python<'py>, all: impl Iterator<Item = (&'a str, &'a [usize])>) -> PyResult<Bound<'py, PyDict>> {
@@ -93,19 +116,7 @@ impl Client {
     ) -> PyResult<Encrypted> {
         let client = self.0.clone();
         let key = EitherKey::of(key)?;
-        let mut inputs = named(inputs.map(Bound::as_any), tensor)?;
-        for (name, _) in self.0.secret_inputs() {
-            if let Some(table) = table.filter(|_| inputs.iter().all(|(given, _)| given != name)) {
-                let is_whole = !client.columns(name).is_empty() || client.secret_inputs().count() == 1;
-                let column = table.getattr_opt("columns")?.map_or(Ok(false), |columns| columns.contains(name))?;
-                let own = match (column && client.columns(name).is_empty(), is_whole) {
-                    (true, _) => table.get_item(name)?,
-                    (_, true) => table.clone(),
-                    _ => return Err(PyValueError::new_err(format!("the table has no column `{name}`"))),
-                };
-                inputs.push((name.into(), tensor(name, &own)?));
-            }
-        }
+        let inputs = self.inputs(table, inputs)?;
         call(py, move || client.encrypt(key.borrow(), inputs)).map(Encrypted)
     }
 
@@ -114,7 +125,7 @@ impl Client {
     ///
     /// If anything is flagged it raises `BrokenPromiseError`, whose `outputs` have NaN there, unless `keep_flagged`.
     #[pyo3(signature = (key, result, *, flood = None, keep_flagged = false))]
-    fn decrypt<'py>(
+    pub fn decrypt<'py>(
         &self,
         py: Python<'py>,
         key: SecretKey,

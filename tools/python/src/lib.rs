@@ -6,6 +6,7 @@ mod device;
 mod files;
 mod ops;
 mod program;
+mod remote;
 mod server;
 mod threads;
 
@@ -61,6 +62,7 @@ mod _native {
         files::{Encrypted, EvalKeys, Keys, PublicKey, SecretKey},
         ops::{Ciphertext, Context, Evaluator},
         program::{Bundle, Program},
+        remote::{Remote, connect},
         server::Server,
     };
 

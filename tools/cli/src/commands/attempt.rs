@@ -102,7 +102,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
             let mut outputs = Vec::new();
             for (index, output) in spec.outputs.iter().enumerate() {
                 let ciphertext = request.output(index)?;
-                outputs.push(timed(&mut decrypting, || secret.decrypt_group(output, &ciphertext, group.len())));
+                outputs.push(timed(&mut decrypting, || secret.decrypt_group(output, None, &ciphertext, group.len())));
             }
             let mut raised = Vec::new();
             for (index, guard) in bundle.report.guards.iter().enumerate() {

@@ -1,10 +1,10 @@
 //! `cer decrypt`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::Result;
-use cer_bundle::files::{Source, Staged, commit, read_client};
+use cer_bundle::files::{CiphertextReader, Source, Staged, commit, read_client};
 use cer_bundle::{ClientSpec, data};
 use cer_client::{Flood, SecretKey};
 use cer_steps::decrypt::{self, Decrypted};
@@ -27,6 +27,12 @@ pub struct Arguments {
     /// secret.key
     #[arg(long)]
     key: PathBuf,
+    #[command(flatten)]
+    output: OutputFlags,
+}
+
+#[derive(clap::Args)]
+pub struct OutputFlags {
     /// A .npy, .npz, .csv or .json file; several outputs need .npz or .json [default: print them]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -37,6 +43,16 @@ pub struct Arguments {
     /// Show flagged values as they came, and not as NaN or null
     #[arg(long, conflicts_with = "flood")]
     keep_flagged: bool,
+}
+
+impl OutputFlags {
+    /// Refuses a file that cannot take so many outputs, or that is one of those that the command reads.
+    pub fn check(&self, outputs: usize, read: impl IntoIterator<Item = PathBuf>) -> Result<()> {
+        let Some(path) = &self.output else { return Ok(()) };
+        data::check_writable_format(path, outputs)?;
+        inputs::spare(path, read)?;
+        Ok(Staged::new(path).map(drop)?)
+    }
 }
 
 fn flood(spec: &ClientSpec, outputs: &mut [Output], bits: u32, report: &mut Report) -> Result<()> {
@@ -52,23 +68,30 @@ fn flood(spec: &ClientSpec, outputs: &mut [Output], bits: u32, report: &mut Repo
 
 pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     let spec = read_client(&arguments.client)?;
-    let secret = SecretKey::read(&Source::open(&arguments.key)?, &spec.parameters)?;
-    let file = decrypt::open(&spec, &secret, &arguments.key, &Source::open(&arguments.result)?)?;
-    if let Some(path) = &arguments.output {
-        let labels = decrypt::with_outputs(&spec, &file)?.labels.len();
-        data::check_writable_format(path, file.header.tensors.len() + labels)?;
-        inputs::spare(
-            path,
-            [&arguments.client, &arguments.client.join("client.json"), &arguments.result, &arguments.key],
-        )?;
-    }
+    let result = Source::open(&arguments.result)?;
+    let file = CiphertextReader::open(&result, &spec)?;
+    let outputs = file.header.tensors.len() + decrypt::with_outputs(&spec, &file)?.labels.len();
+    let read = [&arguments.client, &arguments.client.join("client.json"), &arguments.result, &arguments.key];
+    arguments.output.check(outputs, read.map(PathBuf::clone))?;
+    deliver(&spec, &arguments.key, &result, &arguments.output, Report::default(), json)
+}
 
+/// Decrypts a result with the secret key at `key`, and prints or writes its outputs.
+pub fn deliver(
+    spec: &ClientSpec,
+    key: &Path,
+    result: &Source,
+    arguments: &OutputFlags,
+    mut report: Report,
+    json: bool,
+) -> Result<()> {
+    let secret = SecretKey::read(&Source::open(key)?, &spec.parameters)?;
+    let file = decrypt::open(spec, &secret, key, result)?;
     let start = Instant::now();
     let Decrypted { mut outputs, flags, promise } =
-        Bar::during("decrypting", |progress| decrypt::all(&spec, &secret, file, progress))?;
+        Bar::during("decrypting", |progress| decrypt::all(spec, &secret, file, progress))?;
 
-    let mut report = Report::default();
-    arguments.flood.map(|bits| flood(&spec, &mut outputs, bits, &mut report)).transpose()?;
+    arguments.flood.map(|bits| flood(spec, &mut outputs, bits, &mut report)).transpose()?;
     if !arguments.keep_flagged {
         flags::blank(&mut outputs, &flags);
     }
@@ -78,9 +101,9 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     }
     report.flagged(&flags);
     report.field("promise", promise.name());
-    warn_if_unfit(&spec, promise);
+    warn_if_unfit(spec, promise);
     if json {
-        report.field("parameters", parameters(&spec));
+        report.field("parameters", parameters(spec));
         report.seconds("decrypt", start.elapsed().as_secs_f64());
     } else if caveat(promise).is_none() {
         note(format!("note: the promise is {}, and the run was guarded", promise.name()));

@@ -62,7 +62,7 @@ impl<'a> Specimen<'a> {
         let mut values = vec![Vec::new(); self.samples.len()];
         for (index, output) in self.spec.outputs.iter().enumerate() {
             let words = request.output(index)?;
-            let (samples, fault) = self.secret.decrypt_group(output, &words, values.len());
+            let (samples, fault) = self.secret.decrypt_group(output, None, &words, values.len());
             if let Some(fault) = fault {
                 bail!("`{name}` gave a wrong result: {fault}");
             }

@@ -1,6 +1,7 @@
 //! `--help` and the completions.
 
 use crate::harness::Desk;
+use crate::served::Served;
 
 fn commands(desk: &Desk) -> Vec<String> {
     let help = desk.ok("--help");
@@ -24,6 +25,11 @@ fn every_command_has_an_example_that_works() {
         assert!(example.starts_with(&format!("cer {command} ")), "{example}");
         match &*command {
             "import" => desk.shell(example, "").exits(1).says(&[".onnx"]),
+            "serve" => desk.shell(example, "--repeat 2").exits(1).says(&["`--repeat`"]),
+            "query" => {
+                let server = Served::start(&desk, "score.bundle", "");
+                desk.shell(&example.replace("http://127.0.0.1:8080", &server.url), "").exits(0)
+            }
             "bench" => desk.shell(example, "--dry-run").exits(0),
             "tune" | "self-test" => desk.emulated("", &example["cer ".len()..]).exits(0),
             _ => desk.shell(example, "").exits(0),

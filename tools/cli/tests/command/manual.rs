@@ -25,7 +25,7 @@ fn the_walk_through_works_in_two_folders() {
     let mut printed = String::new();
     let mut compared = 0;
     desk.shell("mkdir client server", "").exits(0);
-    for block in code_blocks("docs/guide/deploying.md") {
+    for block in code_blocks("docs/guide/by-files.md") {
         if let Some((party, script)) = block.strip_prefix("# ").and_then(|rest| rest.split_once('\n')) {
             assert!(!script.contains("../"), "{party} stays in its folder");
             printed = desk.shell(&format!("cd {party}\n{script}"), "").exits(0).stdout;
