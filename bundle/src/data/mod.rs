@@ -10,14 +10,14 @@ mod encode;
 mod frame;
 mod json;
 mod npy;
+mod origin;
 mod safetensors;
 mod samples;
 mod table;
 mod text;
 
-use std::fs::File;
-use std::io::BufReader;
 use std::path::Path;
+use std::sync::Arc;
 
 use flate2::bufread::MultiGzDecoder;
 
@@ -28,6 +28,7 @@ pub use columns::{Columns, check_columns};
 pub use encode::{check_writable_format, encode};
 pub use frame::Frame;
 pub use json::numbers as from_json;
+use origin::Origin;
 pub use samples::{Samples, fit, sample_count};
 
 const MAX_TABLE_BYTES: u64 = 1 << 30;
@@ -56,6 +57,14 @@ impl DataError {
 pub enum Data {
     /// What follows `NAME=` on a command line: a file, or inline JSON.
     Text(String),
+    /// Inline JSON of any kind, which is never taken for the name of a file.
+    Json(String),
+    /// A file in memory. Its name says its format, and `part` is what may follow a file's name after a colon.
+    File {
+        name: String,
+        part: Option<String>,
+        bytes: Arc<[u8]>,
+    },
     Frame(Frame),
 }
 
@@ -63,10 +72,15 @@ impl Data {
     /// A binary file in row-major order comes in small pieces, and all else in one. A table with a header must have the
     /// wanted columns, if there are any. It returns the names of those that it gave.
     pub fn stream(&self, wanted: Wanted, take: Take) -> Result<Vec<String>, String> {
-        match self {
-            Self::Text(spec) => stream(spec, wanted, take).map_err(|error| error.to_string()),
-            Self::Frame(frame) => give(frame.read(wanted), take),
-        }
+        let read = match self {
+            Self::Text(spec) => stream(spec, wanted, take),
+            Self::Json(text) => stream_inline(text, wanted, take),
+            Self::File { name, part, bytes } => {
+                stream_from(Origin::Memory(bytes), Path::new(name), part.as_deref(), wanted, take)
+            }
+            Self::Frame(frame) => return give(frame.read(wanted), take),
+        };
+        read.map_err(|error| error.to_string())
     }
 
     /// As [`Data::stream`], in one tensor.
@@ -140,6 +154,10 @@ fn stream(spec: &str, wanted: Wanted, take: Take) -> Result<Vec<String>, DataErr
     if !is_inline || Format::of(split_name(Path::new(spec)).0).is_some() {
         return stream_file(Path::new(spec), None, wanted, take);
     }
+    stream_inline(inline, wanted, take)
+}
+
+fn stream_inline(inline: &str, wanted: Wanted, take: Take) -> Result<Vec<String>, DataError> {
     // A lone number may be spelt in ways that JSON forbids, such as `.5`.
     let as_json = |_| json::read(inline, table::Columns { picks: None, wanted }, false);
     let read = inline.parse().map_or_else(as_json, |number| Ok((Tensor::scalar(number), Vec::new())));
@@ -155,15 +173,31 @@ fn split_name(path: &Path) -> (&Path, Option<&str>) {
 
 fn stream_file(path: &Path, name: Option<&str>, wanted: Wanted, take: Take) -> Result<Vec<String>, DataError> {
     let (path, name) = if name.is_some() { (path, name) } else { split_name(path) };
-    stream_format(path, name, wanted, &mut finite(wanted, take)).map_err(|cause| DataError::new(path, cause))
+    stream_from(Origin::Disk(path), path, name, wanted, take)
 }
 
-fn stream_format(path: &Path, name: Option<&str>, wanted: Wanted, take: Take) -> Result<Vec<String>, String> {
+fn stream_from(
+    origin: Origin,
+    path: &Path,
+    name: Option<&str>,
+    wanted: Wanted,
+    take: Take,
+) -> Result<Vec<String>, DataError> {
+    stream_format(origin, path, name, wanted, &mut finite(wanted, take)).map_err(|cause| DataError::new(path, cause))
+}
+
+fn stream_format(
+    origin: Origin,
+    path: &Path,
+    name: Option<&str>,
+    wanted: Wanted,
+    take: Take,
+) -> Result<Vec<String>, String> {
     let format = Format::of(path).ok_or(
         "data must be in a .npy, .npz, .safetensors, .json, .jsonl, .csv, .tsv, .txt, .xlsx or .parquet file, and \
          text may be .gz; save or rename a table as .csv",
     )?;
-    let file = File::open(path).map(BufReader::new).map_err(|error| format!("cannot read this file: {error}"))?;
+    let file = origin.open()?;
     let columns = table::Columns { picks: name, wanted };
     let text = |file, most_bytes| match is_compressed(path) {
         true => text::read(MultiGzDecoder::new(file), most_bytes),
@@ -182,7 +216,7 @@ fn stream_format(path: &Path, name: Option<&str>, wanted: Wanted, take: Take) ->
             give(table::text(&text(file, MAX_TABLE_BYTES)?, columns, format == Format::Tsv), take)
         }
         (Format::Xlsx, _) => give(table::workbook(file, columns), take),
-        (Format::Parquet, _) => give(table::parquet(file.into_inner(), columns), take),
+        (Format::Parquet, _) => give(table::parquet(origin, columns), take),
     }
 }
 

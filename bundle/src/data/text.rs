@@ -7,7 +7,7 @@ use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
 /// The text, with no byte-order mark and with `\n` for every line end.
 pub fn read(file: impl Read, most_bytes: u64) -> Result<String, String> {
     let mut bytes = Vec::new();
-    file.take(most_bytes + 1).read_to_end(&mut bytes).map_err(|error| format!("cannot read this file: {error}"))?;
+    file.take(most_bytes + 1).read_to_end(&mut bytes).map_err(super::origin::unreadable)?;
     if bytes.len() as u64 > most_bytes {
         return Err(format!("a file of this format may have {} MiB; save the data as .npy", most_bytes >> 20));
     }

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Seek, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use tempfile::TempPath;
@@ -28,8 +27,8 @@ pub(super) fn folder_of(path: &Path) -> &Path {
 }
 
 fn options(mode: u32) -> OpenOptions {
-    let mut options = File::options();
-    options.mode(mode).read(true).write(true);
+    let mut options = system::with_mode(mode);
+    options.read(true).write(true);
     options
 }
 
@@ -75,7 +74,7 @@ impl Staged {
 
     /// A file that is whole already. It gets a hard link, or on another disk a copy. A link at `target` is replaced.
     pub(super) fn existing(source: &Path, target: &Path) -> Result<Self, Error> {
-        let opened = File::open(source).and_then(|file| Ok((file.metadata()?.permissions().mode(), file)));
+        let opened = File::open(source).and_then(|file| Ok((system::mode(&file)?, file)));
         let (mode, file) = opened.map_err(|error| refuse(source, error))?;
         Ok(Self { file, mode: mode & SHARED, temporary: None, target: target.into() })
     }

@@ -1,6 +1,35 @@
 //! What Linux offers for writing files whole. Elsewhere each call fails, and its caller takes a plainer way.
 
 pub(super) use calls::{exchange, link, unnamed};
+pub(super) use modes::{mode, with_mode};
+
+#[cfg(unix)]
+mod modes {
+    use std::fs::{File, OpenOptions};
+    use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+
+    pub fn with_mode(mode: u32) -> OpenOptions {
+        File::options().mode(mode).clone()
+    }
+
+    pub fn mode(file: &File) -> std::io::Result<u32> {
+        Ok(file.metadata()?.permissions().mode())
+    }
+}
+
+/// No file opens there. Any other system must say how it keeps a file private before it builds.
+#[cfg(all(target_family = "wasm", target_os = "unknown"))]
+mod modes {
+    use std::fs::{File, OpenOptions};
+
+    pub fn with_mode(_: u32) -> OpenOptions {
+        File::options()
+    }
+
+    pub fn mode(_: &File) -> std::io::Result<u32> {
+        Err(std::io::ErrorKind::Unsupported.into())
+    }
+}
 
 #[cfg(target_os = "linux")]
 mod calls {

@@ -3,6 +3,8 @@
 pub mod hashed;
 pub mod interrupt;
 mod memory;
+mod system;
 pub mod vectors;
 
-pub use memory::{available_memory, has_memory_to_spare, require_disk, require_memory, size};
+pub use memory::{has_memory_to_spare, require_disk, require_memory, size};
+pub use system::available_memory;

@@ -7,13 +7,18 @@ use std::io::{Seek, Write};
 use std::path::Path;
 
 use cer_bundle::clear::Tensor;
-use cer_bundle::data::{check_writable_format, encode, fit, read, read_file};
+use cer_bundle::data::{Data, Wanted, check_writable_format, encode, fit, read, read_file};
 
-/// Reads `spec`, whose file holds `bytes`.
+/// Reads `spec`, whose file holds `bytes`. The same file in memory must be read alike.
 fn load(spec: &str, bytes: impl AsRef<[u8]>) -> Result<Tensor, String> {
     let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join(spec.split(':').next().unwrap()), bytes).unwrap();
-    read(folder.path().join(spec).to_str().unwrap()).map_err(|error| error.to_string())
+    let (name, part) = spec.split_once(':').map_or((spec, None), |(name, part)| (name, Some(part.into())));
+    let path = folder.path().join(name);
+    fs::write(&path, &bytes).unwrap();
+    let from_disk = read(folder.path().join(spec).to_str().unwrap()).map_err(|error| error.to_string());
+    let held = Data::File { name: path.display().to_string(), part, bytes: bytes.as_ref().into() };
+    assert_eq!(held.read(Wanted::default()).map(|(tensor, _)| tensor), from_disk);
+    from_disk
 }
 
 fn json(text: &str) -> Tensor {

@@ -97,9 +97,9 @@ fn read(data: &Data, input: &PublicSpec, columns: &[String], limit: usize, may_s
 /// The words that lead a message about its values.
 fn place(data: &Data) -> String {
     match data {
-        Data::Frame(_) => String::new(),
+        Data::Frame(_) | Data::Json(_) => String::new(),
         Data::Text(text) if text.trim_start().starts_with('[') || text.parse::<f64>().is_ok() => "inline data: ".into(),
-        Data::Text(file) => format!("{file}: "),
+        Data::Text(file) | Data::File { name: file, .. } => format!("{file}: "),
     }
 }
 

@@ -5,21 +5,22 @@
 mod cell;
 mod delimited;
 mod delimiter;
+mod json;
 mod named;
 mod numbers;
+#[cfg(not(target_family = "wasm"))]
+mod parquet;
 mod picks;
 mod records;
 mod sheet;
-mod typed;
 mod whole;
 mod workbook;
 
 use std::fmt::Display;
-use std::fs::File;
-use std::io::BufReader;
 
 use serde_json::Value;
 
+use super::origin::{Origin, Stream};
 use super::{Wanted, quoted};
 use crate::clear::Tensor;
 pub use named::positions;
@@ -61,18 +62,24 @@ pub fn text(text: &str, columns: Columns, expects_tabs: bool) -> Read {
 }
 
 /// What is picked may start with the name of a sheet.
-pub fn workbook(file: BufReader<File>, columns: Columns) -> Read {
+pub fn workbook(file: impl Stream, columns: Columns) -> Read {
     let (sheet, picks) = workbook::read(file, columns.picks)?;
     let rows = &sheet.rows();
     read(rows, Columns { picks, ..columns }, || whole::table(rows))
 }
 
-pub fn parquet(file: File, columns: Columns) -> Read {
-    headed(&typed::parquet(file)?, columns)
+#[cfg(not(target_family = "wasm"))]
+pub fn parquet(origin: Origin, columns: Columns) -> Read {
+    headed(&parquet::read(origin)?, columns)
+}
+
+#[cfg(target_family = "wasm")]
+pub fn parquet(_: Origin, _: Columns) -> Read {
+    Err("this client does not read Parquet; save the table as .csv, or use `cer query`".into())
 }
 
 pub fn json(records: &[Value], columns: Columns) -> Read {
-    headed(&typed::json(records)?, columns)
+    headed(&json::read(records)?, columns)
 }
 
 /// Where the first row is known to be the header, and every other a record.

@@ -1,19 +1,17 @@
 //! A sheet of an Excel workbook.
 
-use std::fs::File;
-use std::io::BufReader;
-
 use calamine::{DataRef, Reader, SheetType, SheetVisible, Xlsx, XlsxError};
 
 use super::cell::is_number;
 use super::sheet::{Sheet, number};
+use crate::data::origin::Stream;
 use crate::data::{listing, quoted};
 
 /// Excel's own limit.
 const MOST_COLUMNS: u32 = 1 << 14;
 
 /// `name` is `SHEET`, `SHEET!COLUMNS` or `COLUMNS`. Gives the sheet, and the columns that are picked.
-pub fn read(file: BufReader<File>, name: Option<&str>) -> Result<(Sheet, Option<&str>), String> {
+pub fn read(file: impl Stream, name: Option<&str>) -> Result<(Sheet, Option<&str>), String> {
     let mut book = Xlsx::new(file).map_err(unreadable)?;
     let sheets = book.sheets_metadata().to_vec();
     let is_sheet = |name: &str| sheets.iter().any(|sheet| sheet.name == name);
@@ -50,7 +48,7 @@ fn unreadable(error: XlsxError) -> String {
     format!("this is not a workbook that can be read: {}", quoted(&error.to_string()))
 }
 
-fn cells(book: &mut Xlsx<BufReader<File>>, name: &str) -> Result<Sheet, String> {
+fn cells(book: &mut Xlsx<impl Stream>, name: &str) -> Result<Sheet, String> {
     let mut reader = book.worksheet_cells_reader(name).map_err(unreadable)?;
     let mut sheet = Sheet::new(',');
     let mut row: Vec<String> = Vec::new();
