@@ -47,7 +47,9 @@ impl SecretKey {
         let slots = match trim {
             Some(trim) => {
                 let key = if trim.is_switched(parameters) { self.small() } else { self };
-                key.slots_over(Trim::basis(parameters, &tensor.encoding), &tensor.encoding, ciphertexts)
+                let scale = Scale(tensor.encoding.scale.0 * 2f64.powi(trim.shift.into()));
+                let encoding = Encoding { scale, ..tensor.encoding.clone() };
+                key.slots_over(Trim::basis(parameters, &encoding), &encoding, ciphertexts)
             }
             None => self.slots(&tensor.encoding, ciphertexts),
         };

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 use std::iter::successors;
 
-use cer_bundle::files::Bundle;
-use cer_bundle::{KeyKind, KeySpec, KlssKey, TensorSpec};
+use cer_bundle::files::{Bundle, KeyList};
+use cer_bundle::trim::{SmallRing, Trim};
+use cer_bundle::{KeyForm, KeyKind, KeySpec, KlssKey, TensorSpec};
 use serde_json::{Value, json};
 
 pub fn figures(bundle: &Bundle) -> Value {
@@ -30,19 +31,24 @@ pub fn figures(bundle: &Bundle) -> Value {
         let loaded = bytes(bundle.plan.keys[index] as usize);
         let derived = bundle.klss.iter().filter(|derived: &&KlssKey| derived.source == index);
         let klss = bytes(derived.map(|derived| derived.limbs(&spec.keys)).sum());
-        json!({"kind": kind, "steps": steps, "digits": key.digits.len(), "primes": primes, "file": bytes(key.limbs() / 2), "hybrid": loaded, "klss": klss})
+        json!({"kind": kind, "steps": steps, "digits": key.digits.len(), "primes": primes, "file": parameters.packed_bytes(key.basis(), key.digits.len()), "hybrid": loaded, "klss": klss})
     };
-    let encrypted = |role: &str, TensorSpec { name, shape, encoding, .. }: &TensorSpec| {
+    let encrypted = |role: &str, TensorSpec { name, shape, encoding, .. }: &TensorSpec, trim: Option<Trim>| {
         let count = encoding.layout.ciphertexts();
         let level = encoding.level;
-        let bytes = bytes(2 * count * parameters.window(level).len());
+        let bytes =
+            count * trim.map_or(parameters.packed_bytes(parameters.window(level), 2), |trim| trim.bytes(encoding));
         json!({"role": role, "name": name, "shape": shape, "ciphertexts": count, "level": level.0, "bytes": bytes})
     };
-    let inputs = spec.inputs.iter().map(|input| encrypted("input", input));
-    let outputs = spec.outputs.iter().map(|output| encrypted("output", &output.tensor));
+    let inputs = spec.inputs.iter().map(|input| encrypted("input", input, None));
+    let small = SmallRing::of(parameters);
+    let trim = |index: usize| Trim::choose(parameters, &spec.outputs[index], small.as_ref(), bundle.trim_error(index)?);
+    let outputs =
+        spec.outputs.iter().enumerate().map(|(index, output)| encrypted("output", &output.tensor, trim(index)));
     json!({
         "evaluation": spec.keys.iter().enumerate().map(hybrid).collect::<Vec<_>>(),
-        "public": bytes(spec.public_key.len()),
+        "file": KeyList::new(spec, KeyForm::All).bytes(parameters),
+        "public": parameters.packed_bytes(spec.public_key, 1),
         "tensors": inputs.chain(outputs).collect::<Vec<_>>(),
     })
 }

@@ -1,18 +1,20 @@
 //! A result with only the coefficients and the bits that its promise needs.
 //!
-//! A coefficient is kept as its *fraction* of the modulus, in 64 bits of which only the highest are sent. So a trimmed
-//! value wraps round just where the whole one would, and an overflow shows as before.
+//! A coefficient is kept as its *fraction* of the modulus, in 64 bits of which only the highest are sent. Where the modulus has
+//! far more room than the value needs, the ciphertext is first doubled a few times, which drops the bits at the top too.
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::parameters::derivation::{ERROR_VARIANCE, gain, rounding_variance};
-use crate::{Basis, Encoding, KeyKind, KeySpec, Parameters, Ring, vectors};
+use crate::{Basis, Encoding, KeyKind, KeySpec, OutputSpec, Parameters, Ring, TensorSpec, vectors};
 
 /// The ring of the small secret. [`SmallRing`]'s 90 bits are within the 106 that it keeps secure.
 pub const SMALL_LOG_N: u32 = 12;
 /// The most bits of a coefficient. A fraction is exact to a few more.
 const MOST_BITS: u32 = 56;
+/// The modulus stays so many bits above the output's bound, so a value that overflows it is all but sure to land out of range.
+const OVERFLOW_BITS: f64 = 12.0;
 /// The noise of trimming stays within so many deviations, as the compiler takes that of any rounding to.
 const TAIL: f64 = 32.0;
 
@@ -55,20 +57,26 @@ pub struct Trim {
     pub coefficients: usize,
     /// Of a coefficient of each polynomial. The first never meets the secret, so it needs fewer.
     pub bits: [u32; 2],
+    /// The ciphertext, and so its scale, was multiplied by 2 to this power.
+    pub shift: u8,
 }
 
 impl Trim {
     /// The smallest that adds at most `error` to a slot, if any is smaller than the whole.
-    pub fn choose(parameters: &Parameters, encoding: &Encoding, small: Option<&SmallRing>, error: f64) -> Option<Self> {
+    pub fn choose(parameters: &Parameters, output: &OutputSpec, small: Option<&SmallRing>, error: f64) -> Option<Self> {
+        let TensorSpec { range, encoding, .. } = &output.tensor;
         let period = encoding.layout.full_period();
-        let modulus_bits = parameters.bits(parameters.window(encoding.level));
+        let room = parameters.bits(parameters.window(encoding.level)) - encoding.scale.bits();
+        // Slots that are not cleared may hold larger values than the output's.
+        let is_bounded = output.zero_padded || encoding.layout.gaps().next().is_none();
+        let needed = libm::log2(2.0 * (range.hi.max().max(-range.lo.min()) + output.within)) + OVERFLOW_BITS;
+        let shift = if is_bounded { (room - needed) as u8 } else { 0 };
         // The real part of a slot has the variance of `period` coefficients.
-        let allowed =
-            libm::exp2(2.0 * (libm::log2(error / TAIL) + encoding.scale.bits() - modulus_bits)) / period as f64;
+        let allowed = libm::exp2(2.0 * (libm::log2(error / TAIL) + f64::from(shift) - room)) / period as f64;
         let with = |coefficients: usize, secret: usize, switch: f64| {
             let left = allowed - switch;
             let bits = |variance: f64| (0.5 * libm::log2(2.0 * variance / left)).ceil().max(1.0) as u32;
-            let trim = Self { coefficients, bits: [bits(1.0 / 12.0), bits(rounding_variance(secret))] };
+            let trim = Self { coefficients, shift, bits: [bits(1.0 / 12.0), bits(rounding_variance(secret))] };
             (left > 0.0 && trim.fits(parameters, encoding)).then_some(trim)
         };
         let n = parameters.n();
@@ -106,14 +114,14 @@ impl Trim {
     }
 }
 
-/// So many evenly spaced coefficients of a polynomial over `basis`, each as a fraction of the modulus.
-pub fn to_fractions(ring: &Ring, basis: Basis, limbs: &[u32], count: usize) -> Vec<u64> {
+/// So many evenly spaced coefficients of a polynomial over `basis`, each times `2^shift` and as a fraction of the modulus.
+pub fn to_fractions(ring: &Ring, basis: Basis, limbs: &[u32], count: usize, shift: u8) -> Vec<u64> {
     let parameters = ring.parameters();
     let n = parameters.n();
     // By the Chinese remainder theorem, `x / Q` is the sum of `[x_i (Q / q_i)^-1] / q_i`, but for a whole number.
     let part = |(limb, prime): (&[u32], usize)| {
         let q = parameters.modulus(prime);
-        let factor = q.invert(q.mul(parameters.cofactor(basis, prime), n as u32));
+        let factor = q.mul(q.invert(q.mul(parameters.cofactor(basis, prime), n as u32)), q.pow(2, shift.into()));
         let reciprocal = (1 << 96) / u128::from(q.value());
         let mut limb = limb.to_vec();
         ring.ntt(prime).inverse(&mut limb);

@@ -18,14 +18,14 @@ function keyTable(name, groups, label) {
   return table(name, 1, ["Key", "Digits", "Primes", "In eval.keys", "Loaded", ""], groups.map(row));
 }
 
-function travelTable({ evaluation, public: publicBytes, tensors }) {
+function travelTable({ evaluation, file, public: publicBytes, tensors }) {
   const tensor = ({ role, name, shape, ciphertexts, level, bytes }) => [
     [`${role} `, element("code", {}, `${name}[${shape.join(", ")}]`)],
     `${counted(ciphertexts, "ciphertext")} at level ${level}, for each sample`,
     size(bytes),
   ];
   return table("travels", 2, ["What travels", "", "Size"], [
-    [element("code", {}, "eval.keys"), `${counted(evaluation.length, "key")}, sent once`, size(sum(evaluation.map((key) => key.file)))],
+    [element("code", {}, "eval.keys"), `${counted(evaluation.length, "key")}, sent once`, size(file)],
     [element("code", {}, "public.key"), "for those who encrypt", size(publicBytes)],
     ...tensors.map(tensor),
   ]);

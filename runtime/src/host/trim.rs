@@ -2,7 +2,7 @@
 
 use cer_bundle::files::{EvalKeys, Sent};
 use cer_bundle::trim::{SmallRing, Trim, from_fractions, to_fractions};
-use cer_bundle::{Encoding, Error, Parameters, Ring};
+use cer_bundle::{Encoding, Error, OutputSpec, Parameters, Ring};
 use rayon::prelude::*;
 
 use super::switch::{Key, Limbs, switch};
@@ -28,8 +28,8 @@ impl Trimmer {
     }
 
     /// As [`Trim::choose`].
-    pub fn choose(&self, parameters: &Parameters, encoding: &Encoding, error: f64) -> Option<Trim> {
-        Trim::choose(parameters, encoding, self.0.as_ref().map(|own| &own.small), error)
+    pub fn choose(&self, parameters: &Parameters, output: &OutputSpec, error: f64) -> Option<Trim> {
+        Trim::choose(parameters, output, self.0.as_ref().map(|own| &own.small), error)
     }
 
     /// The fractions that a trim of its own choice keeps of both polynomials of each ciphertext.
@@ -41,17 +41,17 @@ impl Trimmer {
         let one = |ciphertext: &[u32]| {
             let (first, second) = ciphertext.split_at(half);
             let (mut first, second) = rayon::join(
-                || to_fractions(ring, window, first, kept),
-                || to_fractions(ring, window, second, parameters.n()),
+                || to_fractions(ring, window, first, kept, trim.shift),
+                || to_fractions(ring, window, second, parameters.n(), trim.shift),
             );
             let Some(Switch { small, ring, key }) = self.0.as_deref().filter(|_| trim.is_switched(parameters)) else {
                 return [first, second];
             };
             let basis = small.window();
             let [added, second] = switch(ring, key, Limbs { basis, words: &from_fractions(ring, basis, &second) });
-            let added = to_fractions(ring, basis, &added, kept);
+            let added = to_fractions(ring, basis, &added, kept, 0);
             first.iter_mut().zip(added).for_each(|(fraction, added)| *fraction = fraction.wrapping_add(added));
-            [first, to_fractions(ring, basis, &second, trim.coefficients)]
+            [first, to_fractions(ring, basis, &second, trim.coefficients, 0)]
         };
         words.par_chunks(2 * half).map(one).collect()
     }

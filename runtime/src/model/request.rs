@@ -162,7 +162,7 @@ impl<'r, 'a> Request<'r, 'a> {
     /// What to keep of the output at `index`, so as to add at most `error` to it.
     pub fn choose_trim(&self, index: usize, error: f64) -> Option<Trim> {
         let spec = &self.model.bundle.spec;
-        self.keys.trimmer.choose(&spec.parameters, &spec.outputs[index].tensor.encoding, error)
+        self.keys.trimmer.choose(&spec.parameters, &spec.outputs[index], error)
     }
 
     /// As [`Request::output`], but only the fractions that a trim from [`Request::choose_trim`] keeps.

@@ -71,8 +71,8 @@ pub async fn until_drained(
         std::process::exit(1)
     };
 
-    ready();
     tracing::info!(clients = service.store.clients(), "serving");
+    ready();
     tokio::select! {
         served = serve => Ok(served?),
         () = sweep => unreachable!("it never ends"),

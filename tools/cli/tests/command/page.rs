@@ -84,7 +84,7 @@ fn the_sizes_are_those_of_the_files_but_for_their_headers() {
     let (_, figures) = inspected(&desk, "");
     let tensors = items(&figures, "/keys/tensors");
     for (file, bytes) in [
-        ("keys/eval.keys", total(items(&figures, "/keys/evaluation"), "/file")),
+        ("keys/eval.keys", number(&figures, "/keys/file")),
         ("keys/public.key", number(&figures, "/keys/public")),
         ("query.ct", total(&tensors[..2], "/bytes")),
         ("result.ct", total(&tensors[2..], "/bytes")),
