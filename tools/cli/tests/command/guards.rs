@@ -141,6 +141,18 @@ fn the_frozen_guard_is_raised_as_it_was() {
 }
 
 #[test]
+fn the_frozen_result_under_the_small_secret_still_decrypts() {
+    let desk = Desk::empty();
+    std::os::unix::fs::symlink(cer_tests::root().join("tests/frozen/2/trimmed"), desk.path("old")).unwrap();
+    assert_eq!(Container::of(&desk.read("old/result.ct")).header["trims"][0]["coefficients"], 4096);
+    assert_close(
+        &desk.json("decrypt old/client.json --key old/secret.key old/result.ct")["outputs"]["y"],
+        &json!(25),
+        1e-3,
+    );
+}
+
+#[test]
 fn a_client_may_have_no_room_for_guards() {
     let desk = Desk::with_program("input x: secret in -4 .. 4\noutput y = sigmoid(x)");
     desk.write("guarded.cer", "input x: secret in -9 .. 9\noutput y = sigmoid(assume(x, -4, 4))");

@@ -77,13 +77,22 @@ fn keys_and_ciphertexts_hold_only_what_they_may() {
         ("query.ct", RUN, "not below its prime"),
         ("keys/eval.keys", RUN, "not below its prime"),
         ("keys/public.key", ENCRYPT, "not below its prime"),
-        ("result.ct", DECRYPT, "not below its prime"),
         ("keys/secret.key", DECRYPT, "not ternary"),
     ] {
-        forge(&desk, name, |file| file.records.last_mut().unwrap().fill(0x7f));
+        forge(&desk, name, |file| {
+            file.records.last_mut().unwrap().fill(0xff >> u8::from(name.ends_with("secret.key")))
+        });
         desk.refuses(&line.replace(name, "forged"), &["forged", words]);
         forge(&desk, name, |file| file.records.last_mut().unwrap().truncate(8));
         desk.refuses(&line.replace(name, "forged"), &["forged", "wrong size"]);
+    }
+    for (field, value, words) in [
+        ("bits", json!([0, 64]), "not trimmed"),
+        ("coefficients", json!(3), "not trimmed"),
+        ("bits", json!([56, 56]), "wrong size"),
+    ] {
+        forge(&desk, "result.ct", |file| file.header["trims"][0][field] = value.clone());
+        desk.refuses(&DECRYPT.replace("result.ct", "forged"), &["forged", words]);
     }
     forge(&desk, "query.ct", |file| file.header["tensors"][0][1] = u64::MAX.into());
     desk.refuses(&RUN.replace("query.ct", "forged"), &["forged", "disagree"]);

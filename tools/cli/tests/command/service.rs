@@ -77,14 +77,14 @@ fn either_side_may_give_a_public_input() {
 fn a_changed_client_json_is_refused() {
     let desk = Desk::with_query();
     query(&desk, &Served::start(&desk, "bundle", "").url, "keys");
-    desk.write("program.cer", SQUARES.replace("x @ x", "x @ x - 1 within 0.01"));
+    desk.write("program.cer", SQUARES.replace("y = x @ x", "z = x @ x"));
     desk.ok("compile program.cer -o other");
     let server = Served::start(&desk, "other", "");
     let line = format!("query {} --keys keys --input x=[3,4]", server.url);
     desk.refuses(&line, &["has changed", "keys/client.json"]);
     std::fs::remove_file(desk.path("keys/client.json")).unwrap();
     let report = desk.json(&line);
-    assert_close(&json!([report["outputs"]["y"], report["traffic"]["keys_up"]]), &json!([24, 0]), 0.01);
+    assert_close(&json!([report["outputs"]["z"], report["traffic"]["keys_up"]]), &json!([25, 0]), 1e-3);
 }
 
 /// Passes connections on to `to`, and cuts each once it has sent `most` bytes. It gives its own URL, and what clients sent.
