@@ -1,24 +1,38 @@
-//! The arithmetic of a compute unit: Barrett reduction for a 32-bit prime, and shifts and sums for a 62-bit one.
+//! The arithmetic of a compute unit: Montgomery products modulo a narrow prime, or a 62-bit Solinas one.
 
-use cer_kernels::{MAX_LOG_N, Modulus};
+use cer_hardware::isa::{NARROW_ZEROS, WIDE_ZEROS};
+use cer_kernels::{MAX_LOG_N, MIN_LOG_N, Modulus};
 
 const WIDE_BITS: u32 = 62;
+const _: () = assert!(NARROW_ZEROS <= MIN_LOG_N + 1 && WIDE_ZEROS <= MAX_LOG_N + 1);
 
-/// Words are plain residues, not in Montgomery form.
+/// Its radix `R` is `2^32`, or `2^64` if it is wide. Words that are no residues give nonsense, but no panic.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Core {
-    /// With `floor(2^64 / q)`.
-    Barrett { q: u64, reciprocal: u64 },
-    /// `q = 2^62 - 2^high + 2^low + 1`, or with `minus`, `- 2^low`.
-    Solinas { q: u64, high: u32, low: u32, minus: bool },
+pub(super) struct Core {
+    q: u64,
+    /// `q^-1 mod 2^64`.
+    inverse: u64,
+    r_squared: u64,
+    is_wide: bool,
+    /// As [`cer_hardware::isa::Instruction::reducers`] has it, unless the core was made by [`Core::new`].
+    pub reducer: u32,
 }
 
 impl Core {
-    pub fn narrow(q: Modulus) -> Self {
-        Self::Barrett { q: q.value().into(), reciprocal: u64::MAX / u64::from(q.value()) }
+    pub fn new(q: u64, is_wide: bool) -> Self {
+        // An odd q is its own inverse to 3 bits, and each Newton step doubles the bits.
+        let inverse = (0..5).fold(q, |x, _| x.wrapping_mul(2u64.wrapping_sub(q.wrapping_mul(x))));
+        let modulus = u128::from(q.max(1));
+        let radix = (1 << if is_wide { 64 } else { 32 }) % modulus;
+        Self { q, inverse, r_squared: (radix * radix % modulus) as u64, is_wide, reducer: 0 }
     }
 
-    /// The four-term primes that suit every ring, the largest first. Each exceeds any product of two narrow primes.
+    pub fn narrow(q: Modulus) -> Self {
+        Self { reducer: q.word_inverse() >> NARROW_ZEROS, ..Self::new(q.value().into(), false) }
+    }
+
+    /// The primes `2^62 - 2^high +- 2^low + 1` that suit every ring, the largest first. Each exceeds any product of two
+    /// narrow primes.
     pub fn wide() -> impl Iterator<Item = Self> {
         let shapes =
             (MAX_LOG_N + 1..WIDE_BITS - 1).flat_map(|high| (MAX_LOG_N + 1..high - 1).map(move |low| (high, low)));
@@ -26,37 +40,45 @@ impl Core {
         signed.filter_map(|(high, low, minus)| {
             let top = (1u64 << WIDE_BITS) - (1 << high) + 1;
             let q = if minus { top - (1 << low) } else { top + (1 << low) };
-            primal_check::miller_rabin(q).then_some(Self::Solinas { q, high, low, minus })
+            let reducer = (high - WIDE_ZEROS) | (low - WIDE_ZEROS) << 6 | u32::from(minus) << 12;
+            primal_check::miller_rabin(q).then(|| Self { reducer, ..Self::new(q, true) })
         })
     }
 
     pub fn prime(self) -> u64 {
-        let (Self::Barrett { q, .. } | Self::Solinas { q, .. }) = self;
-        q
+        self.q
     }
 
     pub fn is_wide(self) -> bool {
-        matches!(self, Self::Solinas { .. })
+        self.is_wide
     }
 
-    /// Both factors have at most the core's bits.
+    /// `a * b / R`, for any word `a` and a residue `b`.
     #[inline]
-    pub fn mul(self, a: u64, b: u64) -> u64 {
-        match self {
-            Self::Barrett { q, reciprocal } => {
-                let product = a * b;
-                self.lower(product - ((u128::from(product) * u128::from(reciprocal)) >> 64) as u64 * q)
-            }
-            Self::Solinas { high, low, minus, .. } => {
-                let mut x = u128::from(a) * u128::from(b);
-                while x >> WIDE_BITS != 0 {
-                    let top = x >> WIDE_BITS;
-                    x = (x & ((1 << WIDE_BITS) - 1)) + (top << high) - top;
-                    x = if minus { x + (top << low) } else { x - (top << low) };
-                }
-                self.lower(x as u64)
-            }
+    pub fn montgomery_mul(self, a: u64, b: u64) -> u64 {
+        if self.is_wide {
+            let product = u128::from(a) * u128::from(b);
+            let multiple = u128::from((product as u64).wrapping_mul(self.inverse)) * u128::from(self.q);
+            return self.sub((product >> 64) as u64, (multiple >> 64) as u64);
         }
+        let product = a.wrapping_mul(b);
+        let multiple = u64::from(product.wrapping_mul(self.inverse) as u32).wrapping_mul(self.q);
+        self.sub(product >> 32, multiple >> 32)
+    }
+
+    /// `a * R`, for any word.
+    pub fn to_montgomery(self, a: u64) -> u64 {
+        self.montgomery_mul(a, self.r_squared)
+    }
+
+    /// What a signed number is multiplied by, to give its product with `a` in Montgomery form.
+    pub fn weight(self, a: u64) -> u64 {
+        self.to_montgomery(self.to_montgomery(a))
+    }
+
+    /// `a * b`, for any words.
+    pub fn mul(self, a: u64, b: u64) -> u64 {
+        self.montgomery_mul(a, self.to_montgomery(b))
     }
 
     /// From below `2q`.
@@ -67,23 +89,23 @@ impl Core {
 
     #[inline]
     pub fn add(self, a: u64, b: u64) -> u64 {
-        self.lower(a + b)
+        self.lower(a.wrapping_add(b))
     }
 
     #[inline]
     pub fn sub(self, a: u64, b: u64) -> u64 {
-        self.lower(a + self.prime() - b)
+        self.lower(a.wrapping_add(self.q).wrapping_sub(b))
     }
 
-    /// `sum + a * b`, where `a` is a signed half of a word.
+    /// `sum + a * b / R`, where `a` is a signed half of a word.
     #[inline]
     pub fn add_signed(self, sum: u64, a: i32, b: u64) -> u64 {
-        let product = self.mul(a.unsigned_abs().into(), b);
-        self.add(sum, if a < 0 { self.prime() - product } else { product })
+        let product = self.montgomery_mul(a.unsigned_abs().into(), b);
+        if a < 0 { self.sub(sum, product) } else { self.add(sum, product) }
     }
 
     pub fn centre(self, a: u64) -> i64 {
-        a as i64 - if a > self.prime() / 2 { self.prime() as i64 } else { 0 }
+        a.wrapping_sub(if a > self.q / 2 { self.q } else { 0 }) as i64
     }
 
     pub fn pow(self, base: u64, exponent: u64) -> u64 {
@@ -103,16 +125,17 @@ impl Core {
         factors.fold(1, |product, (_, factor)| self.mul(product, factor.prime() % self.prime()))
     }
 
-    /// As [`cer_kernels::reference::twiddles`], for the root that [`Modulus::root`] would find, or its inverse.
+    /// As [`cer_kernels::reference::twiddles`], for the root that [`Modulus::root`] would find or its inverse, but in
+    /// Montgomery form.
     pub fn twiddles(self, log_n: u32, inverse: bool) -> Vec<u64> {
         let mut roots = (2..).map(|base| self.pow(base, (self.prime() - 1) >> (log_n + 1)));
         let root =
             roots.find(|&root| self.pow(root, 1 << log_n) == self.prime() - 1).expect("the prime suits the ring");
         let root = if inverse { self.invert(root) } else { root };
-        let mut table = vec![1];
+        let mut table = vec![self.to_montgomery(1)];
         for bit in (0..log_n).rev() {
-            let factor = self.pow(root, 1 << bit);
-            table.extend(table.iter().map(|&power| self.mul(power, factor)).collect::<Vec<_>>());
+            let factor = self.to_montgomery(self.pow(root, 1 << bit));
+            table.extend(table.iter().map(|&power| self.montgomery_mul(power, factor)).collect::<Vec<_>>());
         }
         table
     }

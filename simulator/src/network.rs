@@ -22,68 +22,52 @@ impl Permutation {
     }
 }
 
-/// The routing tables of one permutation.
-pub(super) struct Routes {
-    lanes: usize,
-    /// For each network, level, and word: whether its switch crosses. Level `l` joins the lanes that differ in bit `l`.
-    crosses: [Vec<Vec<bool>>; 2],
-    /// For each word that leaves the reorder buffer, the cycle in which it came into its lane.
-    cycles: Vec<usize>,
-}
-
-impl Routes {
-    pub fn new(permutation: Permutation, log_n: u32, lanes: usize) -> Self {
-        let n = 1 << log_n;
-        let mut crosses = [Vec::new(), Vec::new()];
-        // The words are named by where they go. Each has a place on both sides, which move towards the middle.
-        let mut places: [Vec<usize>; 2] =
-            [(0..n).map(|word| permutation.source(word, log_n)).collect(), (0..n).collect()];
-        for level in 0..lanes.ilog2() {
-            let bit = 1 << level;
-            let holders = places.each_ref().map(|places| inverse(places));
-            let partner = |side: usize, word: usize| holders[side][places[side][word] ^ bit];
-            let mut outlets = vec![None; n];
-            for mut word in 0..n {
-                while outlets[word].is_none() {
-                    (outlets[word], outlets[partner(0, word)]) = (Some(0), Some(bit));
-                    word = partner(1, partner(0, word));
-                }
-            }
-            for (places, crosses) in places.iter_mut().zip(&mut crosses) {
-                let mut level = vec![false; n];
-                for (place, outlet) in places.iter_mut().zip(outlets.iter().flatten()) {
-                    level[*place] = *place & bit != *outlet;
-                    *place = *place & !bit | outlet;
-                }
-                crosses.push(level);
+/// For each word as it enters, the index that it goes to, and above that the lane in which it waits in the buffer.
+pub(super) fn routes(permutation: Permutation, log_n: u32, lanes: usize) -> Vec<u32> {
+    let n = 1 << log_n;
+    // The words are named by where they go. Each has a place on both sides, which move towards the middle.
+    let sources: Vec<_> = (0..n).map(|word| permutation.source(word, log_n)).collect();
+    let mut places = [sources.clone(), (0..n).collect()];
+    for level in 0..lanes.ilog2() {
+        let bit = 1 << level;
+        let holders = places.each_ref().map(|places| inverse(places));
+        let partner = |side: usize, word: usize| holders[side][places[side][word] ^ bit];
+        let mut outlets = vec![None; n];
+        for mut word in 0..n {
+            while outlets[word].is_none() {
+                (outlets[word], outlets[partner(0, word)]) = (Some(0), Some(bit));
+                word = partner(1, partner(0, word));
             }
         }
-        let cycles = inverse(&places[1]).into_iter().map(|word| places[0][word] / lanes).collect();
-        Self { lanes, crosses, cycles }
+        for places in &mut places {
+            places.iter_mut().zip(outlets.iter().flatten()).for_each(|(place, outlet)| *place = *place & !bit | outlet);
+        }
     }
+    inverse(&sources).into_iter().map(|word| (word | (places[0][word] % lanes) << log_n) as u32).collect()
+}
 
-    /// A bit for each switch in each cycle, and an address for each word.
-    pub fn bytes(log_n: u32, lanes: usize) -> u64 {
-        (u64::from(lanes.ilog2() + (log_n - lanes.ilog2())) << log_n) / 8
+/// Streams the indices of a limb through the hardware, and gives each in the place where it comes out. `None` is a
+/// conflict: a switch whose words want one outlet, or a word of the buffer that is written twice.
+pub(super) fn realised(routes: &[u32], lanes: usize) -> Option<Vec<u32>> {
+    let log_n = routes.len().ilog2();
+    // Level `l` joins the lanes that differ in bit `l`.
+    let switch = |words: &mut [u32], level: u32, steer: u32| {
+        (0..words.len()).filter(|at| at >> level & 1 == 0).try_for_each(|at| {
+            let other = at | 1 << level;
+            let outlets = [at, other].map(|at| routes[words[at] as usize] >> (steer + level) & 1);
+            (outlets[0] != outlets[1]).then(|| words.swap(at, if outlets[0] == 1 { other } else { at }))
+        })
+    };
+    let mut words: Vec<_> = (0..routes.len() as u32).collect();
+    (0..lanes.ilog2()).try_for_each(|level| switch(&mut words, level, log_n))?;
+    let mut buffer = vec![None; words.len()];
+    for (at, word) in words.into_iter().enumerate() {
+        let row = routes[word as usize] as usize % routes.len() / lanes;
+        buffer[row * lanes + at % lanes] = Some(word);
     }
-
-    /// Streams the indices of a limb through the hardware, and gives each in the place where it comes out. `None` is a
-    /// conflict: a switch whose words want one outlet, or a word of the buffer that is read twice.
-    pub fn realised(&self) -> Option<Vec<u32>> {
-        let switch = |words: &mut [u32], (level, crosses): (usize, &Vec<bool>)| {
-            (0..words.len()).filter(|at| at >> level & 1 == 0).try_for_each(|at| {
-                let other = at | 1 << level;
-                (crosses[at] == crosses[other]).then(|| words.swap(at, if crosses[at] { other } else { at }))
-            })
-        };
-        let mut words: Vec<_> = (0..self.cycles.len() as u32).collect();
-        self.crosses[0].iter().enumerate().try_for_each(|level| switch(&mut words, level))?;
-        let mut buffer: Vec<_> = words.into_iter().map(Some).collect();
-        let read = |(at, &cycle): (usize, &usize)| buffer[cycle * self.lanes + at % self.lanes].take();
-        let mut words = self.cycles.iter().enumerate().map(read).collect::<Option<Vec<_>>>()?;
-        self.crosses[1].iter().enumerate().rev().try_for_each(|level| switch(&mut words, level))?;
-        Some(words)
-    }
+    let mut words = buffer.into_iter().collect::<Option<Vec<_>>>()?;
+    (0..lanes.ilog2()).rev().try_for_each(|level| switch(&mut words, level, 0))?;
+    Some(words)
 }
 
 fn inverse(places: &[usize]) -> Vec<usize> {
@@ -98,7 +82,7 @@ mod tests {
 
     fn assert_realised(permutation: Permutation, log_n: u32, lanes: usize) {
         let wanted = (0..1 << log_n).map(|index| permutation.source(index, log_n) as u32).collect();
-        assert!(Routes::new(permutation, log_n, lanes).realised() == Some(wanted), "{permutation:?} {log_n} {lanes}");
+        assert!(realised(&routes(permutation, log_n, lanes), lanes) == Some(wanted), "{permutation:?} {log_n} {lanes}");
     }
 
     #[test]
@@ -112,12 +96,11 @@ mod tests {
 
     #[test]
     fn a_conflict_is_noticed() {
-        let damaged = |damage: fn(&mut Routes)| {
-            let mut routes = Routes::new(Permutation::Rotate(1), 10, 256);
-            damage(&mut routes);
-            routes.realised()
-        };
-        assert!(damaged(|routes| routes.crosses[1][3][7] ^= true).is_none());
-        assert!(damaged(|routes| routes.cycles[0] = routes.cycles[256]).is_none());
+        // A bit of the lane that a word goes to, of its row, and of the lane that it waits in.
+        for bit in [3, 9, 12] {
+            let mut routes = routes(Permutation::Rotate(1), 10, 256);
+            routes[7] ^= 1 << bit;
+            assert!(realised(&routes, 256).is_none(), "{bit}");
+        }
     }
 }

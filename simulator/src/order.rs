@@ -9,10 +9,11 @@ use std::collections::{BTreeMap, HashMap};
 
 use cer_bundle::Accelerator;
 use cer_bundle::plan::{Direction, Kernel, Matrix, Op, Region, Row, Schedule, Work};
+use cer_hardware::isa::Opcode;
 
 use super::cores::Core;
 use super::emit::{Emitter, Lanes, Prepared, Word};
-use super::program::{Opcode, Operand, Primitive};
+use super::program::{Operand, Primitive};
 use cer_runtime::DeviceError;
 use cer_runtime::dataflow::{Access, Dataflow};
 
@@ -27,16 +28,15 @@ pub(super) fn wide_cores(schedule: &Schedule, accelerator: &Accelerator) -> Vec<
 pub(super) fn translate(schedule: &Schedule, accelerator: &Accelerator) -> Result<Emitter, DeviceError> {
     let flow = Dataflow::new(schedule);
     let wide = wide_cores(schedule, accelerator);
-    let mut out = Emitter::default();
     let mut cores = HashMap::new();
     for (index, &q) in schedule.primes().iter().enumerate() {
         let stand_in = |at: usize| at.is_multiple_of(2).then_some(schedule.primes().len() + at / 2);
         let place = schedule.auxiliary().iter().position(|&own| own == q.value());
         let core = place.filter(|at| at / 2 < wide.len()).map_or(Some(index), stand_in);
         cores.insert(q.value(), core.map(u16::try_from).transpose().map_err(|_| misuse())?);
-        out.program.cores.push(Core::narrow(q));
     }
-    out.program.cores.extend(wide);
+    let narrow = schedule.primes().iter().map(|&q| Core::narrow(q));
+    let out = Emitter::new(narrow.chain(wide).collect(), accelerator.passes(schedule.log_n()));
     let words = vec![None; flow.values.len()];
     let mut walk = Walk { schedule, flow: &flow, cores, out, words, prepared: HashMap::new(), demands: 0 };
 
@@ -139,7 +139,7 @@ impl<'a> Walk<'a> {
             let own = [word[half], word[half + 2 - accesses.len()]];
             self.words[value] = Some((core, own));
             if self.flow.values[value].is_result {
-                self.out.store(own[0], place, core);
+                self.out.store(own[0], place, 0);
             }
         }
     }
@@ -158,6 +158,7 @@ impl<'a> Walk<'a> {
         let cores = primes.iter().map(|q| self.cores[&q.value()]).collect::<Option<Vec<_>>>().ok_or_else(misuse)?;
         let lanes = self.lanes(&cores)?;
         let wide = self.out.core(cores[0]).is_wide();
+        let unit = self.out.constant(lanes, |core| core.to_montgomery(1));
         let ends = [0, rows.len() - 1];
         let kernel = &schedule.kernels()[schedule.launches()[flow.units[units[0]].launch].kernel];
         let Kernel::Limbs(body) = kernel else { unreachable!("rows are made from a body") };
@@ -187,21 +188,19 @@ impl<'a> Walk<'a> {
                     let own = accesses(operand);
                     let sources = body.matrix().expect("the body was checked").sources;
                     let stride = Matrix::stride(sources, 1 << schedule.log_n());
-                    let mut weight = |k: usize| ends.map(|at| self.out.weight(own[at].1.place, k * stride, own[at].0));
+                    let mut weight = |k: usize| ends.map(|at| self.out.weight(own[at].1.place, k * stride));
                     let terms: Vec<_> = (0..sources).map(|k| [values[k], weight(k)]).collect();
                     self.out.dot(Primitive::ElementWise, lanes, &terms)
                 }
                 // A wide prime's conversion has a factor of its own.
-                Op::Scalar(_) if wide => Operand::scalars(1),
-                Op::Scalar(at) => {
-                    ends.map(|row| Operand::Scalar(primes[row].to_plain(rows[row].scalars[usize::from(at)])))
-                }
+                Op::Scalar(_) if wide => unit,
+                Op::Scalar(at) => ends.map(|row| Operand::Scalar(rows[row].scalars[usize::from(at)])),
                 Op::Dot(ref terms) => {
                     let has_key =
                         terms.iter().any(|(a, b)| is_key(&body.ops[a.index()]) || is_key(&body.ops[b.index()]));
                     let primitive = if has_key { Primitive::InnerProduct } else { Primitive::ElementWise };
                     match &terms.iter().map(|(a, b)| [values[a.index()], values[b.index()]]).collect::<Vec<_>>()[..] {
-                        &[[other, one] | [one, other]] if wide && one == Operand::scalars(1) => other,
+                        &[[other, one] | [one, other]] if wide && one == unit => other,
                         terms => self.out.dot(primitive, lanes, terms),
                     }
                 }

@@ -1,9 +1,11 @@
-//! The accelerator's instructions. Each works on whole limbs, in both halves of a word at once: on two narrow primes,
-//! or on the low and the high words of one wide prime.
+//! Operations on whole limbs, before they are cut into the accelerator's instructions. Like those, each works in both
+//! halves of a word at once.
 
 use cer_bundle::plan::Place;
+use cer_hardware::isa::Opcode;
 
 use super::cores::Core;
+use super::network::Permutation;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Operand {
@@ -25,34 +27,7 @@ impl Operand {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Opcode {
-    /// The first input, plus the product of each later pair.
-    Dot,
-    /// The same, where the first of each pair is signed, and has one half.
-    Lift,
-    /// As `Lift`, in 64-bit integers. With `rounds`, the sum is a fraction, and is rounded.
-    Fraction {
-        rounds: bool,
-    },
-    /// The centred product of two inputs. A wide one is two signed halves, the second worth `2^31`.
-    Centre,
-    Add,
-    Sub,
-    /// Of the first input, with the second as its twiddles.
-    Transform {
-        inverse: bool,
-    },
-    /// Of the first input. The second stands for the routing tables.
-    Automorphism(u32),
-    /// From and to one of [`Program::homes`].
-    Load(u32),
-    Store(u32),
-    /// Between the scratchpad and a slot beyond it, which is in HBM.
-    Spill,
-}
-
-/// What the time of an instruction counts for.
+/// What the time of an operation counts for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Primitive {
     Ntt,
@@ -67,32 +42,36 @@ impl Primitive {
     pub const NAMES: [&str; 6] = ["ntt", "intt", "conversion", "inner_product", "automorphism", "element_wise"];
 }
 
-/// What HBM holds before a run, or after it. `core` is an index into [`Program::cores`].
+/// What HBM holds of a limb.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Home {
     Limb {
         place: Place,
-        core: u16,
         half: u8,
     },
     /// One word of a plaintext, as the kernels count them, which fills a limb.
     Weight {
         place: Place,
         word: usize,
-        core: u16,
     },
+    /// `core` is an index into [`Program::cores`].
     Twiddles {
         core: u16,
         inverse: bool,
         half: u8,
     },
-    /// Of an automorphism.
-    Routes(u32),
+    Routes(Permutation),
+    /// Room for one value at a time that the scratchpad has none for.
+    Spill,
 }
 
+/// It stands for several instructions in two cases. A sum of products has its first input, and then a pair for each
+/// product. A transform has its input, its twiddles, the routes of each pass but the last, and those of the last.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Instruction {
+pub(super) struct Operation {
     pub opcode: Opcode,
+    /// Of a load or a store: an index into [`Program::homes`].
+    pub home: u32,
     pub primitive: Primitive,
     /// For each half.
     pub cores: [u16; 2],
@@ -106,11 +85,11 @@ pub(super) struct Instruction {
 pub(super) struct Program {
     pub cores: Vec<Core>,
     pub homes: Vec<Home>,
-    pub instructions: Vec<Instruction>,
+    pub operations: Vec<Operation>,
     pub operands: Vec<Operand>,
 }
 
-impl Instruction {
+impl Operation {
     pub fn span(&self) -> std::ops::Range<usize> {
         self.first as usize..self.first as usize + usize::from(self.halves) * (usize::from(self.inputs) + 1)
     }
@@ -118,24 +97,24 @@ impl Instruction {
 
 impl Program {
     /// The inputs and the output of each half.
-    pub fn halves(&self, instruction: &Instruction) -> impl Iterator<Item = (&[Operand], Operand)> + Clone {
-        let halves = self.operands[instruction.span()].chunks(usize::from(instruction.inputs) + 1);
+    pub fn halves(&self, operation: &Operation) -> impl Iterator<Item = (&[Operand], Operand)> + Clone {
+        let halves = self.operands[operation.span()].chunks(usize::from(operation.inputs) + 1);
         halves.map(|half| (&half[..half.len() - 1], half[half.len() - 1]))
     }
 
-    pub fn reads(&self, instruction: &Instruction) -> impl Iterator<Item = usize> {
-        self.halves(instruction).flat_map(|(inputs, _)| inputs).filter_map(|input| input.limb())
+    pub fn reads(&self, operation: &Operation) -> impl Iterator<Item = usize> {
+        self.halves(operation).flat_map(|(inputs, _)| inputs).filter_map(|input| input.limb())
     }
 
-    pub fn writes(&self, instruction: &Instruction) -> impl Iterator<Item = usize> {
-        self.halves(instruction).filter_map(|(_, output)| output.limb())
+    pub fn writes(&self, operation: &Operation) -> impl Iterator<Item = usize> {
+        self.halves(operation).filter_map(|(_, output)| output.limb())
     }
 
-    /// An instruction of one half that only moves a limb.
-    pub fn push_move(&mut self, opcode: Opcode, from: Operand, to: Operand) {
+    /// A load or a store, of one half.
+    pub fn push_transfer(&mut self, opcode: Opcode, limb: Operand, home: u32) {
         let primitive = Primitive::ElementWise;
         let first = self.operands.len() as u32;
-        self.instructions.push(Instruction { opcode, primitive, cores: [0; 2], halves: 1, inputs: 1, first });
-        self.operands.extend([from, to]);
+        self.operations.push(Operation { opcode, home, primitive, cores: [0; 2], halves: 1, inputs: 1, first });
+        self.operands.extend(if opcode == Opcode::Load { [Operand::ZERO, limb] } else { [limb, Operand::ZERO] });
     }
 }

@@ -5,10 +5,12 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeSet, BinaryHeap, VecDeque};
 
-use super::emit::{Emitter, MOST_TERMS};
-use super::program::{Instruction, Opcode, Operand, Program};
+use cer_hardware::isa::Opcode;
 
-/// What the largest instruction reads and writes.
+use super::emit::{Emitter, MOST_TERMS};
+use super::program::{Home, Operand, Operation, Program};
+
+/// What the largest operation reads and writes.
 pub(super) const LEAST_SLOTS: usize = 2 * (2 * MOST_TERMS + 2);
 /// One in so many of the other slots is kept free.
 const RESERVE: usize = 3;
@@ -19,7 +21,7 @@ const NEVER: u32 = u32::MAX;
 #[derive(Clone, Copy, Default)]
 struct Value {
     slot: Option<u32>,
-    /// The slot in HBM that has a copy.
+    /// The home that has a copy.
     spilled: Option<u32>,
     next_use: u32,
     /// About when it has been written, and when its last reader so far has finished, in passes over a limb.
@@ -35,24 +37,19 @@ struct Allocator<'a> {
     /// By when they are idle.
     free: BinaryHeap<Reverse<(u64, u32)>>,
     free_in_hbm: VecDeque<u32>,
-    all_slots: u32,
     out: Program,
 }
 
-/// The program on slots, and their number. Those from `slots` on are in HBM.
-pub(super) fn allocate(
-    Emitter { mut program, values: homes, .. }: Emitter,
-    slots: usize,
-    log_n: u32,
-) -> (Program, usize) {
-    // For each operand, the next instruction after its own that reads its value.
+/// The same program, on so many slots.
+pub(super) fn allocate(Emitter { mut program, values: homes, .. }: Emitter, slots: usize, log_n: u32) -> Program {
+    // For each operand, the next operation after its own that reads its value.
     let mut next_uses = vec![NEVER; program.operands.len()];
     let mut firsts = vec![NEVER; homes.len()];
-    for (index, instruction) in program.instructions.iter().enumerate().rev() {
-        for at in instruction.span() {
+    for (index, operation) in program.operations.iter().enumerate().rev() {
+        for at in operation.span() {
             next_uses[at] = program.operands[at].limb().map_or(NEVER, |value| firsts[value]);
         }
-        program.reads(instruction).for_each(|value| firsts[value] = index as u32);
+        program.reads(operation).for_each(|value| firsts[value] = index as u32);
     }
     let out = Program {
         cores: std::mem::take(&mut program.cores),
@@ -65,14 +62,13 @@ pub(super) fn allocate(
         resident: BTreeSet::new(),
         free: (0..slots as u32).map(|slot| Reverse((0, slot))).collect(),
         free_in_hbm: VecDeque::new(),
-        all_slots: slots as u32,
         out,
     };
     let mut clock = 0;
-    for instruction in &program.instructions {
-        let operands = &program.operands[instruction.span()];
+    for operation in &program.operations {
+        let operands = &program.operands[operation.span()];
         let limbs =
-            || operands.iter().zip(&next_uses[instruction.span()]).filter_map(|(own, &next)| Some((own.limb()?, next)));
+            || operands.iter().zip(&next_uses[operation.span()]).filter_map(|(own, &next)| Some((own.limb()?, next)));
         limbs().for_each(|(value, _)| _ = own.resident.remove(&(own.values[value].next_use, value)));
         let needed = limbs().filter(|&(value, _)| own.values[value].slot.is_none()).count();
         while own.free.len() < needed + (slots - LEAST_SLOTS) / RESERVE && own.evict() {}
@@ -80,20 +76,20 @@ pub(super) fn allocate(
 
         let slot =
             |&operand: &Operand| operand.limb().and_then(|value| own.values[value].slot).map_or(operand, Operand::Limb);
-        own.out.instructions.push(Instruction { first: own.out.operands.len() as u32, ..*instruction });
+        own.out.operations.push(Operation { first: own.out.operands.len() as u32, ..*operation });
         own.out.operands.extend(operands.iter().map(slot));
-        let (passes, stretch) = match instruction.opcode {
-            Opcode::Transform { .. } => (log_n.into(), IN_FLIGHT),
-            _ => (u64::from(instruction.inputs / 2), 1),
+        let (passes, stretch) = match operation.opcode {
+            Opcode::Forward | Opcode::Inverse => (log_n.into(), IN_FLIGHT),
+            _ => (u64::from(operation.inputs / 2), 1),
         };
         let end =
-            program.reads(instruction).map(|value| own.values[value].ready).fold(clock, u64::max) + passes * stretch;
+            program.reads(operation).map(|value| own.values[value].ready).fold(clock, u64::max) + passes * stretch;
         clock += passes;
-        program.writes(instruction).for_each(|value| own.values[value].ready = end);
+        program.writes(operation).for_each(|value| own.values[value].ready = end);
         limbs().for_each(|(value, _)| own.values[value].idle = own.values[value].idle.max(end));
         limbs().for_each(|(value, next_use)| own.release(value, next_use));
     }
-    (own.out, own.all_slots as usize)
+    own.out
 }
 
 impl Allocator<'_> {
@@ -102,9 +98,12 @@ impl Allocator<'_> {
         let value = &mut self.values[index];
         let slot = value.slot.take().expect("it is resident");
         if self.homes[index].is_none() && value.spilled.is_none() {
-            let copy = self.free_in_hbm.pop_front().unwrap_or(self.all_slots);
-            (value.spilled, self.all_slots) = (Some(copy), self.all_slots.max(copy + 1));
-            self.out.push_move(Opcode::Spill, Operand::Limb(slot), Operand::Limb(copy));
+            let copy = self.free_in_hbm.pop_front().unwrap_or_else(|| {
+                self.out.homes.push(Home::Spill);
+                self.out.homes.len() as u32 - 1
+            });
+            value.spilled = Some(copy);
+            self.out.push_transfer(Opcode::Store, Operand::Limb(slot), copy);
         }
         self.free.push(Reverse((value.idle, slot)));
         true
@@ -115,10 +114,8 @@ impl Allocator<'_> {
         let value = &mut self.values[index];
         if value.slot.is_none() {
             let slot = Operand::Limb(*value.slot.insert(self.free.pop().expect("room was made").0.1));
-            match (self.homes[index], value.spilled) {
-                (Some(home), _) => self.out.push_move(Opcode::Load(home), Operand::ZERO, slot),
-                (_, Some(copy)) => self.out.push_move(Opcode::Spill, Operand::Limb(copy), slot),
-                _ => {}
+            if let Some(home) = self.homes[index].or(value.spilled) {
+                self.out.push_transfer(Opcode::Load, slot, home);
             }
         }
     }

@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::require;
 
+/// Of each part.
+const MOST: u32 = 1 << 20;
+
 /// A word has 64 bits: two residues of different primes, or one of a 62-bit prime.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -13,7 +16,7 @@ pub struct Accelerator {
     pub hbm_bytes_per_second: f64,
     /// Each takes one word a cycle, for a multiply-add, or two for a butterfly.
     pub compute_units: u32,
-    /// Whether a unit has a Solinas core beside its two Barrett cores. KLSS then computes modulo 62-bit primes.
+    /// Whether a unit has a Solinas core beside its two narrow cores. KLSS then computes modulo 62-bit primes.
     pub solinas_cores: bool,
     /// The words that enter the permutation network in a cycle.
     pub network_words: u32,
@@ -29,20 +32,33 @@ pub struct Accelerator {
 }
 
 impl Accelerator {
+    /// The rows of a limb. A smaller ring leaves lanes unused.
+    pub const LEAST_ROWS: usize = 32;
+
     pub fn check(&self) -> Result<(), String> {
         let rates = [self.hertz, self.hbm_bytes_per_second];
         require(rates.iter().all(|rate| (1e3..=1e18).contains(rate)), "the accelerator's rates are out of range")?;
         let counts = [self.compute_units, self.stages_per_pass, self.banks, self.bank_words, self.bank_rows];
-        require(
-            counts.iter().all(|count| (1..=1 << 20).contains(count)),
-            "the accelerator's counts go from 1 to 2^20",
-        )?;
+        require(counts.iter().all(|count| (1..=MOST).contains(count)), "the accelerator's counts go from 1 to 2^20")?;
         require(self.network_words.is_power_of_two(), "the accelerator's `network_words` must be a power of two")
     }
 
-    /// The lanes of the network that a limb uses. Both words of a butterfly lie in one lane.
+    /// The lanes of the network that a limb uses. Each half of a limb has a row in every half bank.
     pub fn lanes(&self, log_n: u32) -> usize {
-        (self.network_words as usize).min(1 << (log_n - 1))
+        (self.network_words as usize).min((1 << log_n) / Self::LEAST_ROWS)
+    }
+
+    /// The same machine with so many lanes, and as much scratchpad and bandwidth for a limb's pass.
+    pub fn with_lanes(&self, lanes: u32) -> Self {
+        let words = u64::from(self.bank_words) * u64::from(self.bank_rows);
+        Self {
+            compute_units: lanes,
+            network_words: lanes,
+            bank_words: lanes,
+            bank_rows: (words / u64::from(lanes)).clamp(1, MOST.into()) as u32,
+            hbm_bytes_per_second: self.hbm_bytes_per_second * f64::from(lanes) / f64::from(self.network_words),
+            ..*self
+        }
     }
 
     /// The stages in each pass of a forward transform.
