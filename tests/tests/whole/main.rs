@@ -28,6 +28,7 @@ mod programs;
 mod promise;
 mod random_premises;
 mod random_programs;
+mod rtl;
 mod seeded_models;
 mod shallow_forms;
 mod shapes;

@@ -41,6 +41,8 @@ pub enum Command {
     Query(commands::query::Arguments),
     /// Describe a bundle, a key or a ciphertext file
     Inspect(commands::inspect::Arguments),
+    /// Make a bundle's binary for the FPGA accelerator, or list its instructions
+    Assemble(commands::assemble::Arguments),
     /// Turn an ONNX model into a program and its weights
     Import(commands::import::Arguments),
     /// Time single operations
@@ -85,12 +87,20 @@ pub enum DeviceChoice {
     Cpu,
     Cuda,
     U280Sim,
+    U280Rtl,
+}
+
+impl DeviceChoice {
+    pub fn is_accelerator(self) -> bool {
+        matches!(self, Self::U280Sim | Self::U280Rtl)
+    }
 }
 
 #[derive(Args, Default)]
 #[command(next_help_heading = "Run flags")]
 pub struct RunFlags {
-    /// `auto` takes CUDA where it works; `cuda` never falls back; `u280-sim` simulates an accelerator
+    /// `auto` takes CUDA where it works; `cuda` never falls back; `u280-sim` simulates an accelerator, and `u280-rtl`
+    /// runs its SystemVerilog under Verilator
     #[arg(long, default_value = "auto")]
     pub device: DeviceChoice,
     /// [default: all cores]
@@ -105,4 +115,6 @@ pub struct RunFlags {
     /// On several GPUs, the longest that one step may take [default: 600]
     #[arg(long, value_name = "SECONDS", value_parser = count(1_000_000))]
     pub timeout: Option<usize>,
+    #[command(flatten)]
+    pub accelerator: crate::simulation::AcceleratorFlags,
 }

@@ -60,6 +60,7 @@ pub fn main(arguments: impl IntoIterator<Item = OsString>) -> u8 {
         Command::Serve(arguments) => commands::serve::run(&arguments, json),
         Command::Query(arguments) => commands::query::run(&arguments, json),
         Command::Inspect(arguments) => commands::inspect::run(&arguments, json),
+        Command::Assemble(arguments) => commands::assemble::run(&arguments, json),
         Command::Import(arguments) => commands::import::run(&arguments, json),
         Command::Bench(arguments) => commands::bench::run(&arguments, json),
         Command::Tune(arguments) => commands::tune::run(&arguments, json),

@@ -9,13 +9,13 @@ use cer_compiler::cost;
 use cer_kernels::simd::Simd;
 use cer_runtime::cuda::{Gpu, Ranks, Rendezvous};
 use cer_runtime::{Backend, Encoded, Groups, LoadedModel, Profile, Request};
-use cer_simulator::Timing;
 use cer_steps::device::{self, Gpus};
 use cer_steps::machines;
 
 use crate::arguments::{DeviceChoice, RunFlags};
+use crate::needs;
+use crate::simulation::{Simulation, Target};
 use crate::terminal::{Bar, counted, note};
-use crate::{needs, simulation};
 
 pub struct Machine {
     simd: Simd,
@@ -23,9 +23,9 @@ pub struct Machine {
     gpus: Gpus,
     /// Those of the bundle that was last opened.
     devices: usize,
-    simulated: bool,
+    target: Option<Target>,
     /// Of the bundle that was last opened, if the device is simulated.
-    pub timing: Option<Timing>,
+    pub simulation: Option<Simulation>,
     /// Of the runs since a bundle was last opened.
     seconds: Vec<f64>,
     pub profile: Option<Profile>,
@@ -44,7 +44,7 @@ impl Machine {
     /// With a rendezvous, this process is one rank, which only a GPU can be.
     pub fn among(flags: &RunFlags, rendezvous: Option<Arc<Rendezvous>>) -> Result<Self> {
         let device = match (flags.device, &rendezvous) {
-            (DeviceChoice::Cpu | DeviceChoice::U280Sim, Some(rendezvous)) => {
+            (DeviceChoice::Cpu | DeviceChoice::U280Sim | DeviceChoice::U280Rtl, Some(rendezvous)) => {
                 bail!(
                     "{}, but only `--device cuda` runs in several; start it without the launcher",
                     rendezvous.launch().describe()
@@ -62,19 +62,20 @@ impl Machine {
         let threads = flags.threads.unwrap_or_else(device::all_cores);
         rayon::ThreadPoolBuilder::new().num_threads(threads).build_global()?;
         let mut gpus = match device {
-            DeviceChoice::Cpu | DeviceChoice::U280Sim => Gpus::default(),
+            DeviceChoice::Cpu | DeviceChoice::U280Sim | DeviceChoice::U280Rtl => Gpus::default(),
             DeviceChoice::Auto => Gpus::if_any(&note),
             DeviceChoice::Cuda => Gpus::required()?,
         };
         gpus.ranks = Ranks { timeout: timeout(flags), rendezvous };
-        let simulated = device == DeviceChoice::U280Sim;
+        let target = Target::new(device, &flags.accelerator)?;
+        target.iter().try_for_each(Target::require_tools)?;
         Ok(Self {
             simd,
             threads,
             gpus,
             devices: 1,
-            simulated,
-            timing: None,
+            target,
+            simulation: None,
             seconds: Vec::new(),
             profile: None,
             encoded: Encoded::default(),
@@ -92,15 +93,14 @@ impl Machine {
 
     /// Says so if a bundle that is open here was planned for another kind of machine.
     pub fn note_mismatch(&self, bundle: &Bundle) {
-        machines::mismatch(bundle, self.gpu()).filter(|_| !self.simulated).into_iter().for_each(note);
+        machines::mismatch(bundle, self.gpu()).filter(|_| self.target.is_none()).into_iter().for_each(note);
     }
 
-    /// `cpu`, `cuda` or `u280-sim`.
+    /// `cpu`, `cuda`, `u280-sim` or `u280-rtl`.
     pub fn device(&self) -> &'static str {
         match self.gpu() {
             Some(_) => "cuda",
-            None if self.simulated => "u280-sim",
-            None => "cpu",
+            None => self.target.as_ref().map_or("cpu", Target::name),
         }
     }
 
@@ -108,7 +108,7 @@ impl Machine {
         match self.gpu().map(|gpu| &gpu.name) {
             Some(name) if self.devices > 1 => format!("cuda ({} x {name})", self.devices),
             Some(name) => format!("cuda ({name})"),
-            None if self.simulated => "u280-sim (the time of `run` is the host's)".into(),
+            None if self.target.is_some() => format!("{} (the time of `run` is the host's)", self.device()),
             None => format!("cpu ({}, {})", self.simd.name(), counted(self.threads, "thread")),
         }
     }
@@ -126,7 +126,7 @@ impl Machine {
             return Ok(model);
         }
         needs::require("loading the keys", device::least_memory(bundle), None)?;
-        if !self.simulated {
+        let Some(target) = &self.target else {
             let cpu = Backend::Cpu { simd: self.simd, threads: self.threads };
             let model =
                 Bar::during("weights", |progress| LoadedModel::for_samples(bundle.into(), cpu, samples, progress))?;
@@ -135,11 +135,9 @@ impl Machine {
                 note(format_args!("note: {size} of plaintexts do not fit in memory, so each run encodes them again"));
             }
             return Ok(model);
-        }
-        let accelerator = simulation::accelerator(bundle);
-        let (model, timing) = Bar::during("weights", |progress| cer_simulator::open(bundle, &accelerator, progress))?;
-        simulation::warn_if_too_large(&timing, &accelerator);
-        self.timing = Some(timing);
+        };
+        let (model, simulation) = target.open(bundle)?;
+        self.simulation = Some(simulation);
         Ok(model)
     }
 

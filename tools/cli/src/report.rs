@@ -13,7 +13,6 @@ use cer_steps::{Output, caveat};
 use serde_json::{Value, json};
 
 use crate::machine::Machine;
-use crate::simulation;
 use crate::terminal::{counted, note, print};
 use crate::usage::Usage;
 
@@ -161,7 +160,7 @@ impl Report {
         self.seconds("run", machine.median_seconds());
         self.field("encoded", json!(machine.encoded));
         machine.profile.iter().for_each(|measured| self.field("profile", profile(measured)));
-        machine.timing.iter().for_each(|timing| simulation::report(self, timing));
+        machine.simulation.iter().for_each(|simulation| simulation.report(self));
     }
 
     pub fn client(&mut self, spec: &ClientSpec) {

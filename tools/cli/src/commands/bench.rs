@@ -15,11 +15,11 @@ use serde_json::json;
 use super::jobs::{JOBS, Prepared};
 use super::ladder::{self, LadderFlags};
 use super::specimen::{Specimen, key_bytes};
-use crate::arguments::{DeviceChoice, RunFlags};
+use crate::arguments::RunFlags;
 use crate::compile_flags::{TuningFlags, cpu};
 use crate::machine::Machine;
 use crate::report::{self, Report, parameters};
-use crate::simulation;
+use crate::simulation::{Simulation, Target};
 use crate::terminal::{counted, print};
 
 /// The plan that the bootstrap is compared with. It is only ever modelled.
@@ -73,7 +73,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     if !arguments.dry_run && arguments.workloads.iter().any(|name| name == CHEDDAR) {
         bail!("`{CHEDDAR}` is a plan for the cost model, and cannot run\nhelp: add `--dry-run`");
     }
-    let simulates = arguments.run.device == DeviceChoice::U280Sim;
+    let target = Target::new(arguments.run.device, &arguments.run.accelerator)?;
     let mut machine = (!arguments.dry_run).then(|| Machine::new(&arguments.run)).transpose()?;
     let options = arguments.tuning.options(|| machine.as_ref().map_or_else(cpu, Machine::model))?;
     for name in &arguments.workloads {
@@ -89,19 +89,19 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
                 continue;
             }
             _ => {
-                describe(name, &cheddar(&options), &options, simulates, json)?;
+                describe(name, &cheddar(&options), &options, target.as_ref(), json)?;
                 continue;
             }
         };
         match &mut machine {
-            None => describe(name, &bundle, &options, simulates, json)?,
+            None => describe(name, &bundle, &options, target.as_ref(), json)?,
             Some(machine) => Trial { name, bundle, subject, runs }.measure(arguments, machine, json)?,
         }
     }
     Ok(())
 }
 
-fn describe(name: &str, bundle: &Bundle, options: &Options, simulates: bool, json: bool) -> Result<()> {
+fn describe(name: &str, bundle: &Bundle, options: &Options, target: Option<&Target>, json: bool) -> Result<()> {
     let mut report = Report::default();
     let split = Split::new(&bundle.plan)?;
     let machine = options.device();
@@ -111,8 +111,8 @@ fn describe(name: &str, bundle: &Bundle, options: &Options, simulates: bool, jso
         report.client(&bundle.spec);
     }
     report.plan(bundle, &split);
-    if simulates {
-        simulation::report(&mut report, &simulation::time(bundle)?);
+    if let Some(target) = target {
+        target.time(bundle)?.report(&mut report);
     }
     if let [Some(graph), Some(stream)] = [Order::Graph, Order::Stream].map(|order| machine.estimate(&split, order)) {
         let [arithmetic, l2, dram] = graph.busy;
@@ -155,8 +155,8 @@ impl Trial<'_> {
         let specimen = Specimen::new(spec, &mut model, arguments.seed)?;
         let mut request = specimen.request(&mut model)?;
         // The simulator's count is the same each time.
-        let runs = if machine.timing.is_some() { 1 } else { arguments.run.repeat.unwrap_or(runs) };
-        if machine.timing.is_none() {
+        let runs = if machine.simulation.is_some() { 1 } else { arguments.run.repeat.unwrap_or(runs) };
+        if machine.simulation.is_none() {
             request.run()?;
         }
         machine.run(&mut request, runs)?;
@@ -182,8 +182,7 @@ impl Trial<'_> {
                 });
                 format!(", for one of {}; {clear}", counted(samples, "sample"))
             });
-            let simulated =
-                machine.timing.as_ref().map(|timing| format!(", simulated {}", simulation::summary(timing)));
+            let simulated = machine.simulation.as_ref().map(|own| format!(", simulated {}", own.summary()));
             return print(format_args!(
                 "{name:10} {milliseconds:9.3} ms on {device}{}, error {error:.1e}{}",
                 simulated.unwrap_or_default(),
@@ -202,8 +201,8 @@ impl Trial<'_> {
             "max_error": error,
             "digest": digest,
         });
-        if let Some(timing) = &machine.timing {
-            line["simulation"] = simulation::json(timing);
+        for (name, value) in machine.simulation.iter().flat_map(Simulation::fields) {
+            line[name] = value;
         }
         if let Some(profile) = &machine.profile {
             line["profile"] = report::profile(profile);

@@ -14,6 +14,7 @@ use crate::report::Report;
 use crate::terminal::{Bar, note, print, timed};
 
 const DECISIONS: &str = "decisions";
+const ASSEMBLY: &str = "assembly";
 
 #[derive(clap::Args)]
 #[command(after_help = "Example: cer compile score.cer -o score.bundle")]
@@ -23,8 +24,8 @@ pub struct Arguments {
     /// The bundle's folder. An older bundle there is replaced
     #[arg(short, long, value_name = "BUNDLE", required_unless_present = "emit")]
     output: Option<PathBuf>,
-    /// Print one IR, the CUDA, or the decisions that the search made
-    #[arg(long, value_name = "IR", value_parser = PossibleValuesParser::new(STAGES.iter().map(|stage| stage.0).chain([DECISIONS])))]
+    /// Print one IR, the CUDA, the accelerator's assembly, or the decisions that the search made
+    #[arg(long, value_name = "IR", value_parser = PossibleValuesParser::new(STAGES.iter().map(|stage| stage.0).chain([ASSEMBLY, DECISIONS])))]
     emit: Option<String>,
     /// Print the IR as this pass leaves it [default: its last]
     #[arg(long, value_name = "PASS", requires = "emit")]
@@ -65,6 +66,7 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     let options = Options { account: arguments.output.is_some(), ..options };
     match arguments.emit.as_deref() {
         Some(DECISIONS) => return emit_decisions(arguments, program, &options, json),
+        Some(ASSEMBLY) => return emit_assembly(arguments, program, &options, json),
         Some(ir) => return emit(arguments, program, &options, ir, json),
         None => {}
     }
@@ -83,6 +85,16 @@ fn emit_decisions(arguments: &Arguments, program: Program, options: &Options, js
     let Compiled { bundle, decisions, .. } = compile(program, options)?;
     arguments.output.iter().try_for_each(|place| bundle.write(place))?;
     if json { print(serde_json::json!({DECISIONS: decisions})) } else { print(decisions) }
+}
+
+fn emit_assembly(arguments: &Arguments, program: Program, options: &Options, json: bool) -> Result<()> {
+    if arguments.after.is_some() {
+        bail!("the assembly is made after all passes, so `--after` does not go with it");
+    }
+    let Compiled { bundle, .. } = compile(program, options)?;
+    let assembly = crate::simulation::assemble(&bundle, None)?;
+    arguments.output.iter().try_for_each(|place| bundle.write(place))?;
+    super::assemble::list(&assembly, json)
 }
 
 fn emit(arguments: &Arguments, program: Program, options: &Options, wanted: &str, json: bool) -> Result<()> {

@@ -11,8 +11,9 @@ use cer_bundle::{ClientSpec, Guard, TensorSpec};
 use cer_steps::inputs::names;
 use serde_json::{Value, from_value, json};
 
+use crate::arguments::DeviceChoice;
 use crate::report::{Report, duration};
-use crate::simulation;
+use crate::simulation::{AcceleratorFlags, Target};
 use crate::terminal::counted;
 
 #[derive(clap::Args)]
@@ -23,6 +24,8 @@ pub struct Arguments {
     /// Count the cycles of a bundle's run on the simulator, with no keys and no data
     #[arg(long, value_parser = ["u280-sim"])]
     device: Option<String>,
+    #[command(flatten)]
+    accelerator: AcceleratorFlags,
     /// Also write a page on a bundle: what each line costs, its levels, timeline, keys and IRs
     #[arg(long, value_name = "REPORT.html")]
     html: Option<PathBuf>,
@@ -32,6 +35,8 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
     // A general client's folder holds no plan.
     let is_general = arguments.path.is_dir() && read_client(&arguments.path).is_ok_and(|spec| spec.outputs.is_empty());
     let path = &if is_general { arguments.path.join("client.json") } else { arguments.path.clone() };
+    let device = if arguments.device.is_some() { DeviceChoice::U280Sim } else { DeviceChoice::Auto };
+    let target = Target::new(device, &arguments.accelerator)?;
     let mut report = Report::default();
     if path.is_dir() {
         let bundle = Bundle::read(path)?;
@@ -51,8 +56,8 @@ pub fn run(arguments: &Arguments, json: bool) -> Result<()> {
         bundle.report.chosen.iter().for_each(|line| report.fact("chosen", line));
         report.field("chosen", json!(bundle.report.chosen));
         key_switching(&mut report, &bundle.report.levels);
-        if arguments.device.is_some() {
-            simulation::report(&mut report, &simulation::time(&bundle)?);
+        if let Some(target) = target {
+            target.time(&bundle)?.report(&mut report);
         }
         if let Some(target) = &arguments.html {
             cer_report::write(&bundle, path, &report.json(), target, crate::terminal::note)?;

@@ -12,9 +12,9 @@ use cer_compiler::{KeySwitch, Options};
 use serde_json::json;
 
 use super::specimen::{Specimen, key_bytes};
-use crate::arguments::{DeviceChoice, RunFlags, count};
+use crate::arguments::{RunFlags, count};
 use crate::machine::Machine;
-use crate::simulation;
+use crate::simulation::Target;
 use crate::terminal::print;
 
 pub const NAME: &str = "key-switch";
@@ -46,8 +46,8 @@ impl LadderFlags {
     ) -> Result<()> {
         let ladders = self.digits.iter().map(|&digit| Ladder::new(self.log_n, self.levels, digit));
         let ladders = ladders.collect::<Result<Vec<_>, _>>()?;
-        let simulated = flags.device == DeviceChoice::U280Sim;
-        let ground = if simulated { "simulated" } else { "measured" };
+        let target = Target::new(flags.device, &flags.accelerator)?;
+        let ground = if target.is_some() { "simulated" } else { "measured" };
         if !json {
             print(format_args!(
                 "{:14}{ground:^20}{:^20}\ndigit  level  hybrid ms   KLSS ms hybrid ms   KLSS ms  adaptive",
@@ -62,12 +62,12 @@ impl LadderFlags {
                 if both[1].klss.is_empty() {
                     bail!("at level {level} the list of primes has no room for those of KLSS; take fewer levels");
                 }
-                let seconds = match machine.as_deref_mut() {
-                    Some(machine) => Some(race(&both, machine, seed, flags.repeat.unwrap_or(RUNS))?),
-                    None if simulated => {
-                        Some([simulation::time(&both[0])?.seconds, simulation::time(&both[1])?.seconds])
+                let seconds = match (machine.as_deref_mut(), &target) {
+                    (Some(machine), _) => Some(race(&both, machine, seed, flags.repeat.unwrap_or(RUNS))?),
+                    (_, Some(target)) => {
+                        Some([target.time(&both[0])?.timing.seconds, target.time(&both[1])?.timing.seconds])
                     }
-                    None => None,
+                    _ => None,
                 };
                 let costs = &adaptive.report.levels[0];
                 let choice = ["hybrid", "klss"][adaptive.klss.len()];
@@ -96,17 +96,17 @@ impl LadderFlags {
 fn race(bundles: &[Bundle; 2], machine: &mut Machine, seed: u64, runs: usize) -> Result<[f64; 2]> {
     let mut hybrid_model = machine.open(&bundles[0])?;
     let hybrid = Specimen::new(&bundles[0].spec, &mut hybrid_model, seed)?;
-    let hybrid_timing = machine.timing.take();
+    let hybrid_timing = machine.simulation.take();
     let mut klss_model = machine.open(&bundles[1])?;
     let klss = Specimen::new(&bundles[1].spec, &mut klss_model, seed)?;
     let mut requests = [hybrid.request(&mut hybrid_model)?, klss.request(&mut klss_model)?];
-    let timings = [hybrid_timing, machine.timing.clone()];
+    let timings = [hybrid_timing, machine.simulation.take()];
     let mut times = [Vec::new(), Vec::new()];
-    for _ in 0..if machine.timing.is_some() { 1 } else { runs } {
+    for _ in 0..if timings[0].is_some() { 1 } else { runs } {
         for ((request, times), timing) in requests.iter_mut().zip(&mut times).zip(&timings) {
             let start = Instant::now();
             request.run()?;
-            times.push(timing.as_ref().map_or(start.elapsed().as_secs_f64(), |timing| timing.seconds));
+            times.push(timing.as_ref().map_or(start.elapsed().as_secs_f64(), |own| own.timing.seconds));
         }
     }
     let expected = |inputs: &[Tensor]| rotate(inputs[0].data(), 1);

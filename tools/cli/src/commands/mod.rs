@@ -1,5 +1,6 @@
 //! One module for each command.
 
+pub mod assemble;
 pub mod attempt;
 pub mod bench;
 pub mod compile;
