@@ -220,3 +220,17 @@ test("the packed package installs, has its types and its page, and lets Node exi
   expect(call(process.execPath, "app.js").trim()).toContain("2");
   expect(desk.read("app/node_modules/cer-client/dist/index.html").toString()).toContain("page/main.js");
 });
+
+test("a general client encrypts a table for a program that comes later", async ({ desk }) => {
+  const table = "input pay: secret[8, 2] in 0 .. 10\n";
+  writeFileSync(desk.path("table.cer"), table);
+  desk.cer("compile", "table.cer", "--general", "--depth", "3", "-o", "general.json", "--insecure-test-ring");
+  const client = await loadClient(desk.read("general.json"), INSECURE);
+  expect(client.model.inputs).toMatchObject([{ name: "pay", shape: [2] }]);
+  const keys = await client.keygen();
+  const query = await client.encrypt(keys.secret, { pay: new File(["a,b\n1,2\n3,4\n5,6\n"], "pay.csv") });
+
+  writeFileSync(desk.path("ask.cer"), table.replace("8", "3") + "output total = sum(pay, 0) within 0.01\n");
+  desk.cer("compile", "ask.cer", "--compatible", "general.json", "-o", "bundle", "--insecure-test-ring");
+  expectValues((await client.decrypt(keys.secret, await run(desk, keys, query))).outputs.total, [9, 12]);
+});

@@ -1,6 +1,6 @@
 /** What a visitor of the page sees and does, in Chromium, against the real server. */
 
-import { readFileSync, rmSync, writeFileSync } from "node:fs";
+import { readFileSync, rmSync, utimesSync, writeFileSync } from "node:fs";
 import { createServer } from "node:http";
 import { extname, join } from "node:path";
 
@@ -146,7 +146,13 @@ test("tables are scored, mistakes are named, and names stay text, on a phone", a
   const picker = page.getByLabel("CSV, Excel");
   await picker.setInputFiles({ name: "<i>.csv", mimeType: "", buffer: Buffer.from("<u>a</u>,b\n1,2\n") });
   await refuses("<i>.csv");
-  await picker.setInputFiles({ name: "people.csv", mimeType: "", buffer: PEOPLE_CSV });
+  writeFileSync(desk.path("people.csv"), "draft");
+  await picker.setInputFiles(desk.path("people.csv"));
+  await refuses("people.csv");
+  writeFileSync(desk.path("people.csv"), PEOPLE_CSV);
+  utimesSync(desk.path("people.csv"), 0, 1);
+  await refuses("choose it again");
+  await picker.setInputFiles(desk.path("people.csv"));
   await press(page, "Encrypt and send");
   await expectRows(page, people);
   const csv = (await download(page, "Download as CSV")).toString();

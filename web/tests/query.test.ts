@@ -235,3 +235,13 @@ test("a deep program runs on the few keys from which the server derives the rest
   expectValues(outputs.y, Array<number>(512).fill(0.75));
   expect(traffic.keyBytes).toBeLessThan((await server.client.keygen()).eval.size);
 });
+
+test("a public input that the server has is not asked for", async ({ desk }) => {
+  desk.compile("bill", ...TEST_RING);
+  const server = await connect(await desk.start("--input", "rate=2"), testRing());
+  expect(server.inputs.map(({ name }) => name)).toEqual(["basket"]);
+  await expectRefusal(server.query(BILL), "invalid", "`rate` is not one of");
+  const { outputs, traffic } = await server.query({ basket: BILL.basket });
+  expectValues(outputs.bill, [16]);
+  expect(traffic.publicInputs).toHaveLength(0);
+});

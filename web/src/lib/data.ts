@@ -31,8 +31,12 @@ async function postOne(input: string, data: Data | undefined): Promise<Posted> {
     return postOne(input, { file: data });
   }
   if ("file" in data && data.file instanceof File) {
-    const bytes = new Uint8Array(await data.file.arrayBuffer());
-    return { input, kind: "file", name: data.file.name, part: data.part, bytes };
+    const { name } = data.file;
+    // A browser refuses a file that was saved again after it was chosen.
+    const bytes = await data.file.arrayBuffer().catch((cause: unknown) => {
+      throw new Error(`cannot read ${name}; if it has changed, choose it again`, { cause });
+    });
+    return { input, kind: "file", name, part: data.part, bytes: new Uint8Array(bytes) };
   }
   if ("shape" in data && "data" in data) {
     const shape = Uint32Array.from(data.shape);

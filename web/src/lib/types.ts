@@ -41,6 +41,7 @@ export interface InputInfo {
   name: string;
   /** A public input is sent unencrypted. */
   secret: boolean;
+  /** Of one sample, or of one row of a general client's table. */
   shape: number[];
   /** A name for each place on the last axis, or none. */
   columns: string[];

@@ -11,7 +11,12 @@ use serde_json::{Value, json};
 const MOST_FIELDS: usize = 64;
 
 pub fn model(spec: &ClientSpec, checksum: &str) -> Value {
-    let secret = spec.inputs.iter().map(|own| input(spec, &own.name, &own.shape, &own.range, true));
+    // The rows of a general client's table are given as samples are.
+    let rows = usize::from(spec.general);
+    let secret = spec
+        .inputs
+        .iter()
+        .map(|own| input(spec, &own.name, own.shape.get(rows..).unwrap_or_default(), &own.range, true));
     let public = spec.public_inputs.iter().map(|own| input(spec, &own.name, &own.shape, &own.range, false));
     let withins = spec.outputs.iter().map(|output| output.within).chain(spec.labels.iter().map(|label| label.within));
     let output = |((name, shape), within)| json!({"name": name, "shape": shape, "within": within});
