@@ -53,7 +53,7 @@ impl Connection {
 ///
 /// ```no_run
 /// let remote = cer::Remote::connect("http://127.0.0.1:8080", "keys")?;
-/// println!("{}", remote.query([("x", [1.0, 2.0])])?["y"]);
+/// println!("{:?}", remote.query([("x", [1.0, 2.0])])?["y"].data());
 /// # Ok::<(), cer::Error>(())
 /// ```
 #[derive(Clone)]

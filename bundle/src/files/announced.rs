@@ -48,6 +48,9 @@ impl Announced {
         if !is_sound || header.promise.is_some() || !header.trims.is_empty() {
             return Err(fault("it is not a file of inputs for this bundle"));
         }
+        if start[12..20] != (header.records() as u64).saturating_add(1).to_le_bytes() {
+            return Err(fault("the file is damaged: its header and its records disagree"));
+        }
         let samples = header.tensors.iter().filter_map(|(_, samples)| *samples).max();
         Ok(Self { bytes: header.bytes(version, parameters), samples })
     }

@@ -93,7 +93,7 @@ impl CiphertextHeader {
         self.counts().enumerate().map(before).sum()
     }
 
-    fn records(&self) -> usize {
+    pub(super) fn records(&self) -> usize {
         let groups = self.counts().fold(0, |sum, groups| groups.unwrap_or(1).saturating_add(sum));
         groups.saturating_mul(if self.seeded { Seeded::RECORDS } else { 1 })
     }

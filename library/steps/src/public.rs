@@ -4,9 +4,13 @@ use anyhow::{Context, Result, anyhow, bail};
 use cer_bundle::ClientSpec;
 use cer_bundle::clear::Tensor;
 use cer_bundle::data::{self, Wanted};
+use cer_bundle::host::require_memory;
 use serde_json::{Map, Value};
 
 use crate::inputs::{self, Data, Inputs};
+
+/// The most memory that a byte of JSON takes, where each `0,` becomes a sample of its own.
+const BYTES_PER_BYTE: u64 = 96;
 
 /// Reads and checks the public inputs that a server asks for by these `names`. With none, there are no bytes.
 pub fn to_json(spec: &ClientSpec, names: &[String], inputs: Inputs) -> Result<Vec<u8>> {
@@ -44,6 +48,7 @@ pub fn from_json(bytes: &[u8]) -> Result<Vec<(String, Data)>> {
     if bytes.is_empty() {
         return Ok(Vec::new());
     }
+    require_memory(BYTES_PER_BYTE * bytes.len() as u64).map_err(|cause| anyhow!(cause))?;
     let object: Map<_, _> = serde_json::from_slice(bytes).context("the public inputs are not a JSON object")?;
     let input = |(name, value): (String, Value)| {
         let tensor: Tensor = data::from_json(&value).map_err(|cause| anyhow!("input `{name}`: {cause}"))?;

@@ -69,12 +69,6 @@ impl Budget {
     }
 }
 
-impl Lease {
-    pub fn amount(&self) -> u64 {
-        self.amount
-    }
-}
-
 impl Drop for Lease {
     fn drop(&mut self) {
         let mut used = lock(&self.budget.used);

@@ -1,7 +1,7 @@
 //! `/v1/jobs/{job}`.
 
 use std::collections::hash_map::Entry;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use axum::Json;
@@ -39,6 +39,8 @@ const NUMBER_BYTES: u64 = 48;
 /// What a header or the public inputs may take beyond what `client.json` accounts for, and the most that the latter may.
 const SLACK_BYTES: u64 = 64 << 10;
 const MOST_PUBLIC_BYTES: u64 = 64 << 20;
+/// Where the ciphertexts serve every sample, the public inputs have room for so many.
+const SHARING_SAMPLES: usize = 1024;
 const CHUNK_BYTES: usize = 256 << 10;
 
 #[derive(Clone)]
@@ -250,11 +252,11 @@ async fn receive(service: &Service, client: &Client, body: &mut Incoming) -> Res
     Ok((Source::open(&path).map_err(Refusal::failed)?.named("the query"), public))
 }
 
-/// Where the ciphertexts have no axis of samples, the public inputs may have any number.
 fn most_public_bytes(spec: &ClientSpec, names: &[String], samples: Option<usize>) -> u64 {
     let asked = spec.public_inputs.iter().filter(|input| names.contains(&input.name));
     let each = |shape: &[usize]| {
-        (NUMBER_BYTES * shape.iter().product::<usize>() as u64).saturating_mul(samples.unwrap_or(usize::MAX) as u64)
+        (NUMBER_BYTES * shape.iter().product::<usize>() as u64)
+            .saturating_mul(samples.unwrap_or(SHARING_SAMPLES) as u64)
     };
     asked
         .map(|input| each(&input.shape).saturating_add(SLACK_BYTES))
@@ -263,6 +265,9 @@ fn most_public_bytes(spec: &ClientSpec, names: &[String], samples: Option<usize>
 }
 
 fn open(service: &Service, keys: &ReadyKeys, query: Source, public: &[u8]) -> anyhow::Result<Work<'static>> {
+    // One at a time, so that each finds the memory that it has asked for.
+    static PARSING: Mutex<()> = Mutex::new(());
+    let _turn = (!public.is_empty()).then(|| lock(&PARSING));
     let mut named = public::from_json(public)?;
     if let Some((name, _)) = named.iter().find(|(name, _)| service.public.iter().any(|(own, _)| own == name)) {
         anyhow::bail!("input `{name}` is the server's own");

@@ -20,7 +20,7 @@ use super::store::{Client, KEYS, KeySlot, ReadyKeys, Stored, open_keys};
 use crate::protocol::{KeyState, KeyStatus};
 
 fn status_of(slot: &KeySlot) -> KeyStatus {
-    let length = slot.file().map_or(0, |file| file.room.amount());
+    let length = slot.file().map_or(0, |file| file.bytes);
     match slot {
         KeySlot::Absent | KeySlot::Unusable(_) => {
             KeyStatus { state: KeyState::Absent, received: 0, length: 0, key: None }
@@ -110,7 +110,7 @@ async fn receive(
             forget(&client);
             let room = service.store.room(&name, length)?;
             fs::create_dir_all(&client.folder)?;
-            let part = Arc::new(Stored { path: client.folder.join(format!("{length}.part")), room });
+            let part = Arc::new(Stored { path: client.folder.join(format!("{length}.part")), bytes: length, room });
             fs::File::create(&part.path)?;
             *lock(&client.keys) = KeySlot::Partial(part.clone());
             part

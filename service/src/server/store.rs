@@ -34,6 +34,8 @@ const CLIENT_SHARE: u64 = 4;
 /// A file of the state. Dropping it leaves the file where it is.
 pub struct Stored {
     pub path: PathBuf,
+    /// Once it is whole.
+    pub bytes: u64,
     pub room: Lease,
 }
 
@@ -61,7 +63,6 @@ pub struct ReadyKeys {
 pub enum KeySlot {
     #[default]
     Absent,
-    /// Its room is that of the whole file.
     Partial(Arc<Stored>),
     Ready(Arc<ReadyKeys>),
     /// They are for another bundle, or damaged. They stay until they expire or are replaced, since that bundle may come back.
@@ -152,7 +153,9 @@ impl Store {
                 }
                 Err(_) => KeySlot::Unusable(stored(bytes).into()),
             };
-        } else if let Some(length) = name.strip_suffix(".part").and_then(|length| length.parse().ok()) {
+        } else if let Some(length) =
+            name.strip_suffix(".part").and_then(|length| length.parse().ok()).filter(|&length| length > 0)
+        {
             *lock(&client.keys) = KeySlot::Partial(stored(length).into());
         } else if let Some(job) = name.strip_suffix(".result") {
             lock(&client.jobs)
@@ -164,7 +167,7 @@ impl Store {
 
     /// A file that is there already.
     pub fn counted(&self, client: &Client, path: PathBuf, bytes: u64) -> Stored {
-        Stored { path, room: self.disk.count(client.name.share(), bytes.max(BLOCK)) }
+        Stored { path, bytes, room: self.disk.count(client.name.share(), bytes.max(BLOCK)) }
     }
 
     pub fn clients(&self) -> usize {
