@@ -46,6 +46,8 @@ pub struct Form {
     pub fuses: bool,
     /// Whether independent branches share their functions.
     pub merges: bool,
+    /// Whether each activation starts with a bootstrap, whose sine it undoes.
+    pub folds: bool,
 }
 
 impl Form {
@@ -54,6 +56,7 @@ impl Form {
             is_wide: self.is_wide | other.is_wide,
             fuses: self.fuses | other.fuses,
             merges: self.merges | other.merges,
+            folds: self.folds | other.folds,
         }
     }
 }

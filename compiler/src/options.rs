@@ -20,10 +20,11 @@ pub enum Pass {
     Matrices,
     Merge,
     Chains,
+    Folding,
 }
 
 impl Pass {
-    pub const NAMES: [(&str, Pass); 11] = [
+    pub const NAMES: [(&str, Pass); 12] = [
         ("vertical-fusion", Pass::VerticalFusion),
         ("horizontal-fusion", Pass::HorizontalFusion),
         ("hoisting", Pass::Hoisting),
@@ -35,6 +36,7 @@ impl Pass {
         ("matrices", Pass::Matrices),
         ("merge", Pass::Merge),
         ("chains", Pass::Chains),
+        ("folding", Pass::Folding),
     ];
 }
 

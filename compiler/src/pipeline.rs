@@ -100,7 +100,7 @@ pub(crate) fn functions(mut program: Program, form: Form, observer: Observer) ->
         merge::run(&mut program)?;
     }
     show(observer, "merge", Ir::Tensor(&program));
-    Functions::new(&program, form.is_wide)
+    Functions::new(&program, form)
 }
 
 pub(crate) fn guarded(program: &Program, leeway: Option<Leeway>, options: &Options) -> Result<Program, Diagnostic> {

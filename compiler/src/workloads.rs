@@ -134,7 +134,7 @@ impl Workload {
     }
 
     fn refresh(&self) -> Refresh {
-        Refresh { period: 1 << (self.log_n - 1), exponent: 0 }
+        Refresh::ordinary(1 << (self.log_n - 1), 0)
     }
 
     pub fn compile(&self, options: &Options) -> Bundle {

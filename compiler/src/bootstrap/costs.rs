@@ -172,6 +172,11 @@ impl<'a> PricedDesign<'a> {
         Some(Self { design, bootstrap, special, costs, key_limbs })
     }
 
+    /// Of level 0.
+    pub fn base_bits(&self) -> u32 {
+        self.design.base_bits()
+    }
+
     /// What the bootstraps of the goal would cost, one by one, with the weight of their keys.
     pub fn seconds(&self, goal: &Goal, cost_table: &CostTable) -> f64 {
         let each = |refresh: &Refresh| self.costs.bootstraps(refresh.period, 1) + cost_table.key_weight(self.key_limbs);

@@ -14,7 +14,7 @@ use crate::ckks::chain::{
 };
 use crate::ckks::noise::Model;
 use crate::ckks::slots::largest;
-use crate::ckks::{Op, Refresh, Type};
+use crate::ckks::{Op, Refresh, Type, sine};
 use crate::graph::Site;
 
 /// The sine's bend takes this share of the error, and float64 with the series this one. The rest is for noise.
@@ -114,7 +114,8 @@ pub fn designs(goal: &Goal, passes: u32, chained: bool) -> Vec<Design> {
         (without, splits(stages, MOST_MATRICES[1]).collect())
     };
     let mut designs = Vec::new();
-    for arcsine in [false, true] {
+    let is_wide = goal.refreshes.iter().any(|refresh| refresh.is_wide);
+    for arcsine in [false, true].into_iter().filter(|&arcsine| !is_wide || !arcsine && passes == 1) {
         let error = if passes == 1 {
             goal.error
         } else {
@@ -125,6 +126,7 @@ pub fn designs(goal: &Goal, passes: u32, chained: bool) -> Vec<Design> {
             .map(|steps| libm::exp2(f64::from(steps) / f64::from(RATIO_STEPS)))
             .find(|&ratio| !bent(ratio))
             .unwrap_or(f64::MAX);
+        let ratio = if is_wide { sine::RATIO } else { ratio };
         // In `x`.
         let fixed = FIXED_SHARE * error / ratio;
         let deviation = (1.0 - BEND_SHARE - FIXED_SHARE) * error / (ratio * goal.tail);

@@ -115,7 +115,10 @@ impl Library<'_> {
         for (index, pass) in passes.iter().enumerate() {
             let [doubled, halved] = [members > 1 || index > 0, index + 1 < passes.len()].map(i32::from);
             values.push(libm::exp2((self.common - pass.exponent - doubled).into()));
-            values.extend(self.eval_mod.scalars(self.bootstrap.ratio, libm::exp2((pass.exponent - halved).into())));
+            values.extend(
+                self.eval_mod
+                    .scalars(self.bootstrap.ratio, libm::exp2((pass.exponent - halved).into()) * refresh.gain()),
+            );
         }
         let plaintext = |value: f64| {
             *self.scalars.entry(value.to_bits()).or_insert_with(|| self.module.add_plaintext(Recipe::constant(value)))

@@ -17,6 +17,8 @@ use crate::cost::relative::{CIPHERTEXT_PRODUCT, HOISTED_ROTATION, PLAINTEXT_PROD
 use crate::cost::{Expense, Prices};
 use crate::graph::Id;
 
+/// The height of a wide bootstrap's argument. Every floor is at least so high, and the guards may then end below it.
+pub(super) const WIDE_HEIGHT: usize = 1;
 /// No cut has so many ciphertexts.
 const UNCUT: u32 = 1 << 24;
 /// A word of each of a ciphertext's two polynomials. A plaintext has as many for each slot of its period.
@@ -44,6 +46,9 @@ impl Layers {
         let users = module.main().users();
         let is_source = |id: Id| matches!(main[id].op, Op::Parameter(_) | Op::Trivial(_) | Op::Bootstrap(_));
         let mut heights = vec![0; main.nodes.len()];
+        for node in main.nodes.iter().filter(|node| matches!(node.op, Op::Bootstrap(refresh) if refresh.is_wide)) {
+            heights[node.args[0].index()] = WIDE_HEIGHT;
+        }
         for (id, node) in main.iter().rev().filter(|&(id, _)| !is_source(id)) {
             let height = heights[id.index()] + usize::from(node.op.takes_level());
             node.args.iter().for_each(|arg| heights[arg.index()] = heights[arg.index()].max(height));

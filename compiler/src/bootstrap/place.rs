@@ -10,9 +10,9 @@ use cer_bundle::Level;
 use serde::{Deserialize, Serialize};
 
 use super::costs::Costs;
-use super::layers::Layers;
+use super::layers::{Layers, WIDE_HEIGHT};
 use crate::ckks::levels::Ties;
-use crate::ckks::{Function, Node, Op, Refresh, Type};
+use crate::ckks::{Function, Node, Op, Refresh, Type, sine};
 use crate::cost::{CostTable, Expense};
 use crate::graph::Id;
 
@@ -100,9 +100,13 @@ impl Placer<'_> {
         let [floor, top] = self.ties.bootstrap.map(Level::index);
         let fed_back: Vec<_> = ties.fed_back.iter().map(|&(result, _)| main.results[result]).collect();
         // A value that may yet be bootstrapped cannot go below the floor.
-        let asked = main.nodes.iter().any(|node| matches!(node.op, Op::Bootstrap(_)));
+        let least = |node: &Node| match node.op {
+            Op::Bootstrap(refresh) if refresh.is_wide => floor - WIDE_HEIGHT,
+            Op::Bootstrap(_) => floor,
+            _ => 0,
+        };
         let lasts = match fed_back.is_empty() {
-            true => vec![if asked { floor } else { ties.last.index() }],
+            true => vec![main.nodes.iter().map(least).fold(ties.last.index(), usize::max)],
             false => vec![floor, arrival],
         };
 
@@ -224,10 +228,13 @@ impl Placer<'_> {
     pub fn bootstraps(&self, path: &Path, exponent: impl Fn(Id) -> i32) -> Vec<Placed> {
         let Self { main, layers, ties, .. } = self;
         let users = main.users();
+        let is_wide = |node: &Node| matches!(node.op, Op::Bootstrap(refresh) if refresh.is_wide);
+        let spare_bits = if main.nodes.iter().any(is_wide) { sine::ORDINARY_BITS } else { 0 };
         let place = |(id, node): (Id, &Node)| {
             let value = if matches!(node.op, Op::Bootstrap(_)) { node.args[0] } else { id };
             let period = layers.periods[value.index()].max(self.costs.least_period);
-            let refresh = Refresh { period, exponent: exponent(value) };
+            let is_wide = is_wide(node);
+            let refresh = Refresh { period, exponent: if is_wide { 0 } else { exponent(value) + spare_bits }, is_wide };
             let mut placed = Placed { node: id, refresh, users: Vec::new(), results: Vec::new() };
             if let Some(&from) = path.refreshed.get(&id) {
                 let is_later = |user: &Id| layers.ranks[user.index()].is_some_and(|rank| rank < from);
@@ -243,7 +250,7 @@ impl Placer<'_> {
             let most = sizes.entry(main[*node].site).or_insert(refresh.exponent);
             *most = refresh.exponent.max(*most);
         }
-        for Placed { node, refresh, .. } in &mut all {
+        for Placed { node, refresh, .. } in all.iter_mut().filter(|placed| !placed.refresh.is_wide) {
             let most = sizes[&main[*node].site];
             refresh.exponent = if most - refresh.exponent <= SHARED_SIZE_BITS { most } else { refresh.exponent };
         }

@@ -12,7 +12,7 @@ use crate::ckks::bootstrap_error::Iteration;
 use crate::ckks::chain::Chain;
 use crate::ckks::noise::Model;
 use crate::ckks::slots::{FLOAT, largest};
-use crate::ckks::{Module, Op, Refresh, Type};
+use crate::ckks::{Module, Op, Refresh, Type, sine};
 use crate::graph::Site;
 
 /// A second pass is sized for an error of this many deviations.
@@ -56,8 +56,11 @@ fn passes(bootstrap: &Bootstrap, model: &Model, refreshes: &BTreeSet<Refresh>) -
     let ratio = bootstrap.ratio;
     // Taking real parts, here and for a second pass, adds noise that no size scales.
     let outside = 2.0 * real_part(model, bootstrap.floor()).max(real_part(model, bootstrap.top));
-    let pass = |period, exponent: i32| {
-        let size = libm::exp2(exponent.into());
+    // A given client's circuit may have been made for the other kind.
+    let can_be_wide = ratio == sine::RATIO && bootstrap.passes == 1 && !bootstrap.sine.arcsine;
+    let pass = |refresh @ Refresh { period, .. }: Refresh, exponent: i32| {
+        let size = libm::exp2(exponent.into()) * refresh.gain();
+        let misfit = if refresh.is_wide && !can_be_wide { f64::INFINITY } else { 0.0 };
         let linear = linear_noise(bootstrap, model, period, common);
         let inside: Vec<_> = eval_mod.traces(ratio, size).map(|trace| own_error(&eval_mod, model, &trace)).collect();
         let shared = ratio * size * (linear[0] + linear[1]).sqrt();
@@ -65,7 +68,8 @@ fn passes(bootstrap: &Bootstrap, model: &Model, refreshes: &BTreeSet<Refresh>) -
             exponent,
             angle: TAU / (ratio * size),
             arcsine: bootstrap.sine.arcsine,
-            fixed: largest(inside.iter().map(|error| error.0))
+            fixed: misfit
+                + largest(inside.iter().map(|error| error.0))
                 + ratio * size * fixed_share(&eval_mod, bootstrap.up.len()),
             deviation: largest(inside.iter().map(|error| error.1)).sqrt().hypot(shared).hypot(outside),
             shared,
@@ -74,9 +78,9 @@ fn passes(bootstrap: &Bootstrap, model: &Model, refreshes: &BTreeSet<Refresh>) -
     let all = |&refresh: &Refresh| {
         let next = |last: &Iteration| {
             let error = last.error(OVERSIZE * libm::exp2(last.exponent.into()), SECOND_PASS_TAIL);
-            Some(pass(refresh.period, (libm::log2(error).ceil() as i32).min(last.exponent)))
+            Some(pass(refresh, (libm::log2(error).ceil() as i32).min(last.exponent)))
         };
-        let passes = std::iter::successors(Some(pass(refresh.period, refresh.exponent)), next);
+        let passes = std::iter::successors(Some(pass(refresh, refresh.exponent)), next);
         (refresh, passes.take(bootstrap.passes as usize).collect())
     };
     refreshes.iter().map(all).collect()

@@ -37,7 +37,7 @@ impl Semantics for Exact<'_> {
     fn finish(&mut self, _: Id, node: &Node, value: Periodic<Complex64>) -> Periodic<Complex64> {
         match node.op {
             Op::Conjugate => value.map(|slot| slot.conj()),
-            Op::Bootstrap(_) => value.map(|slot| slot.re.into()),
+            Op::Bootstrap(refresh) => value.map(|slot| refresh.apply(slot.re).into()),
             Op::Raise(steps) => {
                 let (parameters, _) = self.module.bound();
                 let base = libm::exp2(parameters.bits(parameters.window(Level(0))));

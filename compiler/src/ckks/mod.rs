@@ -20,6 +20,7 @@ mod pairs;
 mod print;
 pub mod rotations;
 pub mod sharing;
+pub mod sine;
 pub mod slots;
 pub mod sums;
 pub mod twins;
@@ -101,6 +102,25 @@ pub struct Refresh {
     pub period: usize,
     /// No slot is much above 2 to this power.
     pub exponent: i32,
+    /// Whether it gives the [`sine`] of each slot. Its exponent is then 0.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_wide: bool,
+}
+
+impl Refresh {
+    pub fn ordinary(period: usize, exponent: i32) -> Self {
+        Self { period, exponent, is_wide: false }
+    }
+
+    /// What it makes of a slot, but for its error.
+    pub fn apply(self, slot: f64) -> f64 {
+        if self.is_wide { sine::bend(slot) } else { slot }
+    }
+
+    /// The slope of that at zero.
+    pub fn gain(self) -> f64 {
+        if self.is_wide { sine::slope() } else { 1.0 }
+    }
 }
 
 impl Op {

@@ -36,6 +36,7 @@ impl Display for Op {
             Op::Rescale => f.write_str("rescale"),
             Op::Note(index) => write!(f, "note[{index}]"),
             Op::Drop => f.write_str("drop"),
+            Op::Bootstrap(refresh) if refresh.is_wide => write!(f, "bootstrap[period {}, sine]", refresh.period),
             Op::Bootstrap(refresh) => write!(f, "bootstrap[period {}, size 2^{}]", refresh.period, refresh.exponent),
             Op::Raise(steps) => write!(f, "raise[{steps}]"),
             Op::Call(function, plaintexts) => write!(f, "call f{function}[{}]", list(plaintexts)),

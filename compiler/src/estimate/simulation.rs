@@ -295,11 +295,12 @@ impl Noisy<'_> {
     fn bootstrap(&mut self, refresh: Refresh, slots: &[Complex64]) -> Periodic<Complex64> {
         let period = (refresh.period / self.pass.packing.module.sharing.lanes).min(slots.len());
         let sum = |at: usize| slots[at..].iter().step_by(period).map(|slot| slot.re).sum::<f64>();
-        let exact: Vec<_> = (0..period).map(|at| sum(at) / (slots.len() / period) as f64).collect();
+        let exact: Vec<_> = (0..period).map(|at| refresh.apply(sum(at) / (slots.len() / period) as f64)).collect();
         let mut result = Periodic::from(vec![Complex64::ZERO]);
         for iteration in self.simulator.model.passes(refresh) {
             let error = |(at, exact): (usize, &f64)| {
-                iteration.bias(exact - result.at(at).re) + iteration.fixed * self.rng.random_range(-1.0..1.0)
+                let bias = if refresh.is_wide { 0.0 } else { iteration.bias(exact - result.at(at).re) };
+                bias + iteration.fixed * self.rng.random_range(-1.0..1.0)
             };
             let errors: Vec<Complex64> = exact.iter().enumerate().map(error).map(Complex64::from).collect();
             let errors = self.perturb(errors.into(), 1.0, iteration.shared);

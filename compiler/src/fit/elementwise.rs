@@ -96,10 +96,12 @@ impl Emitter<'_> {
             earlier.map_or(0.0, |_| (ROOMY * tolerance.min()).min(ROOMY.powi(MOST_ROOMY_POWER) * x.range.magnitude()));
         let shared = candidate(Tensor::scalar((x.range.magnitude() * (1.0 + MARGIN)).max(least)));
         let (circuit, sizes) = cheaper(shared, candidate(own))?;
-        let t = self.mul(x.value, &Operand::plain(&sizes.map(inverse)));
+        let gain = sizes.map(inverse);
+        let t = self.mul(x.value, &Operand::plain(&gain));
         let margin = MARGIN / (1.0 + MARGIN);
         let error = earlier.map_or(0.0, |earlier| circuit.error + earlier / sizes.max());
-        let y = self.region(&t, &circuit, &Claim { margin, range: Interval { lo: 0.0, hi: 1.0 }, slope: 1.0, error });
+        let claim = Claim { margin, range: Interval { lo: 0.0, hi: 1.0 }, slope: 1.0, error };
+        let y = self.activation(&t, [&gain, &Tensor::scalar(0.0)], &circuit, &claim);
         let mut result = self.mul(&y, &Operand::plain(&sizes));
         if sizes.min() == 0.0 {
             result = self.add(&result, &plain);
@@ -186,7 +188,8 @@ impl Emitter<'_> {
         let claim =
             Claim { margin: margin / domain.radius(), range, slope: slope * domain.radius(), error: circuit.error };
         let demand = Demand { slope: Tensor::scalar(slope), margin: Tensor::scalar(margin) };
-        Some((self.region(&t, &circuit, &claim), demand))
+        let [gain, shift] = [1.0 / domain.radius(), domain.locate(0.0)].map(Tensor::scalar);
+        Some((self.activation(&t, [&gain, &shift], &circuit, &claim), demand))
     }
 
     /// `x^p` or `log x` where `active` is 1, and zero elsewhere. Only whole powers take a negative `x`.

@@ -4,6 +4,7 @@ use cer_bundle::clear::{Move, Op, Tensor};
 
 use super::Spelling;
 use super::circuit::{Circuit, Join, Step};
+use super::folded::Deferred;
 use super::library::Library;
 use crate::tensor::builder::{Builder, Operand};
 use crate::tensor::chebyshev::Series;
@@ -17,6 +18,7 @@ pub struct Emitter<'a> {
     pub library: &'a mut Library,
     pub origin: Origin,
     pub spelling: Spelling,
+    pub deferred: Option<Deferred>,
 }
 
 /// What a region tells the error analysis, in the units of its circuit.
@@ -73,12 +75,12 @@ impl Emitter<'_> {
         self.builder.hint(Hint::Bound, &[x, &Operand::plain(&range.lo), &Operand::plain(&range.hi)], self.origin)
     }
 
-    fn enter(&mut self, x: &Operand, range: Interval, margin: f64) -> Operand {
+    pub(super) fn enter(&mut self, x: &Operand, range: Interval, margin: f64) -> Operand {
         let [lo, hi, margin] = [range.lo, range.hi, margin].map(Operand::scalar);
         self.builder.hint(Hint::Enter, &[x, &lo, &hi, &margin], self.origin)
     }
 
-    fn leave(&mut self, y: &Operand, entered: &Operand, range: Interval, slope: f64, error: f64) -> Operand {
+    pub(super) fn leave(&mut self, y: &Operand, entered: &Operand, range: Interval, slope: f64, error: f64) -> Operand {
         let [lo, hi, slope, error] = [range.lo, range.hi, slope, error].map(Operand::scalar);
         self.builder.hint(Hint::Leave, &[y, entered, &lo, &hi, &slope, &error], self.origin)
     }
@@ -108,7 +110,7 @@ impl Emitter<'_> {
         self.leave(&y, &entered, claim.range, claim.slope, claim.error)
     }
 
-    fn series(&mut self, t: &Operand, reach: f64, series: &Series) -> Operand {
+    pub(super) fn series(&mut self, t: &Operand, reach: f64, series: &Series) -> Operand {
         if self.spelling == Spelling::Whole {
             // Most series are even or odd, or even but for one term, so the two halves take half the time.
             let square = self.mul(t, t);

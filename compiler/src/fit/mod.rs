@@ -11,6 +11,7 @@ mod custom;
 mod elementwise;
 mod emit;
 mod extremes;
+pub mod folded;
 mod groups;
 mod inverse;
 mod kinks;
@@ -29,11 +30,13 @@ mod softmax;
 mod sorting;
 mod tables;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use cer_bundle::clear::{Binary, Op, Tensor, Unary};
 use serde::{Deserialize, Serialize};
 
+use crate::decisions::Form;
 use crate::tensor::builder::{Builder, Operand};
 use crate::tensor::grids::{Grids, Points};
 use crate::tensor::interval::Number;
@@ -43,6 +46,7 @@ use comparisons::Check;
 use custom::Function;
 use elementwise::Accuracy;
 use emit::Emitter;
+use folded::Deferred;
 pub(crate) use groups::{Group, Member};
 pub use library::Library;
 use power::Law;
@@ -96,7 +100,11 @@ pub(crate) enum Spelling {
 
 /// The program with polynomials alone on secrets. In exact arithmetic each output is within `share` of its `within`.
 pub fn approximate(program: &Program, share: f64) -> Result<Program, Diagnostic> {
-    Functions::new(program, false)?.replace(&Budget::Analysed(share), Spelling::Products, &mut Library::default())
+    Functions::new(program, Form::default())?.replace(
+        &Budget::Analysed(share),
+        Spelling::Products,
+        &mut Library::default(),
+    )
 }
 
 /// A program whose functions are about to be replaced, perhaps under several budgets.
@@ -105,23 +113,22 @@ pub(crate) struct Functions {
     pub program: Program,
     /// The range of each node. It is empty where the program has no functions.
     ranges: Vec<Range>,
-    /// [`crate::decisions::Form::is_wide`].
-    is_wide: bool,
+    form: Form,
 }
 
 impl Functions {
-    pub fn new(written: &Program, is_wide: bool) -> Result<Self, Diagnostic> {
+    pub fn new(written: &Program, form: Form) -> Result<Self, Diagnostic> {
         let mut program = written.clone();
         rewrite(&mut program, |builder, _, node, replacements| match squared_under_root(written, node) {
             Some(x) => builder.op(Op::Unary(Unary::Abs), &[&replacements[x.index()]], node.origin),
-            None if let Some((x, power)) = power_of_abs(written, node).filter(|_| is_wide) => {
+            None if let Some((x, power)) = power_of_abs(written, node).filter(|_| form.is_wide) => {
                 let square = builder.op(Op::Mul, &[&replacements[x.index()]; 2], node.origin);
                 builder.op(Op::Pow, &[&square, &Operand::scalar(power / 2.0)], node.origin)
             }
             None => copy(builder, node, replacements),
         });
         let ranges = if is_needed(&program) { tensor::tight_ranges(&program)? } else { Vec::new() };
-        Ok(Self { program, ranges, is_wide })
+        Ok(Self { program, ranges, form })
     }
 
     /// The groups that a [`Budget::Relative`] has a share for.
@@ -132,7 +139,7 @@ impl Functions {
     /// The program with polynomials in place of its functions. They come from `library`, which fits any that it lacks.
     pub fn replace(&self, budget: &Budget, spelling: Spelling, library: &mut Library) -> Result<Program, Diagnostic> {
         let mut result = self.program.clone();
-        library.begin(matches!(budget, Budget::Relative(_)), self.is_wide);
+        library.begin(matches!(budget, Budget::Relative(_)), self.form.is_wide);
         library.has_wide_ways |= result.nodes.iter().any(|node| power_of_abs(&result, node).is_some());
         if !is_needed(&result) {
             return Ok(result);
@@ -142,8 +149,14 @@ impl Functions {
             Budget::Analysed(share) => budget::tolerances(&mut fitter, *share)?,
             Budget::Relative(shares) => groups::tolerances(&fitter, shares),
         };
+        let is_fitted =
+            |&(_, activation): &(ValueId, ValueId)| self.form.folds && tolerances[activation.index()].is_some();
+        let deferred: HashSet<_> = folded::guards(&self.program).filter(is_fitted).map(|(guard, _)| guard).collect();
         let mut refusal = None;
         rewrite(&mut result, |builder, id, node, replacements| {
+            if deferred.contains(&id) {
+                return replacements[node.def.arguments()[0].index()].clone();
+            }
             let values: Vec<_> = fitter.arguments(id).iter().map(|at| replacements[at.index()].clone()).collect();
             // An earlier replacement may have left no secret here, as `relu` of what is always negative does.
             let secret = values.iter().any(|value| builder.kind(value) == Kind::Secret);
@@ -153,7 +166,9 @@ impl Functions {
                     _ => copy(builder, node, replacements),
                 };
             };
-            fitter.lower(builder, id, &values, tolerance).map(|lowered| lowered.value).unwrap_or_else(|error| {
+            let guard = fitter.arguments(id).first().filter(|guard| deferred.contains(guard));
+            let guard = guard.map(|&guard| Deferred::of(&self.program, &self.program[guard]));
+            fitter.lower(builder, id, &values, tolerance, guard).map(|lowered| lowered.value).unwrap_or_else(|error| {
                 refusal.get_or_insert(error);
                 copy(builder, node, replacements)
             })
@@ -306,7 +321,7 @@ impl<'a> Fitter<'a> {
             }
         };
         let values: Vec<_> = self.arguments(id).iter().map(&mut stand_in).collect();
-        Ok(self.lower(&mut scratch, id, &values, tolerance)?.demands)
+        Ok(self.lower(&mut scratch, id, &values, tolerance, None)?.demands)
     }
 
     fn lower(
@@ -315,13 +330,15 @@ impl<'a> Fitter<'a> {
         id: ValueId,
         values: &[Operand],
         tolerance: &Tensor,
+        deferred: Option<Deferred>,
     ) -> Result<Lowered, Diagnostic> {
         let node = &self.program[id];
         let ids = self.arguments(id);
         let arguments: Vec<_> =
             values.iter().zip(ids).map(|(value, at)| Argument { value, range: &self.ranges[at.index()] }).collect();
         let own = self.use_of(id);
-        let emitter = &mut Emitter { builder, library: self.library, origin: node.origin, spelling: self.spelling };
+        let emitter =
+            &mut Emitter { builder, library: self.library, origin: node.origin, spelling: self.spelling, deferred };
         let result = &self.ranges[id.index()];
         let lowered = match (&node.def, &self.functions[id.index()]) {
             (Def::Op(op, _), _) => emitter.operation(op, &arguments, result, tolerance, &own),
@@ -333,6 +350,7 @@ impl<'a> Fitter<'a> {
             let subject = usize::from(matches!(node.def, Def::Op(Op::Div | Op::Normalize { .. }, _)));
             return Err(refusal(self.program, node, arguments[subject].range, tolerance.min()));
         };
+        emitter.settle_guard(&values[0]);
         let value = emitter.broadcast(&value, &node.shape);
         Ok(Lowered { value: emitter.bound(&value, result), demands })
     }

@@ -2,12 +2,13 @@
 //!
 //! A bootstrap takes its slots modulo `ratio` times their planned size. A value near that modulus comes back small, and
 //! would pass every later guard. But it then differs from what went in, and that difference takes no product to see.
+//! So does a slot that a wide bootstrap has taken over the crest of its sine.
 
 use std::collections::BTreeMap;
 
 use cer_bundle::{Premise, Recipe};
 
-use crate::ckks::{Function, Op, Type};
+use crate::ckks::{Function, Op, Type, sine};
 use crate::graph::{Id, Site};
 use crate::pack::{GuardPort, Packing};
 use crate::tensor::Guard;
@@ -37,11 +38,22 @@ pub fn add(packing: &mut Packing, ratio: f64, site: Site) {
         let (sum, weights) = sums.entry(reached[id.index()]).or_default();
         // A value comes back small once it is half the modulus. The weight makes a loss of that size at least 1.
         let modulus = libm::ldexp(ratio, refresh.exponent);
-        let weight = 2.0 * (1.0 + (SPREAD * weights.len() as f64).fract()) / modulus;
-        let weight = packing.module.add_plaintext(Recipe::constant(weight));
-        weights.push(weight);
-        let lost = new.push(Op::Sub, &[args[0], moved[id.index()]], Type::default(), node.site);
-        let term = new.push(Op::mul_plain(weight), &[lost], Type::default(), node.site);
+        let least_loss = if refresh.is_wide { sine::least_loss() } else { modulus / 2.0 };
+        let weight = (1.0 + (SPREAD * weights.len() as f64).fract()) / least_loss;
+        let mut weighed = |new: &mut Function, value: Id, weight: f64| {
+            weights.push(packing.module.add_plaintext(Recipe::constant(weight)));
+            new.push(Op::mul_plain(weights[weights.len() - 1]), &[value], Type::default(), node.site)
+        };
+        let term = if refresh.is_wide {
+            let both = [
+                weighed(&mut new, args[0], weight * sine::NEAREST_SLOPE),
+                weighed(&mut new, moved[id.index()], weight),
+            ];
+            new.push(Op::Sub, &both, Type::default(), node.site)
+        } else {
+            let lost = new.push(Op::Sub, &[args[0], moved[id.index()]], Type::default(), node.site);
+            weighed(&mut new, lost, weight)
+        };
         *sum = Some(sum.map_or(term, |sum| new.push(Op::Add, &[sum, term], Type::default(), site)));
     }
     new.results = old.results.iter().map(|result| moved[result.index()]).collect();

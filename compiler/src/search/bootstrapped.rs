@@ -27,6 +27,8 @@ const LEAST_PRECISION: f64 = 6.0;
 const MOST_PRECISION: f64 = 56.0;
 /// The first precision that is tried has this many times the noise of one rounding.
 const FIRST_GUESS: f64 = 16.0;
+/// A wide bootstrap has no bend to allow for, and its error goes straight into an activation, which has a larger one.
+const WIDE_FIRST_GUESS: f64 = 64.0;
 /// Where a ring from this size on has no room for that, it tries so many more, each so many bits coarser. A smaller ring
 /// leaves the program to those.
 const PATIENT_LOG_N: u32 = 16;
@@ -123,6 +125,10 @@ impl<'a> Bootstrapper<'a> {
         Model::nominal(self.ring.log_n, 1, self.scale_bits).fresh(Type::default())
     }
 
+    fn is_wide(&self) -> bool {
+        self.ring.packed.module.refreshes().any(|refresh| refresh.is_wide)
+    }
+
     fn tail(&self) -> f64 {
         if self.search.estimator.is_analysing() { ANALYSED_TAIL } else { 1.0 }
     }
@@ -132,7 +138,8 @@ impl<'a> Bootstrapper<'a> {
         if let Some(nominal) = self.search.estimator.nominal {
             return self.propose(nominal.bootstrap_bits());
         }
-        let guess = (-libm::log2(FIRST_GUESS * self.tail() * self.rounding())).clamp(LEAST_PRECISION, MOST_PRECISION);
+        let roundings = if self.is_wide() { WIDE_FIRST_GUESS } else { FIRST_GUESS };
+        let guess = (-libm::log2(roundings * self.tail() * self.rounding())).clamp(LEAST_PRECISION, MOST_PRECISION);
         let coarser = if self.ring.log_n < PATIENT_LOG_N { 0 } else { COARSER_GUESSES };
         let guesses = (0..=coarser).map(|count| guess - count as f64 * COARSER_BITS);
         guesses.filter(|&bits| bits >= LEAST_PRECISION).find_map(|bits| self.propose(bits))
@@ -146,7 +153,7 @@ impl<'a> Bootstrapper<'a> {
             scale_bits: self.scale_bits,
             error: libm::exp2(-precision),
             tail: self.tail(),
-            refreshes: vec![Refresh { period: longest, exponent: 0 }],
+            refreshes: vec![Refresh { period: longest, exponent: 0, is_wide: self.is_wide() }],
             output_bits: self.exact.base_bits(self.scale_bits.into()) + HEADROOM,
             limits: self.search.limits(self.ring.log_n),
         };
@@ -183,39 +190,53 @@ impl<'a> Bootstrapper<'a> {
         let score = |expense: Expense, priced: &PricedDesign| {
             cost_table.score_with(price, expense, priced.key_limbs as f64 * cost_table.limb_bytes()) * self.ring.groups
         };
+        let placed_score = |priced: &PricedDesign| {
+            let Bootstrap { top, .. } = priced.bootstrap;
+            let floor = priced.bootstrap.floor();
+            // Wide bootstraps cannot move, so a level that the outputs do not need would lengthen the whole chain.
+            let holding = ((goal.output_bits - f64::from(priced.base_bits())) / f64::from(goal.scale_bits)).ceil();
+            let last = if self.is_wide() { Level(holding as u32) } else { floor };
+            let path = self.placer(&priced.bootstrap, &priced.costs, last).cheapest();
+            let score = score(path.expense, priced);
+            let seconds = path.expense.seconds;
+            tracing::trace!(
+                "from {floor} to {top}, {} bootstraps take {seconds:.3} s and score {score:.3}",
+                path.count()
+            );
+            score
+        };
         let depth = self.ring.layers().depth();
-        let mut all_priced = Vec::new();
+        // For each floor and top, its designs with the cheapest first, and the score of that one.
+        let mut open: Vec<(f64, Vec<PricedDesign>)> = Vec::new();
         for floor in designs.iter().map(|design| design.bootstrap.floor()).collect::<BTreeSet<_>>() {
             let spans = std::iter::successors(Some(1), |&levels| Some(levels + 1 + levels * depth / DENSE_TOPS));
             for levels in spans.take_while(|&levels| levels <= depth.max(1)) {
                 let own = designs.iter().filter(|design| design.bootstrap.floor() == floor);
                 let top = Level(floor.0 + levels as u32);
-                let all = own.filter_map(|design| PricedDesign::new(design, goal, top, cost_table));
-                let Some(priced) =
-                    all.min_by(|a, b| a.seconds(goal, cost_table).total_cmp(&b.seconds(goal, cost_table)))
-                else {
-                    break;
-                };
-                let path = self.placer(&priced.bootstrap, &priced.costs, floor).cheapest();
-                let score = score(path.expense, &priced);
-                tracing::trace!(
-                    "from {floor} to {top}, {} bootstraps take {:.3} s and score {score:.3}",
-                    path.count(),
-                    path.expense.seconds
-                );
-                all_priced.push((score, priced));
+                let mut all: Vec<_> =
+                    own.filter_map(|design| PricedDesign::new(design, goal, top, cost_table)).collect();
+                all.sort_by(|a, b| a.seconds(goal, cost_table).total_cmp(&b.seconds(goal, cost_table)));
+                let Some(cheapest) = all.first() else { break };
+                open.push((placed_score(cheapest), all));
             }
         }
-        all_priced.sort_by(|a, b| a.0.total_cmp(&b.0));
+        // The real primes may have no chain for a design. Its top then competes with the next design that has one.
         let primes = Primes::new(self.ring.log_n);
-        let (priced, chain) =
-            all_priced.iter().find_map(|(_, priced)| Some((priced, priced.chain(goal, &primes, cost_table)?)))?;
+        let (priced, chain) = loop {
+            let best = (0..open.len()).min_by(|&a, &b| open[a].0.total_cmp(&open[b].0))?;
+            let (_, mut all) = open.remove(best);
+            match all.iter().enumerate().find_map(|(at, priced)| Some((at, priced.chain(goal, &primes, cost_table)?))) {
+                Some((0, chain)) => break (all.swap_remove(0), chain),
+                Some((at, _)) => open.push((placed_score(&all[at]), all.split_off(at))),
+                None => {}
+            }
+        };
         let parameters = &chain.parameters;
         let holds_outputs = |&level: &Level| parameters.bits(parameters.window(level)) >= goal.output_bits - 1.0;
         let last = (0..=parameters.top().0).map(Level).find(holds_outputs)?;
         let (proposal, expense) = self.placed(chain, last);
         Some(Proposal {
-            score: score(expense, priced),
+            score: score(expense, &priced),
             key_bytes: priced.key_limbs as f64 * cost_table.limb_bytes(),
             ..proposal
         })
@@ -301,6 +322,10 @@ impl<'a> Bootstrapper<'a> {
             } else {
                 let missing_bits = self.missing_bits(&candidate);
                 let is_stalled = excess.is_finite() && excess - self.exact.excess > STALLED * failed_error;
+                // Ordinary bootstraps are there to fall back on.
+                if is_stalled && self.is_wide() {
+                    return Err(Failure::Final(self.search.too_precise(&candidate.estimate)));
+                }
                 if is_stalled || precision >= MOST_PRECISION || 1.0 - self.exact.excess < LEAST_ROOM {
                     self.enlarge_scale(&candidate)?;
                 }

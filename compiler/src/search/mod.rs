@@ -40,7 +40,7 @@ use crate::cost::{KeyPrice, Thrift};
 use crate::decisions::{Approximations, Decisions, Form, OutputBound};
 use crate::estimate::readings::Reading;
 use crate::estimate::{Bound, ErrorEstimator};
-use crate::fit::{self, Budget, Library, chains, merge};
+use crate::fit::{self, Budget, Library, chains, folded, merge};
 use crate::front::limits;
 use crate::guard::Leeway;
 use crate::pipeline::{self, Arithmetic};
@@ -177,9 +177,18 @@ fn best_form(program: &Program, options: &Options, thrift: Thrift) -> Result<Fou
     };
     let merges = options.runs(Pass::Merge) && merge::has_work(program);
     let fuses = options.runs(Pass::Chains) && options.nominal.is_none() && chains::has_work(program);
+    // Only samples can vouch for a wide bootstrap, and it pays only where there are bootstraps anyway.
+    let is_deep =
+        best.as_ref().map_or(options.compatible.is_some(), |found| !found.decisions.placement.bootstraps.is_empty());
+    let is_calibrated = options.nominal.is_none() && options.calibration.vouch();
+    let folds = options.runs(Pass::Folding) && is_deep && is_calibrated && folded::has_work(program);
     let mut forms = vec![Form::default()];
-    let changes =
-        [Form { is_wide: has_wide_ways, ..forms[0] }, Form { fuses, ..forms[0] }, Form { merges, ..forms[0] }];
+    let changes = [
+        Form { is_wide: has_wide_ways, ..forms[0] },
+        Form { fuses, ..forms[0] },
+        Form { merges, ..forms[0] },
+        Form { folds, ..forms[0] },
+    ];
     for change in changes.into_iter().filter(|&change| change != Form::default()) {
         let changed: Vec<_> = forms.iter().map(|form| form.with(change)).collect();
         // A given client has the keys of one form, which may be any.

@@ -117,7 +117,8 @@ impl Search<'_> {
     /// A plaintext that is made from a public input would have to differ between them.
     fn may_have_twins(&self) -> bool {
         let program = &self.arithmetic.program;
-        let bootstraps = program.nodes.iter().any(|node| matches!(node.def, Def::Hint(Hint::Bootstrap, _)));
+        let bootstraps =
+            program.nodes.iter().any(|node| matches!(node.def, Def::Hint(Hint::Bootstrap | Hint::Sine, _)));
         !bootstraps && program.inputs.iter().all(|input| input.secret)
     }
 

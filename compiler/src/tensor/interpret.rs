@@ -10,6 +10,7 @@ use cer_bundle::interrupt::checkpoint;
 
 use super::weights::Weights;
 use super::{Def, Diagnostic, Hint, Node, Origin, Output, Program, RANGE_SLACK, ValueId};
+use crate::ckks::sine;
 
 #[derive(Clone, Debug, Default)]
 pub struct Evaluation {
@@ -121,6 +122,7 @@ fn run_pass(
             },
             Def::Const(tensor) => tensor.clone(),
             Def::Op(op, _) => Arc::new(op.eval(&arguments)),
+            Def::Hint(Hint::Sine, _) => Arc::new(held(0).map(sine::bend)),
             Def::Hint(..) => held(0).clone(),
         };
         visit(id, &mut value);

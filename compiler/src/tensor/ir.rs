@@ -53,6 +53,9 @@ pub enum Hint {
     Doubt,
     /// `(x)`, a secret.
     Bootstrap,
+    /// `(entered)`: a bootstrap that gives the [sine](crate::ckks::sine) of a region's argument. It is the one hint that
+    /// changes its value.
+    Sine,
     /// `(f(x), x)`: the nodes between the two may be fitted as one polynomial in the secret `x`.
     Approx,
     /// `(x, lo, hi, margin)`: the true `x` lies in `lo ..= hi`, and the region that follows is valid `margin` beyond
@@ -74,6 +77,7 @@ impl Hint {
             Self::Guard(..) => "guard",
             Self::Doubt => "doubt",
             Self::Bootstrap => "bootstrap",
+            Self::Sine => "bootstrap_sine",
             Self::Approx => "approx",
             Self::Enter => "enter",
             Self::Leave => "leave",

@@ -12,6 +12,7 @@ use super::chebyshev::{Series, growth};
 use super::interval::Interval;
 use super::relations::{self, Relations};
 use super::{Def, Diagnostic, Hint, Node, Program, RANGE_SLACK, Sharpness, ValueId, thin};
+use crate::ckks::sine;
 
 /// A root's argument may dip below zero by so many [`RANGE_SLACK`]s: a safety margin, since products compound slack.
 const NEGATIVE_SLACKS: f64 = 16.0;
@@ -112,6 +113,7 @@ pub(super) fn range_of(
         }
         Def::Hint(Hint::Assume(premise), _) => assumed(program, node, *premise, &arguments)?,
         Def::Hint(Hint::Bootstrap | Hint::Approx | Hint::Guard(..), _) => arguments[0].clone(),
+        Def::Hint(Hint::Sine, _) => arguments[0].monotone(|end| end.map(|t| sine::bend(t.clamp(-1.0, 1.0)))),
         Def::Hint(Hint::Enter | Hint::Bound | Hint::Doubt, _) => clamped(arguments[0], arguments[1], arguments[2]),
         Def::Hint(Hint::Leave, _) => clamped(arguments[0], arguments[2], arguments[3]),
         Def::Op(Op::MatMul, both) if is_thin[both[1].index()] => {
@@ -153,6 +155,7 @@ impl Regions {
         let hull = match &node.def {
             Def::Hint(Hint::Enter, _) => Some(of(1).hull(of(2)).widened(of(3).hi)),
             _ if !inside => None,
+            Def::Hint(Hint::Sine, _) => Some(Interval::around(1.0)),
             Def::Hint(Hint::Bound, _) => Some(of(0).clamp(of(1).hull(of(2)))),
             Def::Op(Op::Add, _) => Some(of(0) + of(1)),
             Def::Op(Op::Sub, _) => Some(of(0) - of(1)),

@@ -77,6 +77,7 @@ fn check_node(program: &Program, value: ValueId, node: &Node) -> Result<(), Stri
                     region && parameters.len() == 4 && constants(y, parameters)
                 }
                 (Hint::Bootstrap, [x]) => x.kind == Kind::Secret,
+                (Hint::Sine, [x]) => matches!(x.def, Def::Hint(Hint::Enter, _)),
                 (Hint::Approx, [y, x]) => y.kind == Kind::Secret && y.shape == x.shape,
                 _ => false,
             };

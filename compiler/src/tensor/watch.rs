@@ -24,6 +24,18 @@ impl Zone {
         Self { middle: Tensor::scalar(middle), radius: Tensor::scalar(radius), sharpness }
     }
 
+    /// That of a guard whose hint has this gain and this shift.
+    pub fn of_map(gain: &Tensor, shift: &Tensor, sharpness: Sharpness) -> Self {
+        let radius = gain.map(|gain| 1.0 / ((1.0 + sharpness.margin()) * gain.abs()));
+        Self { middle: shift.zip(gain, |shift, gain| -shift / gain), radius, sharpness }
+    }
+
+    /// The one that has these [ends](Zone::ends).
+    pub fn with_ends([lo, hi]: [Tensor; 2], sharpness: Sharpness) -> Self {
+        let radius = hi.zip(&lo, |hi, lo| (hi - lo) / (2.0 * sharpness.reach()));
+        Self { middle: lo.zip(&hi, f64::midpoint), radius, sharpness }
+    }
+
     /// The ends of the range that holds wherever the guard is not raised.
     pub fn ends(&self) -> [Tensor; 2] {
         let reach = self.sharpness.reach();
@@ -50,7 +62,7 @@ impl Watch {
         assumed
     }
 
-    fn secret(self, builder: &mut Builder, x: &Operand, Zone { middle, radius, sharpness }: &Zone) -> Operand {
+    pub fn secret(self, builder: &mut Builder, x: &Operand, Zone { middle, radius, sharpness }: &Zone) -> Operand {
         let quiet = 1.0 + sharpness.margin();
         let gain = radius.map(|radius| 1.0 / (quiet * radius));
         let shift = middle.zip(&gain, |middle, gain| -middle * gain);

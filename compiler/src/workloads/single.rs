@@ -87,7 +87,7 @@ impl Singles {
     }
 
     pub(super) fn refresh(period: usize, bound: f64) -> Refresh {
-        Refresh { period, exponent: libm::log2(bound).ceil().max(0.0) as i32 }
+        Refresh::ordinary(period, libm::log2(bound).ceil().max(0.0) as i32)
     }
 
     pub fn slots(&self) -> usize {

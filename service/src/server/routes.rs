@@ -2,14 +2,14 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use axum::extract::{MatchedPath, Request, State};
 use axum::http::header::{self, HeaderName};
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
+use axum::routing::{get, get_service};
 use axum::{Json, Router};
 use tower_http::cors::CorsLayer;
 use tower_http::services::ServeDir;
@@ -34,8 +34,11 @@ pub fn router(service: Arc<Service>, page: Option<&Path>) -> Router {
         .route("/v1/keys", get(keys::status).put(keys::upload).delete(keys::delete))
         .route("/v1/jobs/{job}", get(jobs::wait).put(jobs::submit).delete(jobs::delete))
         .layer(always(header::CACHE_CONTROL, "no-store"));
+    // A browser asks again for each file of the page, so it never mixes two releases.
     let site = match page {
-        Some(folder) => api.fallback_service(ServeDir::new(folder)),
+        Some(folder) => {
+            api.fallback_service(get_service(ServeDir::new(folder)).layer(always(header::CACHE_CONTROL, "no-cache")))
+        }
         None => {
             api.route("/", get(WELCOME)).fallback(async || Refusal::new(StatusCode::NOT_FOUND, "there is no such path"))
         }
@@ -45,6 +48,7 @@ pub fn router(service: Arc<Service>, page: Option<&Path>) -> Router {
         .allow_origin(service.access.origins.clone())
         .allow_methods([Method::GET, Method::PUT, Method::DELETE])
         .allow_headers([client, header::AUTHORIZATION, header::CONTENT_RANGE, header::CONTENT_TYPE])
+        .max_age(Duration::from_secs(600))
         .expose_headers([timing, header::RETRY_AFTER]);
     site.layer(cors)
         .layer(always(header::CONTENT_SECURITY_POLICY, POLICY))

@@ -1,9 +1,10 @@
 //! Networks that are written naively take one level for each layer, besides their activations'.
 
-use cer_bundle::clear::Op;
+use cer_bundle::clear::{Op, Tensor};
 use cer_compiler::tensor::{self, Def, Hint, Program};
 use cer_compiler::{Compiled, Ir, Options, calibrate, compile};
-use cer_tests::encrypted::{Client, assert_promise, one_thread, parse, test_ring};
+use cer_tests::encrypted::{Client, assert_promise, build, one_thread, parse, test_ring};
+use cer_tests::job::Job;
 use cer_tests::random_program::random_inputs;
 
 const LAYERS: &str = "\
@@ -87,4 +88,30 @@ fn a_coarse_output_keeps_its_coarse_approximation() {
         "input x: secret[8] in -8 .. 8\noutput rough = sigmoid(x) within 0.3\noutput fine = tanh(x / 2 + 1) within 1e-7",
     );
     assert!(regions.len() == 2 && regions[0] + 2 <= regions[1], "{regions:?}");
+}
+
+const DEEP: &str = "\
+input features: secret[16] in -400 .. 400
+let x = features
+for layer in 0 .. 4 {
+    x = relu(weights([16, 16], 256) @ x / 3 + 0.3)
+}
+output y = x @ weights([16, 3], 48) within 0.2
+";
+
+#[test]
+fn an_activation_undoes_the_sine_of_its_bootstrap_and_no_turn_of_that_goes_unflagged() {
+    let written = parse(&format!("{LAYERS}{DEEP}"));
+    let scaled = |seed: u64, gain: f64| vec![random_inputs(&written, seed)[0].map(|x| gain * x / 400.0)];
+    let (program, calibration) = calibrate(&written, (0..60).map(|seed| scaled(seed, 1.0)).collect()).unwrap();
+    let options = Options { calibration, batch: Some(1), log_n: Some(15), ..Options::default() };
+    let Compiled { bundle, decisions, .. } = build(&program, &options);
+    assert!(decisions.approximations.form.folds && bundle.report.bootstraps.len() == 4);
+
+    // One large input takes the first layer over the crest of the sine, and round its whole period, in small steps.
+    let spike = |step: i32| vec![Tensor::vector((0..16).map(|at| f64::from(at == 3) * 1.4f64.powi(step)).collect())];
+    let samples: Vec<_> = (100..102).map(|seed| scaled(seed, 0.8)).chain((4..14).map(spike)).collect();
+    let job = Job::new(&bundle, &written, &samples);
+    let flagged = job.check(&job.run(one_thread()));
+    assert!(flagged[0] >= 2 && flagged.contains(&(samples.len() - 1)), "{flagged:?}");
 }
