@@ -13,8 +13,8 @@ use crate::{Basis, KeyKind, KeySpec, Level, Parameters, require};
 pub(crate) const ERROR_VARIANCE: f64 = 10.5;
 /// A switch with a derived key adds at most this share of the deviation of one rounding, so no promise needs to count it.
 const QUIET_SHARE: f64 = 1.0 / 256.0;
-/// So much [work](Derivation::work) is worth one limb less to send: at about a third of a millisecond each in a ring of
-/// 2^16, as long as that limb takes at 30 Mbit/s.
+/// So much [work](Derivation::work) is worth one limb less to send. Each takes well under a millisecond in a ring of 2^16,
+/// at every load, and that limb takes 65 ms at 30 Mbit/s, once.
 pub(super) const WORK_OF_A_LIMB: usize = 200;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -66,7 +66,7 @@ fn layouts_of_another_program_are_refused() {
 fn the_decisions_of_a_small_program_are_pinned() {
     let program = parse("input x: secret[2] in -1 .. 1\noutput y = sum(x * x) within 1e-3");
     let all = decisions(&program, &Options::default());
-    let form = json!({"is_wide": false, "fuses": false, "merges": false});
+    let form = json!({"is_wide": false, "fuses": false, "merges": false, "folds": false});
     assert_eq!(
         all["approximations"],
         json!({"leeway": "usual", "form": form, "budget": {"analysed": 0.5}, "polynomials": {}})
