@@ -4,12 +4,12 @@ use cer_bundle::clear::{Move, Op, Tensor};
 
 use super::Spelling;
 use super::circuit::{Circuit, Join, Step};
-use super::folded::Deferred;
 use super::library::Library;
 use crate::tensor::builder::{Builder, Operand};
 use crate::tensor::chebyshev::Series;
 use crate::tensor::interval::Interval;
 use crate::tensor::polynomial::{Family, evaluate};
+use crate::tensor::watch::{Watch, Zone};
 use crate::tensor::{Hint, Origin, Range};
 
 /// Writes the replacement of one node. Every new node has that node's origin.
@@ -19,6 +19,12 @@ pub struct Emitter<'a> {
     pub origin: Origin,
     pub spelling: Spelling,
     pub deferred: Option<Deferred>,
+}
+
+/// The guard on an activation's argument. Before the bootstrap it would lack the levels, so it watches the sine.
+pub struct Deferred {
+    pub watch: Watch,
+    pub zone: Zone,
 }
 
 /// What a region tells the error analysis, in the units of its circuit.

@@ -6,7 +6,7 @@
 use cer_bundle::clear::{Op, Tensor, Unary};
 
 use super::circuit::{Circuit, Stage, Step};
-use super::emit::{Claim, Emitter};
+use super::emit::{Claim, Deferred, Emitter};
 use super::is_function;
 use crate::ckks::sine;
 use crate::tensor::builder::Operand;
@@ -21,12 +21,6 @@ const ADDED_ERROR: f64 = 0.25;
 const NEGLIGIBLE: f64 = 1.0 / 64.0;
 /// A short series is given so many terms, for the arcsine's sake.
 const FEWEST_TERMS: usize = 16;
-
-/// The guard on an activation's argument. Before the bootstrap it would lack the levels, so it watches the sine.
-pub struct Deferred {
-    watch: Watch,
-    zone: Zone,
-}
 
 fn is_activation(node: &Node) -> bool {
     use Unary::{Abs, Erf, Gelu, Relu, Sigmoid, Silu, Tanh};

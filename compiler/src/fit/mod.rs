@@ -12,6 +12,7 @@ mod elementwise;
 mod emit;
 mod extremes;
 pub mod folded;
+mod form;
 mod groups;
 mod inverse;
 mod kinks;
@@ -36,7 +37,6 @@ use std::sync::Arc;
 use cer_bundle::clear::{Binary, Op, Tensor, Unary};
 use serde::{Deserialize, Serialize};
 
-use crate::decisions::Form;
 use crate::tensor::builder::{Builder, Operand};
 use crate::tensor::grids::{Grids, Points};
 use crate::tensor::interval::Number;
@@ -45,8 +45,8 @@ use crate::tensor::{self, Def, Diagnostic, Hint, Kind, Node, Program, Range, Val
 use comparisons::Check;
 use custom::Function;
 use elementwise::Accuracy;
-use emit::Emitter;
-use folded::Deferred;
+use emit::{Deferred, Emitter};
+pub use form::Form;
 pub(crate) use groups::{Group, Member};
 pub use library::Library;
 use power::Law;

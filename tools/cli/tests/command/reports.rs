@@ -146,7 +146,7 @@ fn wrong_usage_exits_with_2() {
         "try program.cer --disable everything",
         "compile program.cer",
         "compile program.cer -o bundle --after pack",
-        "compile program.cer --emit assembly",
+        "compile program.cer --emit netlist",
         "keygen bundle",
         "bench",
         "bench addition",
