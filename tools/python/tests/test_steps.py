@@ -142,7 +142,8 @@ def test_a_batch_shares_ciphertexts():
     for batch in (1, 4):
         bundle = program.compile(batch=batch, log_n=15)
         keys = bundle.client.keygen()
-        result = cer.Server(bundle, keys.eval).run(bundle.client.encrypt(keys.secret, x=rows))
+        query = bundle.client.encrypt(keys.secret, x=rows)
+        result = cer.Server(bundle, keys.eval).run(query)
         assert_allclose(bundle.client.decrypt(keys.secret, result)["y"], program.eval(x=rows)["y"], atol=1e-3)
-        sizes.append(len(result.to_bytes()))
+        sizes.append(len(query.to_bytes()))
     assert 2 * sizes[1] < sizes[0]
