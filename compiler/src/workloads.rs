@@ -126,6 +126,7 @@ impl Workload {
             scale_bits: SCALE_BITS,
             error: BOOTSTRAP_ERROR,
             tail: 1.0,
+            is_calibrated: false,
             refreshes: vec![self.refresh()],
             output_bits: 0.0,
             limits: Limits::new(self.log_n, false),

@@ -6,7 +6,7 @@ use cer_bundle::Level;
 use cer_bundle::bootstrap::{Bootstrap, Matrix, Sine};
 
 use super::eval_mod::{EvalMod, RADIUS, Work};
-use super::precision::{common_exponent, fixed_share, linear_noise};
+use super::precision::{SECOND_PASS_TAIL, common_exponent, fixed_share, linear_noise};
 use crate::ckks::bootstrap_error::bend;
 use crate::ckks::chain::{
     Limits, MAIN_BITS, MAX_SCALE_BITS, MIN_SCALE_BITS, MOST_TERMINALS, SCALE_STEP, TERMINAL_BITS, bits, counts,
@@ -20,6 +20,8 @@ use crate::graph::Site;
 /// The sine's bend takes this share of the error, and float64 with the series this one. The rest is for noise.
 const BEND_SHARE: f64 = 0.3;
 const FIXED_SHARE: f64 = 0.1;
+/// Samples fill at most this share of the size that they give a bootstrap.
+const CALIBRATED_FILL: f64 = 0.5;
 /// Of the noise's deviation, for SlotsToCoeffs, CoeffsToSlots and EvalMod. Their squares add up to under 1.
 const NOISE_SHARES: [f64; 3] = [0.3, 0.55, 0.75];
 /// The stages in one matrix: more would be hundreds of diagonals.
@@ -51,6 +53,8 @@ pub struct Goal {
     /// The error, over the size of the slots, where no noise exceeds `tail` deviations.
     pub error: f64,
     pub tail: f64,
+    /// Whether the sizes and the error rest on samples, so that no slot is expected at its worst.
+    pub is_calibrated: bool,
     /// The bootstraps of the program. There is at least one.
     pub refreshes: Vec<Refresh>,
     /// The bits that the outputs need of their level.
@@ -85,6 +89,7 @@ pub struct Design {
     /// The (main, terminal) primes of level 0.
     pub(super) base: (usize, usize),
     scale_bits: u32,
+    is_wide: bool,
     /// The bits of each level above the top.
     steps: Vec<u32>,
     pub(super) work: Work,
@@ -121,7 +126,13 @@ pub fn designs(goal: &Goal, passes: u32, chained: bool) -> Vec<Design> {
         } else {
             (goal.error * goal.tail / SECOND_PASS_DEVIATIONS).sqrt().min(goal.error.sqrt())
         };
-        let bent = |ratio: f64| bend(TAU / ratio, arcsine) > BEND_SHARE * error;
+        // The bend falls with the cube of a slot. A second pass is sized for the first's bend and the tail of its noise together.
+        let allowance = match (goal.is_calibrated, passes) {
+            (false, _) => 1.0,
+            (true, 1) => CALIBRATED_FILL.powi(-3),
+            (true, _) => SECOND_PASS_TAIL,
+        };
+        let bent = |ratio: f64| bend(TAU / ratio, arcsine) > allowance * BEND_SHARE * error;
         let ratio = (RATIO_STEPS * LEAST_RATIO_BITS..)
             .map(|steps| libm::exp2(f64::from(steps) / f64::from(RATIO_STEPS)))
             .find(|&ratio| !bent(ratio))
@@ -147,6 +158,7 @@ pub fn designs(goal: &Goal, passes: u32, chained: bool) -> Vec<Design> {
                     bootstrap,
                     base: (0, 0),
                     scale_bits: goal.scale_bits,
+                    is_wide,
                     steps: steps.clone(),
                     work: eval_mod.work(),
                 };
@@ -165,7 +177,8 @@ fn eval_mod_steps(goal: &Goal, eval_mod: &EvalMod, ratio: f64, deviation: f64) -
     let depth = function.nodes[0].ty.level.index();
     let allowed = NOISE_SHARES[2] * deviation * ratio / (depth as f64).sqrt();
     // For smaller slots than this, the program's own roundings are larger than all that the bootstrap may add.
-    let least = goal.refreshes.iter().map(|refresh| libm::exp2(refresh.exponent.into())).fold(f64::MAX, f64::min);
+    let least =
+        goal.refreshes.iter().map(|refresh| libm::ldexp(refresh.gain(), refresh.exponent)).fold(f64::MAX, f64::min);
     let size = least.max(rounding / scale / allowed);
     let mut slopes = vec![0.0; depth + 1];
     for trace in eval_mod.traces(ratio, size) {
@@ -229,6 +242,7 @@ impl Design {
 
     /// The bits that each level of a chain with this top adds to the one below.
     pub(super) fn steps(&self, top: Level) -> Vec<u32> {
-        std::iter::repeat_n(self.scale_bits, top.index()).chain(self.steps.iter().copied()).collect()
+        let top = top.index();
+        [sine::steps(self.scale_bits, top, self.is_wide.then_some(top)), self.steps.clone()].concat()
     }
 }

@@ -234,7 +234,8 @@ impl Placer<'_> {
             let value = if matches!(node.op, Op::Bootstrap(_)) { node.args[0] } else { id };
             let period = layers.periods[value.index()].max(self.costs.least_period);
             let is_wide = is_wide(node);
-            let refresh = Refresh { period, exponent: if is_wide { 0 } else { exponent(value) + spare_bits }, is_wide };
+            let exponent = if is_wide { sine::EXPONENT } else { exponent(value) + spare_bits };
+            let refresh = Refresh { period, exponent, is_wide };
             let mut placed = Placed { node: id, refresh, users: Vec::new(), results: Vec::new() };
             if let Some(&from) = path.refreshed.get(&id) {
                 let is_later = |user: &Id| layers.ranks[user.index()].is_some_and(|rank| rank < from);

@@ -16,7 +16,7 @@ use crate::ckks::{Module, Op, Refresh, Type, sine};
 use crate::graph::Site;
 
 /// A second pass is sized for an error of this many deviations.
-const SECOND_PASS_TAIL: f64 = 32.0;
+pub(super) const SECOND_PASS_TAIL: f64 = 32.0;
 /// A safety margin: a second pass allows for slots that exceed their planned size by this factor.
 const OVERSIZE: f64 = 1.1;
 

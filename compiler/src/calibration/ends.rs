@@ -2,6 +2,8 @@
 //!
 //! A range for each element would be left by nearly every unseen input. So all share one, unless a few channels or
 //! positions dwarf the rest, as in large language models. Then each of those has its own, and the others share one.
+//!
+//! A kink errs in proportion to its range. So with samples enough, each channel of its argument has its own too.
 
 use cer_bundle::clear::{Op, Tensor};
 
@@ -16,6 +18,13 @@ const SLICES_AN_OUTLIER: usize = 8;
 const OUTLIER_GAP: f64 = 8.0;
 /// An outlier's range rests on at least so many numbers.
 const LEAST_SEEN: usize = 64;
+/// The share of its width by which the range of a function's argument passes the samples at each end, and that of a factor.
+const FUNCTION_SPREAD: f64 = 0.25;
+const PRODUCT_SPREAD: f64 = 2.0;
+/// With fewer samples, channels' own ranges would flag more than one input in a hundred.
+const LEAST_FOR_CHANNELS: usize = 256;
+/// A channel may be dormant in the samples, so it is taken to reach this share of the others' ends.
+const LEAST_CHANNEL: f64 = 0.25;
 
 /// How far a range passes what the samples show.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -28,7 +37,7 @@ pub enum Margin {
 
 impl Margin {
     fn around(self, Interval { lo, hi }: Interval) -> Interval {
-        let share = if self == Self::Function { 0.25 } else { 2.0 };
+        let share = if self == Self::Function { FUNCTION_SPREAD } else { PRODUCT_SPREAD };
         let spread = share * (hi - lo).max(LEAST_SPREAD * lo.abs().max(hi.abs()));
         let mut wide = Interval { lo: lo - spread, hi: hi + spread };
         if self == Self::Function {
@@ -40,10 +49,30 @@ impl Margin {
 }
 
 /// The least and the greatest that each element has been.
+#[derive(Clone)]
 pub struct Ends {
     lo: Tensor,
     hi: Tensor,
     samples: usize,
+}
+
+/// The two ends of the range of a kink's argument, from those of two halves of the samples. Each channel passes its own by as
+/// much as any channel of one half passes the other half's. So the margins grow where the tails are long, up to the common range.
+pub fn by_channel(halves: &[Ends; 2], axis: usize) -> Option<[Tensor; 2]> {
+    let both = halves[0].with(&halves[1]);
+    let all = Interval { lo: both.lo.min(), hi: both.hi.max() };
+    (both.samples >= LEAST_FOR_CHANNELS && all.lo < 0.0 && all.hi > 0.0).then_some(())?;
+    let least = all * Interval::point(LEAST_CHANNEL);
+    let [first, second] =
+        halves.each_ref().map(|half| half.slices(axis).into_iter().map(|own| own.hull(least)).collect::<Vec<_>>());
+    let passes = |a: &Interval, b: &Interval| (a.hi - b.hi).max(b.lo - a.lo) / (b.hi - b.lo);
+    let pairs = || first.iter().zip(&second);
+    let most = pairs().map(|(a, b)| passes(a, b).max(passes(b, a))).fold(0.0, f64::max);
+    // That was one sample among all, so it speaks of ever rarer inputs as they grow.
+    let share = (most * (LEAST_FOR_CHANNELS as f64 / both.samples as f64).sqrt()).max(FUNCTION_SPREAD);
+    let common = Margin::Function.around(all);
+    let each = pairs().map(|(a, b)| a.hull(*b)).map(|own| own.widened(share * (own.hi - own.lo)).clamp(common));
+    Some(both.along(axis, each))
 }
 
 impl Ends {
@@ -56,6 +85,27 @@ impl Ends {
         self.lo = self.lo.zip(value, |lo, x| if x < lo { x + 0.0 } else { lo });
         self.hi = self.hi.zip(value, |hi, x| if x > hi { x + 0.0 } else { hi });
         self.samples += 1;
+    }
+
+    pub fn with(&self, other: &Self) -> Self {
+        let samples = self.samples + other.samples;
+        Self { lo: self.lo.zip(&other.lo, f64::min), hi: self.hi.zip(&other.hi, f64::max), samples }
+    }
+
+    /// The ends of each slice along an axis.
+    fn slices(&self, axis: usize) -> Vec<Interval> {
+        let axes: Vec<_> = (0..self.lo.shape().len()).filter(|&other| other != axis).collect();
+        let lows = Op::Min { axes: axes.clone() }.eval(&[&self.lo]);
+        let highs = Op::Max { axes }.eval(&[&self.hi]);
+        lows.data().iter().zip(highs.data()).map(|(&lo, &hi)| Interval { lo, hi }).collect()
+    }
+
+    /// The two ends, given a range for each slice along an axis.
+    fn along(&self, axis: usize, ranges: impl Iterator<Item = Interval>) -> [Tensor; 2] {
+        let shape = self.lo.shape();
+        let shape = [vec![shape[axis]], vec![1; shape.len() - axis - 1]].concat();
+        let (lo, hi) = ranges.map(|own| (own.lo, own.hi)).unzip();
+        [lo, hi].map(|ends| Tensor::new(shape.clone(), ends))
     }
 
     /// The two ends, which broadcast to the value.
@@ -72,10 +122,7 @@ impl Ends {
         let is_outlier = |slice: &Interval| slice.magnitude() >= least;
         let others = slices.iter().copied().filter(|slice| !is_outlier(slice)).reduce(Interval::hull);
         let others = others.expect("most slices are no outliers");
-        let shape = [vec![slices.len()], vec![1; self.lo.shape().len() - axis - 1]].concat();
-        let each = slices.iter().map(|slice| margin.around(if is_outlier(slice) { *slice } else { others }));
-        let (lo, hi) = each.map(|own| (own.lo, own.hi)).unzip();
-        [lo, hi].map(|ends| Tensor::new(shape.clone(), ends))
+        self.along(axis, slices.iter().map(|slice| margin.around(if is_outlier(slice) { *slice } else { others })))
     }
 
     /// Those above the widest gap, if there are any along this axis.
@@ -83,10 +130,7 @@ impl Ends {
         let shape = self.lo.shape();
         let most = shape[axis] / SLICES_AN_OUTLIER;
         (most > 0 && self.samples * self.lo.len() / shape[axis] >= LEAST_SEEN).then_some(())?;
-        let axes: Vec<_> = (0..shape.len()).filter(|&other| other != axis).collect();
-        let lows = Op::Min { axes: axes.clone() }.eval(&[&self.lo]);
-        let highs = Op::Max { axes }.eval(&[&self.hi]);
-        let slices: Vec<_> = lows.data().iter().zip(highs.data()).map(|(&lo, &hi)| Interval { lo, hi }).collect();
+        let slices = self.slices(axis);
         let mut sizes: Vec<_> = slices.iter().map(|slice| slice.magnitude()).collect();
         sizes.sort_by(|a, b| b.total_cmp(a));
         // Slices that stay at zero may be dormant, and say nothing of their range.
@@ -125,6 +169,24 @@ mod tests {
         assert_eq!((lo.data()[3], hi.data()[3], lo.data()[0], hi.data()[0]), (-150.0, 150.0, -3.0, 3.0));
         let [_, hi] = assumed(8, |position, _| if position == 0 { 100.0 } else { 2.0 });
         assert_eq!((hi.shape(), hi.data()[0], hi.data()[1]), (&[8, 1][..], 150.0, 3.0));
+    }
+
+    /// Of a value whose channels have these sizes, but for one sample in which channel 1 is `spike`.
+    fn channels(samples: usize, sizes: [f64; 3], spike: f64) -> Option<Vec<f64>> {
+        let mut halves = [Ends::new(), Ends::new()];
+        for sample in 0..samples {
+            let sign = if sample % 4 < 2 { 1.0 } else { -1.0 };
+            let own = if sample == 0 { [sizes[0], spike, sizes[2]] } else { sizes };
+            halves[sample % 2].see(&Tensor::vector(own.map(|size| sign * size).into()));
+        }
+        by_channel(&halves, 0).map(|[_, hi]| hi.into_data())
+    }
+
+    #[test]
+    fn a_kink_has_a_range_for_each_channel_that_grows_with_the_tails() {
+        assert_eq!(channels(256, [8.0, 4.0, 0.0], 4.0), Some(vec![12.0, 6.0, 3.0]));
+        assert_eq!(channels(256, [8.0, 4.0, 0.0], 8.0), Some(vec![12.0, 12.0, 4.0]));
+        assert_eq!(channels(255, [8.0, 4.0, 0.0], 4.0), None);
     }
 
     #[test]

@@ -3,9 +3,10 @@
 pub mod advice;
 mod ends;
 pub mod probes;
+mod sums;
 pub mod trial;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
@@ -14,7 +15,9 @@ use cer_bundle::clear::{Op, Tensor};
 use rayon::prelude::*;
 
 use crate::ckks::slots::largest;
-use crate::tensor::{self, Def, Diagnostic, Hint, Interpreter, Kind, Node, Program, ValueId};
+use crate::tensor::gains::channel_axis;
+use crate::tensor::interval::Interval;
+use crate::tensor::{self, Def, Diagnostic, Hint, Interpreter, Kind, Node, Origin, Program, ValueId};
 use ends::{Ends, Margin};
 
 /// A probe has gone part of the way to the unseen inputs, so it needs only this share of the margins for them.
@@ -60,15 +63,23 @@ pub fn calibrate(program: &Program, inputs: Vec<Vec<Tensor>>) -> Result<(Program
     for node in &program.nodes {
         let (arguments, margin) = match &node.def {
             Def::Hint(Hint::Approx, arguments) => (&arguments[1..], Some(Margin::Function)),
+            // A norm only multiplies its first argument, which its second bounds.
+            Def::Op(Op::Normalize { .. }, arguments) => (&arguments[1..], Some(Margin::Function)),
             def => (def.arguments(), margin(node)),
         };
         for (&argument, margin) in arguments.iter().filter(|argument| open(argument)).zip(margin.iter().cycle()) {
             margins.entry(argument).and_modify(|least| *least = Margin::min(*least, *margin)).or_insert(*margin);
         }
     }
-    let Observed { ends, outputs } = observe(program, margins.keys().copied(), &inputs)?;
+    let kinked = |node: &Node| {
+        let x = *node.def.arguments().first().filter(|_| node.is_kink())?;
+        Some((x, channel_axis(program, x)?))
+    };
+    let channels: HashMap<ValueId, usize> = program.nodes.iter().filter_map(kinked).collect();
+    let Observed { ends, mut log_sums, outputs } = observe(program, margins.keys().copied(), &inputs)?;
 
-    let mut calibrated = Program { nodes: Vec::new(), ..program.clone() };
+    log_sums.values_mut().flatten().for_each(|range| *range = sums::assumed(*range));
+    let mut calibrated = Program { nodes: Vec::new(), log_sums, ..program.clone() };
     let mut moved = Vec::<ValueId>::new();
     for (value, node) in program.values() {
         let mut push = |node: Node| {
@@ -79,7 +90,9 @@ pub fn calibrate(program: &Program, inputs: Vec<Vec<Tensor>>) -> Result<(Program
         copy.def.arguments_mut().iter_mut().for_each(|argument| *argument = moved[argument.index()]);
         let mut new = push(copy);
         if let Some(&margin) = margins.get(&value) {
-            let [least, most] = ends[&value].assumed(margin);
+            let halves = &ends[&value];
+            let by_channel = channels.get(&value).and_then(|&axis| ends::by_channel(halves, axis));
+            let [least, most] = by_channel.unwrap_or_else(|| halves[0].with(&halves[1]).assumed(margin));
             let constant = |end: Tensor| Node {
                 shape: end.shape().into(),
                 def: Def::Const(Arc::new(end)),
@@ -119,8 +132,10 @@ fn is_whole(node: &Node) -> bool {
 }
 
 struct Observed {
-    /// Of each watched value.
-    ends: HashMap<ValueId, Ends>,
+    /// Of each watched value, in the even and in the odd samples.
+    ends: HashMap<ValueId, [Ends; 2]>,
+    /// As [`Program::log_sums`], with no margins.
+    log_sums: HashMap<Origin, Vec<Interval>>,
     outputs: Vec<Option<Vec<Tensor>>>,
 }
 
@@ -129,11 +144,26 @@ fn observe(
     watched: impl Iterator<Item = ValueId>,
     samples: &[Vec<Tensor>],
 ) -> Result<Observed, Diagnostic> {
-    let ends: HashMap<_, _> = watched.map(|id| (id, Mutex::new(Ends::new()))).collect();
+    let ends: HashMap<_, _> = watched.map(|id| (id, Mutex::new([Ends::new(), Ends::new()]))).collect();
     let interpreter = Interpreter::new(program);
+    let softmax = |node: &Node| match &node.def {
+        Def::Op(Op::Softmax { axis }, x) if program[x[0]].kind == Kind::Secret => Some((x[0], *axis)),
+        _ => None,
+    };
+    let scores: HashSet<_> = program.nodes.iter().filter_map(softmax).map(|(x, _)| x).collect();
+    let log_sums = Mutex::new(HashMap::<Origin, Vec<Interval>>::new());
     let run = |(sample, inputs): (usize, &Vec<Tensor>)| {
+        let mut held = HashMap::new();
         let evaluation = interpreter.run_with(inputs, |id, value| {
-            ends.get(&id).into_iter().for_each(|own| own.lock().expect("no thread panics with the lock").see(value));
+            held.extend(scores.contains(&id).then(|| (id, value.clone())));
+            if let Some((x, axis)) = softmax(&program[id]) {
+                let own = sums::of(&held[&x], value, axis);
+                let mut all = log_sums.lock().expect("no thread panics with the lock");
+                let seen = all.entry(program[id].origin).or_insert_with(|| own.clone());
+                seen.iter_mut().zip(own).for_each(|(seen, own)| *seen = seen.hull(own));
+            }
+            let Some(halves) = ends.get(&id) else { return };
+            halves.lock().expect("no thread panics with the lock")[sample % 2].see(value);
         });
         match evaluation.broken_assumes.into_iter().next() {
             Some(broken) => Err(broken.note(format_args!("in calibration sample {sample}"))),
@@ -144,7 +174,8 @@ fn observe(
     let runs: Vec<_> = samples.par_iter().enumerate().map(run).collect();
     let outputs = runs.into_iter().collect::<Result<_, _>>()?;
     let ends = ends.into_iter().map(|(id, own)| (id, own.into_inner().expect("no thread panics with the lock")));
-    Ok(Observed { ends: ends.collect(), outputs })
+    let log_sums = log_sums.into_inner().expect("no thread panics with the lock");
+    Ok(Observed { ends: ends.collect(), log_sums, outputs })
 }
 
 impl Samples {

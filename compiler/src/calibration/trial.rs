@@ -245,11 +245,11 @@ impl<'a> Trial<'a> {
         let mut direction = move || if random.random() { 1.0 } else { -1.0 };
         let of_all = direction();
         let evaluation = self.exact.run_with(&self.samples.inputs[sample], |id, value| {
-            let Some(&(Member { size, range, .. }, share)) = members.get(&id) else { return };
+            let Some(&(Member { sizes, range, .. }, share)) = members.get(&id) else { return };
             let of_use = direction();
             let turns = if self.is_mixed[id.index()] { value.len() / AT_ONCE } else { 1 }.clamp(1, DISTURBED_RUNS);
             let mut data = value.data().to_vec();
-            for x in data.iter_mut().skip(run % turns).step_by(turns) {
+            for (x, size) in data.iter_mut().zip(sizes.stretched(value.shape())).skip(run % turns).step_by(turns) {
                 let direction = match pattern {
                     Pattern::Alike => of_all,
                     Pattern::ByUse => of_use,

@@ -102,7 +102,7 @@ pub struct Refresh {
     pub period: usize,
     /// No slot is much above 2 to this power.
     pub exponent: i32,
-    /// Whether it gives the [`sine`] of each slot. Its exponent is then 0.
+    /// Whether it gives the [`sine`] of each slot. Its exponent is then [`sine::EXPONENT`].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_wide: bool,
 }
@@ -114,7 +114,7 @@ impl Refresh {
 
     /// What it makes of a slot, but for its error.
     pub fn apply(self, slot: f64) -> f64 {
-        if self.is_wide { sine::bend(slot) } else { slot }
+        if self.is_wide { sine::of_slot(slot) } else { slot }
     }
 
     /// The slope of that at zero.

@@ -17,8 +17,7 @@ pub struct Thrift(pub f64);
 impl Thrift {
     pub const USUAL: Self = Self(1.0);
     /// Rising. At the last, time hardly counts.
-    pub const DEARER: [Self; 8] =
-        [Self(1.5), Self(3.0), Self(6.0), Self(12.0), Self(24.0), Self(48.0), Self(200.0), Self(1e4)];
+    pub const DEARER: [f64; 10] = [1.5, 3.0, 6.0, 12.0, 24.0, 48.0, 200.0, 500.0, 2e3, 1e4];
 }
 
 /// The default is that keys cost nothing.

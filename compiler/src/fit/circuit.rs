@@ -96,6 +96,18 @@ impl Circuit {
         circuit
     }
 
+    /// Times a positive number. It must end in a series, and join by products.
+    pub fn scaled(&self, gain: f64) -> Self {
+        let mut circuit = self.clone();
+        let Some(Stage { step: Step::Series(series), slope, range, .. }) = circuit.stages.last_mut() else {
+            unreachable!("it ends in a series")
+        };
+        *series = series.affine(gain, 0.0);
+        *slope *= gain;
+        *range = *range * Interval::point(gain);
+        circuit
+    }
+
     /// The circuit's cost in levels: its depth, plus one for every [`TERMS_PER_LEVEL`] terms.
     pub fn cost(&self) -> f64 {
         let mut depth = 0;

@@ -12,6 +12,7 @@ use super::shapes::{Tails, steepest};
 use super::smooth::STRAIGHT_BEYOND;
 use super::{Argument, Demand, RELATIVE_SAFETY, SMALL_ERROR};
 use crate::tensor::builder::Operand;
+use crate::tensor::carry::narrowed;
 use crate::tensor::chebyshev::Series;
 use crate::tensor::interval::Interval;
 use crate::tensor::{Kind, Range};
@@ -20,6 +21,8 @@ use crate::tensor::{Kind, Range};
 const MARGIN: f64 = 1.0 / 64.0;
 /// A kink is fitted on a domain of at least this many times its tolerance.
 const ROOMY: f64 = 8.0;
+/// Under calibration a kink's result is made so many times as large, which leaves the roundings of its many sums behind.
+const KINK_HEIGHT: f64 = 8.0;
 /// A function that varies by less than this share of its tolerance is not worth a fit.
 const NEGLIGIBLE: f64 = 1e-3;
 /// A kink's domain is at most [`ROOMY`] to this power times its argument's size: a cap for huge tolerances.
@@ -29,6 +32,8 @@ const SQUEEZE_FROM: f64 = 16.0;
 /// A power's least argument over its margin, for each unit of the exponent, so that noise changes the slope little.
 const LEAST_OVER_MARGIN: f64 = 16.0;
 
+/// A reciprocal's series takes its gain down to this. Smaller results would lose too much to their last rounding.
+const LEAST_FOLDED_GAIN: f64 = 1.0 / 16.0;
 /// A rough reciprocal is at most this many times as steep as the exact one, for its size.
 const RIPPLE_SLOPE: f64 = 2.0;
 /// A safety factor on the relative effect of a stage's noise, which is measured where the result is largest.
@@ -89,20 +94,27 @@ impl Emitter<'_> {
         if own.max() == 0.0 {
             return Some((plain, Demand::slope(Tensor::scalar(1.0))));
         }
+        let is_typical = self.library.typical;
         let mut candidate = |sizes: Tensor| Some((self.library.find(goal, tightest(tolerance, &sizes))?, sizes));
         // A tiny range would leave a tiny margin, and so ask far more of what comes before than the result needs.
         // A caller that declares the error itself counts on its being a share of the range.
         let least =
             earlier.map_or(0.0, |_| (ROOMY * tolerance.min()).min(ROOMY.powi(MOST_ROOMY_POWER) * x.range.magnitude()));
-        let shared = candidate(Tensor::scalar((x.range.magnitude() * (1.0 + MARGIN)).max(least)));
+        // Tolerances from samples differ only by channel, and gains for channels fold into the layers on both sides.
+        let shares =
+            if is_typical { narrowed(tolerance).map(|own| own / tolerance.max()) } else { Tensor::scalar(1.0) };
+        let largest = x.range.magnitudes().zip(&shares, |size, share| size / share).max();
+        let shared = candidate(shares.map(|share| share * (largest * (1.0 + MARGIN)).max(least)));
         let (circuit, sizes) = cheaper(shared, candidate(own))?;
         let gain = sizes.map(inverse);
         let t = self.mul(x.value, &Operand::plain(&gain));
         let margin = MARGIN / (1.0 + MARGIN);
         let error = earlier.map_or(0.0, |earlier| circuit.error + earlier / sizes.max());
-        let claim = Claim { margin, range: Interval { lo: 0.0, hi: 1.0 }, slope: 1.0, error };
-        let y = self.activation(&t, [&gain, &Tensor::scalar(0.0)], &circuit, &claim);
-        let mut result = self.mul(&y, &Operand::plain(&sizes));
+        let height = if is_typical { KINK_HEIGHT } else { 1.0 };
+        let claim = Claim { margin, range: Interval { lo: 0.0, hi: height }, slope: height, error: height * error };
+        let circuit = Circuit { error: height * circuit.error, ..circuit.scaled(height) };
+        let y = self.activation(&t, [&gain, &Tensor::scalar(0.0)], Some([height * left, height]), &circuit, &claim);
+        let mut result = self.mul(&y, &Operand::plain(&sizes.map(|size| size / height)));
         if sizes.min() == 0.0 {
             result = self.add(&result, &plain);
         }
@@ -189,7 +201,7 @@ impl Emitter<'_> {
             Claim { margin: margin / domain.radius(), range, slope: slope * domain.radius(), error: circuit.error };
         let demand = Demand { slope: Tensor::scalar(slope), margin: Tensor::scalar(margin) };
         let [gain, shift] = [1.0 / domain.radius(), domain.locate(0.0)].map(Tensor::scalar);
-        Some((self.activation(&t, [&gain, &shift], &circuit, &claim), demand))
+        Some((self.activation(&t, [&gain, &shift], None, &circuit, &claim), demand))
     }
 
     /// `x^p` or `log x` where `active` is 1, and zero elsewhere. Only whole powers take a negative `x`.
@@ -253,7 +265,7 @@ impl Emitter<'_> {
         let domain = Interval { lo: least + shift - margin, hi: 1.0 + shift + margin };
         // The circuit takes `u / domain.hi`, which ends at 1.
         let top = domain.hi;
-        let gains = units.map(|unit| gain(unit * domain.hi));
+        let mut gains = units.map(|unit| gain(unit * domain.hi));
         let domain = Interval { lo: domain.lo / top, hi: 1.0 };
         let margin = margin / top;
         let shift = shift / top;
@@ -282,7 +294,19 @@ impl Emitter<'_> {
                 }
             }
         };
-        let claim = Claim { margin: margin / domain.radius(), range, slope: slope * domain.radius(), error };
+        let mut claim = Claim { margin: margin / domain.radius(), range, slope: slope * domain.radius(), error };
+        // A gain that waits in the packer is squared with its quotient, and would soon leave a later mask too few digits.
+        if let Some(gain) = gains.uniform().filter(|_| relative && law == Law::Power(-1.0) && self.library.typical) {
+            let share = gain.abs().clamp(LEAST_FOLDED_GAIN, 1.0);
+            circuit = circuit.scaled(share).into();
+            claim = Claim {
+                range: range * Interval::point(share),
+                slope: claim.slope * share,
+                error: error * share,
+                ..claim
+            };
+            gains = gains.map(|gain| gain / share);
+        }
         let finite = gains.data().iter().chain([&claim.slope, &error]).all(|number| number.is_finite());
         finite.then(|| (circuit, Scaled { units: units.map(|unit| unit * top), gains, shift, domain, claim }))
     }

@@ -116,7 +116,7 @@ impl Emitter<'_> {
         self.leave(&y, &entered, claim.range, claim.slope, claim.error)
     }
 
-    pub(super) fn series(&mut self, t: &Operand, reach: f64, series: &Series) -> Operand {
+    fn series(&mut self, t: &Operand, reach: f64, series: &Series) -> Operand {
         if self.spelling == Spelling::Whole {
             // Most series are even or odd, or even but for one term, so the two halves take half the time.
             let square = self.mul(t, t);
@@ -134,13 +134,18 @@ impl Emitter<'_> {
     /// A region that applies the circuit to `t`, whose true value lies in `argument`.
     pub fn region_on(&mut self, t: &Operand, argument: Interval, circuit: &Circuit, claim: &Claim) -> Operand {
         let entered = self.enter(t, argument, claim.margin);
+        let y = self.circuit(&entered, argument.widened(claim.margin), circuit);
+        self.leave(&y, &entered, claim.range, claim.slope, claim.error)
+    }
+
+    /// The circuit's stages, on a value in this range that has entered a region.
+    pub(super) fn circuit(&mut self, entered: &Operand, mut range: Interval, circuit: &Circuit) -> Operand {
         let mut value = entered.clone();
-        let mut range = argument.widened(claim.margin);
         let mut joined = None;
         for (index, stage) in circuit.stages.iter().enumerate() {
             // The first stage's argument is exact, so it needs no region of its own.
             let inner = (index > 0).then(|| self.enter(&value, range, stage.margin));
-            let t = inner.as_ref().unwrap_or(&entered);
+            let t = inner.as_ref().unwrap_or(entered);
             let reach = range.magnitude() + stage.margin;
             if let Some((series, range)) = &stage.companion {
                 // Noise in `t` moves this part and the later ones in opposite ways; the stage's slope covers the rest.
@@ -168,8 +173,7 @@ impl Emitter<'_> {
             }
             range = stage.range;
         }
-        let y = self.join(circuit.join, joined, value);
-        self.leave(&y, &entered, claim.range, claim.slope, claim.error)
+        self.join(circuit.join, joined, value)
     }
 
     /// A region for a `t` that lies its margin inside -1 .. 1.

@@ -8,16 +8,25 @@ use std::collections::BTreeSet;
 use cer_bundle::clear::{Binary, Op, Tensor, Unary};
 
 use super::Fitter;
+use crate::tensor::gains::{channel_axis, standing};
 use crate::tensor::interval::Interval;
 use crate::tensor::{Def, Hint, ValueId};
+
+/// No channel is fitted to less than this share of the largest: that would only ask for a larger scale.
+const LEAST_CHANNEL: f64 = 1.0 / 8.0;
+/// Channels that are larger than this share of the largest, on average, keep one scale.
+const WORTH_CHANNELS: f64 = 0.9;
+
+/// A kink's error halves with each level, as the shares that are tried do. This factor puts each share just above such an error.
+const KINK_SHARE: f64 = 0.73;
 
 pub type Group = Vec<Member>;
 
 /// One use of a function.
 pub struct Member {
     pub value: ValueId,
-    /// The size that this use's tolerance is a share of.
-    pub size: f64,
+    /// The sizes that this use's tolerance is a share of. They broadcast to it.
+    pub sizes: Tensor,
     pub range: Interval,
 }
 
@@ -36,7 +45,9 @@ pub(super) fn find(fitter: &Fitter) -> Vec<Group> {
         fitter.arguments(id).iter().for_each(|argument| reached[argument.index()].extend(&outputs));
         if fitter.is_approximated(id) && !outputs.is_empty() {
             let key = (node.describe(), outputs);
-            let member = Member { value: id, size: size(fitter, id), range: fitter.ranges[id.index()].hull() };
+            let sizes = by_channel(fitter, id).unwrap_or_else(|| Tensor::scalar(size(fitter, id)));
+            let sizes = if node.is_kink() { sizes.map(|size| KINK_SHARE * size) } else { sizes };
+            let member = Member { value: id, sizes, range: fitter.ranges[id.index()].hull() };
             match groups.iter_mut().find(|group| group.0 == key) {
                 Some((_, members)) => members.push(member),
                 None => groups.push((key, vec![member])),
@@ -55,12 +66,26 @@ fn size(fitter: &Fitter, id: ValueId) -> f64 {
     sized.iter().map(|value| fitter.ranges[value.index()].magnitude()).fold(f64::MIN_POSITIVE.sqrt(), f64::max)
 }
 
+/// The sizes of the channels of a kink's argument, where they differ enough to be worth a scale each.
+fn by_channel(fitter: &Fitter, id: ValueId) -> Option<Tensor> {
+    let program = fitter.program;
+    let x = *program[id].def.arguments().first().filter(|_| program[id].is_kink())?;
+    let shape = &program[x].shape;
+    let axis = channel_axis(program, x)?;
+    let axes = (0..shape.len()).filter(|&other| other != axis).collect();
+    let largest = size(fitter, id);
+    let sizes = Op::Max { axes }.eval(&[&fitter.ranges[x.index()].magnitudes().broadcast_to(shape)]);
+    let sizes = sizes.map(|size| size.max(LEAST_CHANNEL * largest));
+    let mean = sizes.data().iter().sum::<f64>() / sizes.len() as f64;
+    (mean <= WORTH_CHANNELS * largest).then(|| standing(sizes, shape.len() - axis - 1))
+}
+
 /// What each node's own approximation may miss by; `None` where there is none, or no output needs the node.
 pub(super) fn tolerances(fitter: &Fitter, shares: &[f64]) -> Vec<Option<Tensor>> {
     let mut own = vec![None; fitter.program.nodes.len()];
     for (group, share) in find(fitter).into_iter().zip(shares.iter().cycle()) {
-        for Member { value, size, .. } in group {
-            own[value.index()] = Some(Tensor::full(&fitter.program[value].shape, share * size));
+        for Member { value, sizes, .. } in group {
+            own[value.index()] = Some(sizes.map(|size| share * size).broadcast_to(&fitter.program[value].shape));
         }
     }
     own

@@ -8,6 +8,7 @@ use cer_bundle::clear::{Move, Op};
 use super::is_function;
 use crate::guard::Reach;
 use crate::tensor::builder::{Builder, Operand};
+use crate::tensor::interval::Interval;
 use crate::tensor::rewrite::{copy, reorder, rewrite};
 use crate::tensor::{self, Def, Diagnostic, Hint, Kind, Node, Origin, Program, Range, ValueId};
 
@@ -153,6 +154,10 @@ impl Merger<'_> {
             let pieces: Vec<_> = set.iter().map(piece).collect();
             arguments.push(self.builder.op(Op::Move(Move::Concat { axis: 0 }), &Vec::from_iter(&pieces), self.origin));
         }
+
+        let all_sums = set.iter().filter_map(|&member| old.log_sums.get(&old[member].origin).cloned());
+        let hull = |a: Vec<Interval>, b: Vec<Interval>| a.into_iter().zip(b).map(|(a, b)| a.hull(b)).collect();
+        self.builder.program.log_sums.extend(all_sums.reduce(hull).map(|sums| (self.origin, sums)));
 
         let arguments = Vec::from_iter(&arguments);
         let all = match &first.def {

@@ -39,7 +39,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::tensor::builder::{Builder, Operand};
 use crate::tensor::grids::{Grids, Points};
-use crate::tensor::interval::Number;
+use crate::tensor::interval::{Interval, Number};
 use crate::tensor::rewrite::{copy, rewrite};
 use crate::tensor::{self, Def, Diagnostic, Hint, Kind, Node, Program, Range, ValueId};
 use comparisons::Check;
@@ -230,6 +230,8 @@ struct Use {
     /// About the least error that this argument can have. It is infinite after an approximation.
     floor: f64,
     check: Option<Check>,
+    /// Its [`Program::log_sums`], or none.
+    log_sums: Vec<Interval>,
 }
 
 /// What a replacement asks of an argument. For an element-wise function, both tensors broadcast to the result.
@@ -289,11 +291,12 @@ impl<'a> Fitter<'a> {
         let node = &self.program[id];
         let x = self.arguments(id)[0];
         let is_undecided = node.is_comparison() && !self.grids.is_decided(self.program, node);
-        let may_be_guarded = is_undecided || matches!(node.def, Def::Op(Op::Inverse, _));
+        let may_be_guarded = is_undecided || matches!(node.def, Def::Op(Op::Inverse | Op::Softmax { .. }, _));
         Use {
             points: if is_undecided { Points::ANY } else { self.grids.of(self.program, x).common() },
             floor: self.floors[x.index()],
             check: may_be_guarded.then(|| Check::of(self.program, self.ranges, id)).flatten(),
+            log_sums: self.program.log_sums.get(&node.origin).cloned().unwrap_or_default(),
         }
     }
 
@@ -400,7 +403,7 @@ impl Emitter<'_> {
         let (value, demand) = match op {
             Op::Div => return self.divide([x, last], result, tolerance),
             Op::Normalize { .. } => return self.normalize([x, last], result, tolerance),
-            Op::Softmax { axis } => return self.softmax(x, arguments.get(1).copied(), *axis, tolerance.min()),
+            Op::Softmax { axis } => return self.softmax(x, arguments.get(1).copied(), *axis, tolerance.min(), own),
             Op::Pow => {
                 let (value, range) = &stretched(self);
                 self.power(Argument { value, range }, &last.range.lo, tolerance)

@@ -5,7 +5,7 @@
 //! `H` is easy to fit and is computed beside the later stages. This is Goldschmidt's iteration with a Chebyshev step.
 
 use super::circuit::{Circuit, Join, Stage, cheapest};
-use super::series::{Fit, fit};
+use super::series::{Fit, fit, fit_relative};
 use super::{HIGHER_ORDERS, SMALL_ERROR, reciprocal};
 use crate::tensor::chebyshev::Series;
 use crate::tensor::interval::Interval;
@@ -26,6 +26,8 @@ const NARROW_ENOUGH: f64 = 1.0 / 16.0;
 const RESULT_OVER_ERROR: f64 = 1.0 / SMALL_ERROR;
 /// A tuned split: the parts before the last take at most the tolerance over this between them.
 const LEFT_OVER_EARLY: usize = 4;
+/// A series has noise in proportion to its largest value. So one of relative accuracy spans at most this ratio.
+const MOST_RELATIVE_RANGE: f64 = 512.0;
 /// The effect of a stage's noise is sampled at so many intervals, evenly spaced in `log u`.
 const EFFECT_SAMPLES: i32 = 1024;
 /// A safety factor on that effect, which is sampled and only of first order.
@@ -129,8 +131,12 @@ fn iterate(law: Law, factor: &Series, iterations: &[Iteration], tolerance: f64, 
     for index in 0..=count {
         // The last part alone lies on the longest path, so it gets most.
         let allowed = if index < count { left / (LEFT_OVER_EARLY * count) as f64 } else { left };
-        fits.push(fit(|t| part(index, t), allowed / weight(index))?);
-        let spent = fits[index].error * weight(index);
+        let own = |t| part(index, t);
+        let is_quiet = relative && law != Law::Log && ranges[index].hi <= MOST_RELATIVE_RANGE * ranges[index].lo;
+        let by_shares = is_quiet.then(|| fit_relative(own, allowed)).flatten().map(|fit| (fit, 1.0));
+        let (fit, weight) = by_shares.or_else(|| Some((fit(own, allowed / weight(index))?, weight(index))))?;
+        let spent = fit.error * weight;
+        fits.push(fit);
         left -= spent;
         error += cross_terms * spent;
     }

@@ -10,6 +10,11 @@ const CONVERGED: f64 = 1.002;
 /// The series with terms of these ascending `degrees` that is nearest to `targets` at `points`, which are in order
 /// and spaced like Chebyshev's. Rounding may stop the exchange early, so the caller measures the error itself.
 pub fn minimax(points: &[f64], targets: &[f64], degrees: &[usize]) -> Option<Series> {
+    in_units(points, targets, &vec![1.0; points.len()], degrees)
+}
+
+/// As [`minimax`], with the error at each point counted in its own unit, which is positive.
+pub fn in_units(points: &[f64], targets: &[f64], units: &[f64], degrees: &[usize]) -> Option<Series> {
     let count = degrees.len() + 1;
     let mut reference: Vec<_> = (0..count).map(|i| i * (points.len() - 1) / (count - 1)).collect();
     let mut best: Option<(f64, Series)> = None;
@@ -17,12 +22,12 @@ pub fn minimax(points: &[f64], targets: &[f64], degrees: &[usize]) -> Option<Ser
         let row = |(i, &at): (usize, &usize)| {
             let angle = libm::acos(points[at]);
             let basis = degrees.iter().map(|&k| libm::cos(k as f64 * angle));
-            basis.chain([if i % 2 == 0 { 1.0 } else { -1.0 }, targets[at]]).collect()
+            basis.chain([if i % 2 == 0 { units[at] } else { -units[at] }, targets[at]]).collect()
         };
         let Some(solution) = solve(reference.iter().enumerate().map(row).collect()) else { break };
         let mut series = Series(vec![0.0; degrees[count - 2] + 1]);
         degrees.iter().zip(&solution).for_each(|(&k, &coefficient)| series.0[k] = coefficient);
-        let errors: Vec<_> = points.iter().zip(targets).map(|(&t, target)| series.eval(t) - target).collect();
+        let errors: Vec<_> = (0..points.len()).map(|at| (series.eval(points[at]) - targets[at]) / units[at]).collect();
         let worst = errors.iter().fold(0.0, |worst, error| error.abs().max(worst));
         if best.as_ref().is_none_or(|(least, _)| worst < *least) {
             best = Some((worst, series));

@@ -1,11 +1,13 @@
 //! Fits one Chebyshev series to a function on -1 .. 1.
 
-use super::remez::minimax;
+use super::remez::{in_units, minimax};
 use crate::tensor::chebyshev::{Grid, OVERSAMPLING, SERIES_ROUNDING, Series, envelope};
 use crate::tensor::interval::Interval;
 
 /// Above this many terms a chain of small polynomials is cheaper than one large one.
 pub const USUAL_DEGREE: usize = 255;
+/// A series of relative accuracy takes at most so many levels.
+const RELATIVE_LEVELS: u32 = 7;
 /// A minimax polynomial seldom beats the truncated series by more than this.
 const MINIMAX_GAIN: f64 = 2.6;
 /// A safety factor on the steepest chord, since the slope between two grid points may be steeper.
@@ -40,6 +42,23 @@ pub fn fit(f: impl Fn(f64) -> f64, tolerance: f64) -> Option<Fit> {
 
 pub fn fit_up_to(degree: usize, f: impl Fn(f64) -> f64, tolerance: f64) -> Option<Fit> {
     Samples::new(degree, |points| points.into_iter().map(f).collect()).fit(tolerance)
+}
+
+/// As [`fit`] for a positive `f`, where the tolerance and the error are shares of it. Where it is steep, as a power is near
+/// zero, that takes a fraction of the degree.
+pub fn fit_relative(f: impl Fn(f64) -> f64, tolerance: f64) -> Option<Fit> {
+    let at = |degree: usize| {
+        let samples = Samples::new(degree, |points| points.into_iter().map(&f).collect());
+        let Samples { grid, values, .. } = &samples;
+        let series = in_units(&Vec::from_iter(grid.points()), values, values, &Vec::from_iter(0..=degree))?;
+        let shares: Vec<_> = grid.values(&series).iter().zip(values).map(|(p, f)| p / f - 1.0).collect();
+        let error = envelope(&shares).magnitude();
+        (error <= tolerance).then(|| Fit { series, error, slope: samples.slope() })
+    };
+    let (most, deepest) = (1..=RELATIVE_LEVELS).find_map(|levels| Some(((1 << levels) - 1, at((1 << levels) - 1)?)))?;
+    let degrees = Vec::from_iter(most / 2 + 1..most);
+    let least = degrees.get(degrees.partition_point(|&degree| at(degree).is_none()));
+    least.and_then(|&degree| at(degree)).or(Some(deepest))
 }
 
 impl Samples {

@@ -1,5 +1,5 @@
 //! `softmax`: `exp` over its sum. Where the argument's range is too wide for that, a rough `max` is subtracted first, or
-//! a flatter softmax is squared.
+//! a flatter softmax is squared. Where samples show how narrow its first sums are, that need not be so flat.
 
 use cer_bundle::clear::{Op, Tensor};
 
@@ -7,10 +7,11 @@ use super::elementwise::{Accuracy, Applied};
 use super::emit::Emitter;
 use super::power::Law;
 use super::quotients::product;
-use super::{Argument, Demand, LOOSEST_RELATIVE, Lowered, SLOPE_SAFETY};
-use crate::tensor::Range;
+use super::{Argument, Demand, LOOSEST_RELATIVE, Lowered, SLOPE_SAFETY, Use};
 use crate::tensor::builder::Operand;
 use crate::tensor::interval::Interval;
+use crate::tensor::watch::{Watch, Zone};
+use crate::tensor::{Range, Sharpness};
 
 /// The most bits that `exp` over its sum may need.
 const DIRECT_BITS: f64 = 26.0;
@@ -22,6 +23,13 @@ const FLAT_WIDTH: f64 = 8.001;
 const WIDEST_ANALYSED: f64 = 4.0 * FLAT_WIDTH;
 /// How far the sum of a row may be from 1 before each square.
 const ROUGH_SUM: f64 = 0.25;
+/// Where the first sums are calibrated, the greatest is at most so many times the least, and that at least this. Beyond
+/// either, noise would ask for a larger scale.
+const WIDEST_SUMS: f64 = 4096.0;
+const LEAST_SUM: f64 = 1.0 / 512.0;
+/// The guard on such a row watches its sum after the division, which is this near to 1 in a sound run.
+const WATCHED_SUM: f64 = 0.125;
+const SUM_SHARPNESS: Sharpness = Sharpness(4);
 /// The slope of a square, times that of the rough reciprocal before it over the exact one's.
 const THROUGH_A_SQUARE: f64 = 6.25;
 /// A tuned threshold: on a narrower range, subtracting a rough `max` would save too few bits to be worth its depth.
@@ -35,8 +43,27 @@ struct Flat<'a> {
     tops: &'a Tensor,
     width: f64,
     squares: i32,
-    /// The least sum of a row's exponentials.
-    least: f64,
+    /// Of a row's exponentials.
+    sums: Interval,
+    /// Unless those are proved.
+    watch: Option<Watch>,
+}
+
+impl Flat<'_> {
+    /// The one with the fewest squares that these [`Use::log_sums`] allow, if they narrow anything.
+    fn calibrated(&self, log_sums: &[Interval], watch: Watch) -> Option<Self> {
+        let with = |(squares, logs): (i32, &Interval)| {
+            let less = |log: f64, top: f64| libm::exp(log - libm::ldexp(top, -squares));
+            let hi = less(logs.hi, self.tops.min()).min(self.sums.hi);
+            let lo = less(logs.lo, self.tops.max()).min(hi / 2.0);
+            Self { squares, sums: Interval { lo, hi }, watch: Some(watch), ..*self }
+        };
+        let will_do = |Self { squares, sums, .. }: &Self| match *squares < self.squares {
+            true => sums.lo >= LEAST_SUM.max(sums.hi / WIDEST_SUMS),
+            false => *squares > 0 && sums.lo > self.sums.lo,
+        };
+        (0..=self.squares).zip(log_sums).map(with).find(will_do)
+    }
 }
 
 fn rows_of(shape: &[usize], axis: usize) -> Vec<usize> {
@@ -49,7 +76,14 @@ fn exact(share: f64) -> Accuracy<'static> {
 }
 
 impl Emitter<'_> {
-    pub fn softmax(&mut self, x: Argument, mask: Option<Argument>, axis: usize, tolerance: f64) -> Option<Lowered> {
+    pub fn softmax(
+        &mut self,
+        x: Argument,
+        mask: Option<Argument>,
+        axis: usize,
+        tolerance: f64,
+        own: &Use,
+    ) -> Option<Lowered> {
         let shape = x.range.lo.shape();
         let tolerance = tolerance.min(LOOSEST_RELATIVE);
         let rows = rows_of(shape, axis);
@@ -77,7 +111,10 @@ impl Emitter<'_> {
             (x.value.clone(), tops, width, direct)
         } else if self.library.typical || width <= WIDEST_ANALYSED && self.library.takes_wide_way() {
             let squares = libm::log2(width / FLAT_WIDTH).ceil().max(0.0);
-            let flat = Flat { tops: &tops, width, squares: squares as i32, least: least_sum(libm::exp2(-squares)) };
+            let sums = Interval { lo: least_sum(libm::exp2(-squares)), hi: len };
+            let flat = Flat { tops: &tops, width, squares: squares as i32, sums, watch: None };
+            let check = own.check.as_ref().filter(|_| self.library.typical);
+            let flat = check.and_then(|check| flat.calibrated(&own.log_sums, check.watch)).unwrap_or(flat);
             return self.softmax_by_squares(x.value, mask, axis, flat, tolerance);
         } else {
             // Elements that the mask drops sink to the bottom, where they cannot be the largest.
@@ -125,15 +162,15 @@ impl Emitter<'_> {
         flat: Flat,
         tolerance: f64,
     ) -> Option<Lowered> {
-        let Flat { tops, width, squares, least } = flat;
+        let Flat { tops, width, squares, sums: first, mut watch } = flat;
         let len = self.builder.shape(x)[axis] as f64;
         let gain = libm::exp2(-f64::from(squares));
-        let first = Interval { lo: least, hi: len };
         let later = Interval { lo: (1.0 - ROUGH_SUM).powi(2) / len, hi: (1.0 + ROUGH_SUM).powi(2) };
         // What an error in each term does to the result, at the worst and typically.
         let through = |sums: Interval| SLOPE_SAFETY * (1.0 + len) / sums.lo;
         let spread = through(first) * (THROUGH_A_SQUARE * through(later)).powi(squares);
         let (of_a_term, of_the_sum) = match self.library.typical {
+            true if watch.is_some() => (tolerance * gain * first.lo / len.sqrt(), tolerance),
             true => (tolerance * gain * libm::exp(-width * gain), tolerance),
             false => (tolerance / 2.0 / spread, tolerance / TOLERANCE_OVER_DIVISION),
         };
@@ -145,11 +182,17 @@ impl Emitter<'_> {
         let rough =
             if self.library.typical { exact(ROUGH_SUM) } else { Accuracy::Rough { share: ROUGH_SUM, reach: 1.0 } };
         let mut sums = first;
-        for _ in 0..squares {
-            let (shares, _) = self.over_sum(&terms, axis, sums, rough)?;
-            let shares = self.bound(&shares, &Range::full(&[], Interval { lo: 0.0, hi: 1.0 + ROUGH_SUM }));
-            terms = self.mul(&shares, &shares);
-            sums = later;
+        for _ in 0..squares.max(watch.is_some().into()) {
+            let shares = match watch.take() {
+                Some(watch) => self.over_watched_sum(&terms, axis, sums, watch)?,
+                None => self.over_sum(&terms, axis, sums, rough)?.0,
+            };
+            terms = self.bound(&shares, &Range::full(&[], Interval { lo: 0.0, hi: 1.0 + ROUGH_SUM }));
+            sums = Interval::point(1.0).widened(ROUGH_SUM);
+            if squares > 0 {
+                terms = self.mul(&terms, &terms);
+                sums = later;
+            }
         }
         let (value, _) = self.over_sum(&terms, axis, sums, exact(of_the_sum))?;
         let of_x = Demand {
@@ -161,10 +204,25 @@ impl Emitter<'_> {
 
     /// Divides non-negative terms by their sum. The demand is on the sum.
     fn over_sum(&mut self, terms: &Operand, axis: usize, sums: Interval, accuracy: Accuracy) -> Applied {
+        let sum = self.row_sums(terms, axis);
+        let range = &Range::full(self.builder.shape(&sum), sums);
+        let (inverse, demand) =
+            self.law(Law::Power(-1.0), Argument { value: &sum, range }, &Tensor::scalar(1.0), accuracy)?;
+        Some((self.mul(terms, &inverse), demand))
+    }
+
+    /// The same within [`ROUGH_SUM`] unless the guard is raised. That is all that the later steps rest on, so the guard
+    /// watches that and not the range of the sum, whose lower end would take a far sharper one.
+    fn over_watched_sum(&mut self, terms: &Operand, axis: usize, sums: Interval, watch: Watch) -> Option<Operand> {
+        let (shares, _) = self.over_sum(terms, axis, sums, exact(WATCHED_SUM))?;
+        let whole = self.row_sums(&shares, axis);
+        watch.secret(self.builder, &whole, &Zone::around(1.0, ROUGH_SUM / SUM_SHARPNESS.reach(), SUM_SHARPNESS));
+        Some(shares)
+    }
+
+    fn row_sums(&mut self, terms: &Operand, axis: usize) -> Operand {
         let rows = rows_of(self.builder.shape(terms), axis);
         let sum = self.op(Op::Sum { axes: vec![axis] }, &[terms]);
-        let sum = Argument { value: &self.reshape(&sum, &rows), range: &Range::full(&rows, sums) };
-        let (inverse, demand) = self.law(Law::Power(-1.0), sum, &Tensor::scalar(1.0), accuracy)?;
-        Some((self.mul(terms, &inverse), demand))
+        self.reshape(&sum, &rows)
     }
 }

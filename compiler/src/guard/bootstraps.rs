@@ -46,7 +46,7 @@ pub fn add(packing: &mut Packing, ratio: f64, site: Site) {
         };
         let term = if refresh.is_wide {
             let both = [
-                weighed(&mut new, args[0], weight * sine::NEAREST_SLOPE),
+                weighed(&mut new, args[0], weight * sine::NEAREST_SLOPE / sine::SIZE),
                 weighed(&mut new, moved[id.index()], weight),
             ];
             new.push(Op::Sub, &both, Type::default(), node.site)

@@ -46,7 +46,13 @@ pub fn insert(program: &Program, is_calibrated: bool, leeway: Leeway) -> Result<
         Def::Op(Op::Inverse, _) => (node.kind == Kind::Secret).then(|| (id, Premise::Inverse, reach.all(id))),
         _ => Some((id, Premise::Gap, exposed.get(&id)?.clone())),
     };
-    let (guards, guard_of) = share_ciphertexts(&program, program.values().filter_map(watched));
+    let summed = |(id, node): (ValueId, &Node)| {
+        let has_sums =
+            matches!(node.def, Def::Op(Op::Softmax { .. }, _)) && program.log_sums.contains_key(&node.origin);
+        has_sums.then(|| (id, Premise::Calibration, reach.all(id)))
+    };
+    let all = program.values().flat_map(|value| watched(value).into_iter().chain(summed(value)));
+    let (guards, guard_of) = share_ciphertexts(&program, all);
     program.guards = guards;
 
     rewrite(&mut program, |builder, id, node, replacements| {
@@ -107,7 +113,7 @@ impl Reach {
     }
 }
 
-/// The guards, in the order of their first values, and the one that watches each value.
+/// The guards, in the order of their first values, and the one that watches each value which is not fitted.
 fn share_ciphertexts(
     program: &Program,
     watched: impl Iterator<Item = (ValueId, Premise, Outputs)>,
@@ -143,11 +149,11 @@ fn share_ciphertexts(
             guards[index].places.push(place(program, origin));
             index
         });
-        guards[index]
-            .fitted
-            .extend(matches!(program[id].def, Def::Op(..) if premise != Premise::Mask).then_some(origin));
         guards[index].is_local &= !needs_grid[id.index()];
-        guard_of.insert(id, index as u32);
+        match program[id].def {
+            Def::Op(..) if premise != Premise::Mask => guards[index].fitted.push(origin),
+            _ => _ = guard_of.insert(id, index as u32),
+        }
     }
     (guards, guard_of)
 }

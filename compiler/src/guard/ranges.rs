@@ -100,6 +100,7 @@ pub fn widen(
 }
 
 /// For each value, the most products of secrets on a way to an output, or `usize::MAX` if a function is on one.
+/// A norm has a range of its own whatever it multiplies, so it ends a way as an assumption does.
 fn heights(program: &Program, ends_at_assumptions: bool) -> Vec<usize> {
     let mut heights = vec![0usize; program.nodes.len()];
     for (id, node) in program.values().rev() {
@@ -115,7 +116,10 @@ fn heights(program: &Program, ends_at_assumptions: bool) -> Vec<usize> {
             }
             _ => own.saturating_add(is_secret_product(program, node).into()),
         };
-        node.def.arguments().iter().for_each(|at| heights[at.index()] = heights[at.index()].max(height));
+        for (at, argument) in node.def.arguments().iter().enumerate() {
+            let is_factor = ends_at_assumptions && at == 0 && matches!(node.def, Def::Op(Op::Normalize { .. }, _));
+            heights[argument.index()] = heights[argument.index()].max(if is_factor { 0 } else { height });
+        }
     }
     heights
 }
@@ -213,9 +217,8 @@ impl Search<'_> {
             let size = self.trusting[value.index()].magnitude();
             size > 0.0 && range.magnitude() > growth * size
         };
-        let is_kink = matches!(op, Op::Unary(Unary::Relu | Unary::Abs)) && self.program[id].kind == Kind::Secret;
         let is_steep = matches!(op, Op::Unary(Unary::Exp) | Op::Poly | Op::Chebyshev);
-        (is_kink && outgrows(&ranges[arguments[0].index()], arguments[0], KINK_GROWTH))
+        (self.program[id].is_kink() && outgrows(&ranges[arguments[0].index()], arguments[0], KINK_GROWTH))
             || outgrows(range, id, if is_steep { STEEP_GROWTH } else { GROWTH })
     }
 

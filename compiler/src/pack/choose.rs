@@ -94,7 +94,7 @@ impl Packer<'_> {
             let first = self.router(LinearMap::moving(map.x, &first, true), false).best(&between);
             let blocks = vec![Block { zero: [false].into(), ..map.x.blocks[0] }; between.blocks];
             let halfway = Packed { blocks, table: between, ..*map.x };
-            let second = self.router(LinearMap::moving(&halfway, &second, map.clean), false).best(table);
+            let second = self.router(LinearMap { x: &halfway, terms: &second, ..map }, false).best(table);
             Some((first.work + second.work, low_bits))
         };
         // The second level may lengthen a deep program, so it must save much.

@@ -5,6 +5,7 @@ use cer_bundle::clear::Op as Tensor;
 
 use super::layouts::{Choice, Meeting};
 use super::table::Table;
+use super::terms::term;
 use super::value::{Block, Packed};
 use super::{Packer, Result};
 use crate::ckks::Op;
@@ -14,6 +15,10 @@ use crate::tensor::ValueId;
 /// A factor is applied once it is this much smaller than 1 and than the tensor: its plaintext would soon need a larger
 /// scale than the noise does.
 const SMALLEST_FACTOR: f64 = 1.0 / (1 << 20) as f64;
+
+/// For [`Packer::beside_deeper`]: the ratio of the periods, and the difference in levels.
+const LONGER: usize = 8;
+const DEEPER: u32 = 16;
 
 /// The whole number that `x` is, but for rounding.
 fn whole(x: f64) -> Option<f64> {
@@ -43,6 +48,8 @@ impl Packer<'_> {
                     [true, false, true] => (self.like_an_input(x)?, y),
                     _ => (x, y),
                 };
+                let x = self.beside_deeper(x, &y)?;
+                let y = self.beside_deeper(y, &x)?;
                 let (x, y) = self.align(x, y, dims)?;
                 if *op == Tensor::Mul {
                     return Ok(self.mul(x, y));
@@ -76,6 +83,17 @@ impl Packer<'_> {
         } else {
             self.add_clear(x, clear, places, sign)
         })
+    }
+
+    /// A few elements of a long vector would give their period to all that they meet, and to its bootstraps. So if they have
+    /// waited for a far deeper value with a short one, they take its layout.
+    fn beside_deeper(&mut self, x: Packed, other: &Packed) -> Result<Packed> {
+        let is_long = x.table.period >= LONGER * other.table.period && other.table.is_injective();
+        if !is_long || x.depth + DEEPER > other.depth || other.table.blocks > 1 || self.hints.is_fed_back(self.at) {
+            return Ok(x);
+        }
+        let in_place: Vec<_> = (0..x.table.cells.len()).map(|element| term(element, element, 0)).collect();
+        self.shortened(&x, &in_place, &other.table)
     }
 
     /// The tensor with a cell of its own for each element.

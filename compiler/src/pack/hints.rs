@@ -28,6 +28,17 @@ fn constant_factor<'a>(program: &'a Program, node: &Node) -> Option<&'a cer_bund
     arguments.iter().find_map(|&argument| program[argument].constant()).map(|tensor| &**tensor)
 }
 
+/// A value as a secret, and the unequal constants that multiply it, if there are any.
+pub(super) fn weighed(program: &Program, value: ValueId) -> (ValueId, Option<ValueId>) {
+    let node = &program[value];
+    if constant_factor(program, node).is_none_or(|factor| factor.uniform().is_some()) {
+        return (value, None);
+    }
+    let both = node.def.arguments();
+    let at = usize::from(program[both[0]].constant().is_some());
+    (both[at], Some(both[1 - at]))
+}
+
 pub fn is_secret_product(program: &Program, node: &Node) -> bool {
     matches!(&node.def, Def::Op(Op::Mul | Op::MatMul, both) if both.iter().all(|&one| program[one].kind == Kind::Secret))
 }
@@ -67,12 +78,18 @@ impl Hints {
             }
         };
         let is_pad = |id: ValueId| matches!(program[id].def, Def::Op(Op::Move(Move::Pad { .. }), _));
-        let waits_for_sum = |(id, node): (ValueId, &Node)| {
-            let &[Some(user)] = &users[id.index()][..] else { return false };
-            let Def::Op(Op::Add | Op::Sub, terms) = &program[user].def else { return false };
+        let pad_in = |id: ValueId| Some(weighed(program, id).0).filter(|&pad| is_pad(pad) && secret(&pad));
+        let mut waits_for_sum = vec![false; program.nodes.len()];
+        for (id, node) in program.values() {
+            let (Some(pad), &[Some(user)]) = (pad_in(id), &users[id.index()][..]) else { continue };
+            let Def::Op(Op::Add | Op::Sub, terms) = &program[user].def else { continue };
             let other = terms[usize::from(terms[0] == id)];
-            is_pad(id) && secret(&id) && secret(&other) && !is_pad(other) && program[other].shape == node.shape
-        };
+            let are_alike = [other, pad].iter().all(|&own| program[own].shape == node.shape);
+            if users[pad.index()].len() == 1 && secret(&other) && pad_in(other).is_none() && are_alike {
+                waits_for_sum[id.index()] = true;
+                waits_for_sum[pad.index()] = true;
+            }
+        }
         let waits_for_region = |(id, node): (ValueId, &Node)| {
             let &[Some(sum), Some(twice)] = &users[id.index()][..] else { return false };
             let enters = |user: &ValueId| matches!(program[*user].def, Def::Hint(Hint::Enter, _));
@@ -90,7 +107,7 @@ impl Hints {
             in_region: in_regions(program),
             fed_back: fed_back(program),
             enters_region: entering(program),
-            waits_for_sum: program.values().map(waits_for_sum).collect(),
+            waits_for_sum,
             prescales: program.values().filter_map(prescale).collect(),
         }
     }
@@ -126,7 +143,8 @@ impl Hints {
         self.enters_region[value.index()]
     }
 
-    /// Whether it is a `pad` that is only added to another secret, and so can move straight to that one's layout.
+    /// Whether it is a `pad`, perhaps times constants, that is only added to another secret. It can then move straight to
+    /// that one's layout, with the constants for masks.
     pub fn waits_for_sum(&self, value: ValueId) -> bool {
         self.waits_for_sum[value.index()]
     }

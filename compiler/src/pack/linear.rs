@@ -2,12 +2,13 @@
 
 use super::diagonals::Routed;
 use super::layouts::Choice;
-use super::map::LinearMap;
+use super::map::{LinearMap, Weights};
 use super::table::{Cell, Table};
 use super::targets::Anchors;
 use super::terms::{Term, term};
 use super::value::Packed;
 use super::{MAX_OPERATIONS, Packer, Result};
+use crate::tensor::ValueId;
 
 impl Packer<'_> {
     /// A sum whose results may each stay where its first term is.
@@ -35,19 +36,32 @@ impl Packer<'_> {
     /// Puts each term's element of `x` in its result's cell, and zero in the cells of results with no term; with
     /// `clean`, zero in all other slots too.
     pub(super) fn gather(&mut self, x: &Packed, terms: &[Term], table: &Table, clean: bool) -> Result<Packed> {
-        let map = LinearMap::moving(x, terms, clean);
+        self.gather_weighted(x, terms, None, table, clean)
+    }
+
+    /// As [`Packer::gather`], with each term times its element of some clear `weights`.
+    pub(super) fn gather_weighted(
+        &mut self,
+        x: &Packed,
+        terms: &[Term],
+        weights: Option<ValueId>,
+        table: &Table,
+        clean: bool,
+    ) -> Result<Packed> {
+        let map = LinearMap { x, terms, weights: weights.map_or(Weights::Ones, |_| Weights::Dense), clean };
         let route = match self.choice(|packer| Ok(packer.choose_move(map, table)))? {
             Choice::Move(route) => route,
             Choice::MoveInTwo { low_bits } => {
                 let Halves { between, first, second } =
                     Halves::new(map, table, low_bits).ok_or_else(|| self.misfit())?;
                 let halfway = self.gather(x, &first, &between, true)?;
-                return self.gather(&halfway, &second, table, clean);
+                return self.gather_weighted(&halfway, &second, weights, table, clean);
             }
             _ => return Err(self.misfit()),
         };
         let routed = Routed::new(map, table.clone(), route, MAX_OPERATIONS).ok_or_else(|| self.too_large())?;
-        Ok(self.diagonals(x, None, &routed))
+        let weights = weights.map(|weights| self.export(weights));
+        Ok(self.diagonals(x, weights, &routed))
     }
 
     /// The tensor with each element in its slot of an injective table, and in one block for each of the table's.
@@ -116,7 +130,8 @@ impl Halves {
         };
         let between = Some(Table::keyed(terms.iter().map(halfway)).0).filter(Table::is_injective)?;
         let first = terms.iter().enumerate().map(|(at, own)| term(at, own.input as usize, 0)).collect();
-        let second = terms.iter().enumerate().map(|(at, own)| term(own.out as usize, at, 0)).collect();
+        let second =
+            terms.iter().enumerate().map(|(at, own)| term(own.out as usize, at, own.weight as usize)).collect();
         Some(Self { between, first, second })
     }
 }

@@ -414,7 +414,9 @@ impl<'a> Packer<'a> {
         match (def, def.arguments(), self.secret(def.arguments()[0])) {
             (&Def::Hint(hint, _), arguments, _) => self.hint(hint, arguments),
             // Until its sum, such a `pad` holds its argument.
-            (_, _, Some(x)) if self.hints.waits_for_sum(self.at) => Ok(x),
+            (_, arguments, _) if self.hints.waits_for_sum(self.at) => {
+                Ok(arguments.iter().find_map(|&argument| self.secret(argument)).expect("the result is secret"))
+            }
             (Def::Op(Neg, _), _, Some(x)) => Ok(Packed { factor: -x.factor, ..x }),
             (Def::Op(op @ (Add | Sub | Mul), _), &[a, b], _) => self.binary(op, a, b),
             (Def::Op(op @ (MatMul | Conv2d { .. }), _), &[a, b], _) => self.contraction(op, a, b),
@@ -474,12 +476,15 @@ impl<'a> Packer<'a> {
     }
 
     /// A `pad` that has waited for its sum, in the layout of the other term.
-    fn padded(&mut self, pad: ValueId, x: &Packed, other: &Packed) -> Result<Packed> {
+    fn padded(&mut self, value: ValueId, x: &Packed, other: &Packed) -> Result<Packed> {
+        let (pad, weights) = hints::weighed(self.program, value);
         let Def::Op(tensors::Op::Move(how), arguments) = &self.program[pad].def else { unreachable!("it is a pad") };
         let sources = how.sources(&[self.shape(arguments[0])]).into_iter().enumerate();
-        let terms: Vec<_> = sources.filter_map(|(out, source)| Some(terms::term(out, source?.1, 0))).collect();
+        let factors = shape::broadcast_indices(weights.map_or(&[], |weights| self.shape(weights)), self.shape(pad));
+        let term = |((out, source), factor): ((_, Option<(_, _)>), _)| Some(terms::term(out, source?.1, factor));
+        let terms: Vec<_> = sources.zip(factors).filter_map(term).collect();
         let table = if other.table.is_injective() { other.table.clone() } else { self.usual(self.shape(pad))? };
-        self.gather(x, &terms, &table, self.hints.enters_region(self.at) && other.is_clean())
+        self.gather_weighted(x, &terms, weights, &table, self.hints.enters_region(self.at) && other.is_clean())
     }
 
     /// The elements of `value` that broadcasting to the shape of the value being packed reads.

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use cer_bundle::bootstrap::Bootstrap;
 use cer_bundle::{Level, Premise};
 
-use super::candidate::{Candidate, Failure, HEADROOM, Search};
+use super::candidate::{Candidate, Failure, HEADROOM, Search, WILD};
 use super::ring::Ring;
 use crate::bootstrap::costs::{Costs, PricedDesign};
 use crate::bootstrap::design::{Goal, designs};
@@ -16,7 +16,7 @@ use crate::bootstrap::precision::noise_model;
 use crate::ckks::chain::{Chain, MAX_SCALE_BITS, Primes, SCALE_STEP};
 use crate::ckks::levels::Ties;
 use crate::ckks::noise::Model;
-use crate::ckks::{Refresh, Type};
+use crate::ckks::{Refresh, Type, sine};
 use crate::cost::{CostTable, Expense};
 use crate::decisions::Placement;
 use crate::estimate::ErrorEstimate;
@@ -41,12 +41,13 @@ const MOST_TRIALS: usize = 12;
 const MOST_TRIMS: usize = 4;
 /// The cost falls in steps, so so many precisions are proposed for each estimate, where that is the slower.
 const NEIGHBOURS: u32 = 4;
-/// An error so far over its promise has no bearing on the precision.
-const WILD: f64 = 1e4;
 /// Less precision is worth an estimate if it saves this share of the score.
 const LEAST_SAVING: f64 = 0.01;
 /// The next precision is that which the last estimate calls for, and these bits more. It moves by at least as many.
 const SPARE_BITS: f64 = 0.5;
+/// More precision that multiplies the score by this has met a step. An error of at most so many times the promise may not need it.
+const HIGH_STEP: f64 = 1.3;
+const NEAR_MISS: f64 = 2.0;
 /// A large error says little of the precision that is needed, so that rises by at most so many bits at once.
 const MOST_RISE: f64 = 12.0;
 
@@ -125,10 +126,6 @@ impl<'a> Bootstrapper<'a> {
         Model::nominal(self.ring.log_n, 1, self.scale_bits).fresh(Type::default())
     }
 
-    fn is_wide(&self) -> bool {
-        self.ring.packed.module.refreshes().any(|refresh| refresh.is_wide)
-    }
-
     fn tail(&self) -> f64 {
         if self.search.estimator.is_analysing() { ANALYSED_TAIL } else { 1.0 }
     }
@@ -138,7 +135,7 @@ impl<'a> Bootstrapper<'a> {
         if let Some(nominal) = self.search.estimator.nominal {
             return self.propose(nominal.bootstrap_bits());
         }
-        let roundings = if self.is_wide() { WIDE_FIRST_GUESS } else { FIRST_GUESS };
+        let roundings = if self.ring.is_wide() { WIDE_FIRST_GUESS } else { FIRST_GUESS };
         let guess = (-libm::log2(roundings * self.tail() * self.rounding())).clamp(LEAST_PRECISION, MOST_PRECISION);
         let coarser = if self.ring.log_n < PATIENT_LOG_N { 0 } else { COARSER_GUESSES };
         let guesses = (0..=coarser).map(|count| guess - count as f64 * COARSER_BITS);
@@ -148,12 +145,15 @@ impl<'a> Bootstrapper<'a> {
     /// The cheapest at this precision. The design is made again until it covers all that is placed under it.
     fn propose(&self, precision: f64) -> Option<Proposal> {
         let longest = self.ring.layers().periods.iter().copied().max().unwrap_or(1);
+        let is_wide = self.ring.is_wide();
+        let exponent = if is_wide { sine::EXPONENT } else { 0 };
         let mut goal = Goal {
             log_n: self.ring.log_n,
             scale_bits: self.scale_bits,
             error: libm::exp2(-precision),
             tail: self.tail(),
-            refreshes: vec![Refresh { period: longest, exponent: 0, is_wide: self.is_wide() }],
+            is_calibrated: self.search.estimator.calibration.is_some(),
+            refreshes: vec![Refresh { period: longest, exponent, is_wide }],
             output_bits: self.exact.base_bits(self.scale_bits.into()) + HEADROOM,
             limits: self.search.limits(self.ring.log_n),
         };
@@ -195,7 +195,7 @@ impl<'a> Bootstrapper<'a> {
             let floor = priced.bootstrap.floor();
             // Wide bootstraps cannot move, so a level that the outputs do not need would lengthen the whole chain.
             let holding = ((goal.output_bits - f64::from(priced.base_bits())) / f64::from(goal.scale_bits)).ceil();
-            let last = if self.is_wide() { Level(holding as u32) } else { floor };
+            let last = if self.ring.is_wide() { Level(holding as u32) } else { floor };
             let path = self.placer(&priced.bootstrap, &priced.costs, last).cheapest();
             let score = score(path.expense, priced);
             let seconds = path.expense.seconds;
@@ -302,12 +302,17 @@ impl<'a> Bootstrapper<'a> {
         if next.as_ref().zip(to_beat).is_some_and(|(proposal, score)| score <= proposal.score) {
             return Ok(None);
         }
+        let first_scale_bits = self.scale_bits;
         // The finest precision that has failed, and the bootstraps' part of its error.
         let mut failed_precision = 0.0;
         let mut failed_error = f64::INFINITY;
         for _ in 0..MOST_TRIALS {
             let Some(proposal) = next else { break };
+            if to_beat.is_some_and(|score| HIGH_STEP * score <= proposal.score) {
+                return Ok(None);
+            }
             let mut precision = proposal.precision;
+            let score = proposal.score;
             let candidate = self.judge(proposal);
             if self.search.estimator.nominal.is_some() {
                 return Ok(Some(candidate));
@@ -322,8 +327,8 @@ impl<'a> Bootstrapper<'a> {
             } else {
                 let missing_bits = self.missing_bits(&candidate);
                 let is_stalled = excess.is_finite() && excess - self.exact.excess > STALLED * failed_error;
-                // Ordinary bootstraps are there to fall back on.
-                if is_stalled && self.is_wide() {
+                // No scale quietens the guard of too many wide bootstraps, and ordinary ones are there to fall back on.
+                if is_stalled && self.ring.is_wide() && self.scale_bits > first_scale_bits {
                     return Err(Failure::Final(self.search.too_precise(&candidate.estimate)));
                 }
                 if is_stalled || precision >= MOST_PRECISION || 1.0 - self.exact.excess < LEAST_ROOM {
@@ -334,6 +339,14 @@ impl<'a> Bootstrapper<'a> {
                 precision = (precision + missing_bits.clamp(SPARE_BITS, MOST_RISE) + SPARE_BITS).min(MOST_PRECISION);
             }
             next = self.propose(precision);
+            // The cost rises in steps. Before a high one, the last precision below it is worth an estimate.
+            let is_near = |own: &Proposal| own.score <= HIGH_STEP * score;
+            if excess > 1.0 && excess < NEAR_MISS && !next.as_ref().is_some_and(is_near) {
+                let lower = (1..=NEIGHBOURS).map(|step| precision - f64::from(step) * SPARE_BITS);
+                let mut lower =
+                    lower.filter(|&own| own >= failed_precision + SPARE_BITS).filter_map(|own| self.propose(own));
+                next = lower.find(is_near).or(next);
+            }
         }
         Err(Failure::Ring(self.search.too_fine_to_bootstrap(&self.ring.packed, self.ring.log_n, self.scale_bits)))
     }

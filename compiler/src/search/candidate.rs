@@ -13,6 +13,8 @@ use crate::tensor::Diagnostic;
 
 /// Spare bits at the outputs' level, for a scale that is not quite its nominal size, and for new weights under old keys.
 pub const HEADROOM: f64 = 2.5;
+/// An error so far over its promise has no bearing on the bits that are missing.
+pub const WILD: f64 = 1e4;
 
 /// The search for the parameters of one program of sums and products.
 pub struct Search<'a> {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::candidate::{Failure, HEADROOM, Search, holds};
+use super::candidate::{Failure, HEADROOM, Search, WILD, holds};
 use super::ring::Ring;
 use crate::bootstrap::precision::noise_model;
 use crate::ckks::Module;
@@ -74,7 +74,9 @@ impl Search<'_> {
                     return Err(Failure::Precision(self.too_precise(&floor)));
                 }
             }
-            let steps = (libm::log2(estimate.excess) / f64::from(SCALE_STEP)).clamp(1.0, MOST_STEPS) as u32;
+            // In a simulation, a polynomial that has left its interval says nothing of how much is missing.
+            let most_steps = if estimate.excess < WILD || may_have_floor { MOST_STEPS } else { 1.0 };
+            let steps = (libm::log2(estimate.excess) / f64::from(SCALE_STEP)).clamp(1.0, most_steps) as u32;
             before = estimate.excess;
             *scale_bits = (*scale_bits + steps * SCALE_STEP).min(MAX_SCALE_BITS);
         }

@@ -143,7 +143,7 @@ fn within_budget(program: &Program, options: &Options) -> Result<Found, Refused>
     let mut open = &Thrift::DEARER[..];
     while !open.is_empty() {
         let at = if best.is_some() { open.len() / 2 } else { open.len() - 1 };
-        let found = best_form(program, options, open[at]).ok();
+        let found = best_form(program, options, Thrift(open[at])).ok();
         least = found.iter().map(|found| found.key_bytes).fold(least, u64::min);
         match found.filter(|found| found.key_bytes <= most) {
             Some(found) => {

@@ -248,7 +248,7 @@ impl Search<'_> {
                     progress.refusal = Some(error)
                 }
                 Err(Failure::Ring(_)) => {}
-                Err(failure) if progress.best.is_none() => return Err(failure),
+                Err(failure) if progress.best.is_none() && progress.pending.is_empty() => return Err(failure),
                 Err(_) => {}
             }
         }

@@ -8,9 +8,9 @@ use rayon::prelude::*;
 
 use super::candidate::{Failure, Search};
 use crate::bootstrap::layers::Layers;
-use crate::ckks::Op;
 use crate::ckks::levels::Ties;
 use crate::ckks::noise::Model;
+use crate::ckks::{Op, sine};
 use crate::cost::relative::{BABY_STEP, BASE_LIMBS, GIANT_STEP, PLAINTEXT_PRODUCT, STORED_PLAINTEXT};
 use crate::estimate::{ErrorEstimate, ErrorEstimator};
 use crate::pack::{self, Layouts, Packing, Refusal};
@@ -80,6 +80,19 @@ impl Ring {
         self.levelled.module.depth()
     }
 
+    pub fn is_wide(&self) -> bool {
+        self.packed.module.refreshes().any(|refresh| refresh.is_wide)
+    }
+
+    /// The median of the levels that its wide bootstraps must give, if it has any.
+    fn usual_top(&self) -> Option<usize> {
+        let nodes = self.levelled.module.main().nodes.iter();
+        let wide = nodes.filter(|node| matches!(node.op, Op::Bootstrap(refresh) if refresh.is_wide));
+        let mut levels: Vec<_> = wide.map(|node| node.ty.level.index()).collect();
+        levels.sort_unstable();
+        levels.get(levels.len() / 2).copied()
+    }
+
     pub fn layers(&self) -> &Layers {
         self.layers.get_or_init(|| {
             Layers::new(&self.packed.module, &Packing::periods(&self.packed.inputs), 1 << (self.log_n - 1))
@@ -89,8 +102,9 @@ impl Ring {
     /// The error from the roundings at this scale alone: keys and bootstraps add nothing.
     pub fn rounding_error(&self, estimator: &ErrorEstimator, scale_bits: u32) -> ErrorEstimate {
         let estimate = || {
-            let estimate =
-                estimator.estimate(&self.levelled, &Model::nominal(self.log_n, self.depth() + 1, scale_bits));
+            let steps = sine::steps(scale_bits, self.depth(), self.usual_top());
+            let model = Model::unbuilt(self.log_n, f64::INFINITY, scale_bits, &steps);
+            let estimate = estimator.estimate(&self.levelled, &model);
             tracing::debug!(
                 "in 2^{} at {scale_bits} bits, the error is {:.2e} of the promise",
                 self.log_n,

@@ -9,8 +9,10 @@ use cer_bundle::clear::{Move, Op, Tensor, shape};
 
 use super::balance::Depths;
 use super::builder::{Builder, Operand};
+use super::carry::Carrier;
 use super::rewrite::{copy, rewrite};
 use super::{Def, Hint, Kind, Node, Program, ValueId};
+use crate::pack::is_secret_product;
 
 /// A gain travels past at most this many operations, so that a long chain costs linear time.
 const REACH: usize = 32;
@@ -20,10 +22,58 @@ const LEAST_GAIN: f64 = 1e-100;
 const MOST_GAIN: f64 = 1e100;
 /// A tuned limit on a shift over its gain: a larger one could dwarf the secret, and the weights' rounding grows too.
 const MOST_SHIFT: f64 = 1e4;
+/// A region's gains are handed on if the largest is at most so many times the least, for the same reasons.
+const MOST_SPREAD: f64 = 64.0;
 
 pub fn run(program: &mut Program) {
+    out_of_regions(program);
     into_earlier_weights(program);
     into_later_weights(program);
+}
+
+/// The axis along which a gain on this value can differ, and still fold into the layer that makes it.
+pub fn channel_axis(program: &Program, value: ValueId) -> Option<usize> {
+    let mut pending = std::collections::VecDeque::from([value]);
+    for _ in 0..REACH {
+        let node = &program[pending.pop_front()?];
+        let rank = node.shape.len();
+        let secrets = node.def.arguments().iter().copied().filter(|&at| program[at].kind == Kind::Secret);
+        match (&node.def, weights_of(program, node)) {
+            _ if node.shape != program[value].shape => {}
+            (Def::Op(Op::Conv2d { .. }, _), Some(_)) => return Some(rank - 3),
+            (Def::Op(_, both), Some(at)) if program[both[at]].shape.len() > 1 => {
+                return Some(rank - 1 - usize::from(at == 0 && program[both[1]].shape.len() > 1));
+            }
+            (Def::Op(Op::Mul | Op::Div, both), _) if with_constant(program, both).is_none() => {}
+            (Def::Op(Op::Add | Op::Sub | Op::Mul | Op::Div | Op::Neg, _), _) => pending.extend(secrets),
+            (Def::Hint(Hint::Assume(_) | Hint::Guard(..), _), _) => pending.extend(secrets),
+            _ => {}
+        }
+    }
+    None
+}
+
+/// A region's result may have a gain for each channel, and several users. Each of those takes the gain for itself.
+fn out_of_regions(program: &mut Program) {
+    let old = program.clone();
+    let gained = |node: &Node| {
+        let Def::Op(Op::Mul, both) = &node.def else { return None };
+        let (x, gain) = with_constant(&old, both).filter(|(_, gain)| gain.uniform().is_none())?;
+        let is_result = matches!(old[x].def, Def::Hint(Hint::Leave, _)) && old[x].shape == node.shape;
+        let is_by_channel = gain.shape().contains(&gain.len()) && gain.min() * MOST_SPREAD >= gain.max();
+        (is_result && is_by_channel && is_moderate(gain)).then_some((x, gain))
+    };
+    let mut carrier = Carrier::new(&old);
+    rewrite(program, |builder, id, node, replacements| {
+        let value = match gained(node) {
+            Some((x, gain)) => {
+                carrier.start(id, &gain.map(f64::recip));
+                replacements[x.index()].clone()
+            }
+            None => carrier.pass(builder, id, node, replacements),
+        };
+        carrier.settled(builder, id, value)
+    });
 }
 
 /// The secret and the constant of a node that has one of each.
@@ -49,7 +99,7 @@ fn along(gain: &Tensor, rank: usize, axis: usize) -> Option<Tensor> {
 }
 
 /// The vector in a shape that broadcasts along the axis that has `after` more behind it.
-fn standing(vector: Tensor, after: usize) -> Tensor {
+pub fn standing(vector: Tensor, after: usize) -> Tensor {
     let shape = [vec![vector.len()], vec![1; after]].concat();
     vector.reshaped(&shape)
 }
@@ -83,6 +133,7 @@ fn result_gain(program: &Program, node: &Node, gain: &Tensor) -> Option<(usize, 
 pub(super) fn argument_gain(program: &Program, node: &Node, at: usize, gain: &Tensor) -> Option<Tensor> {
     let [weights, x] = [at, 1 - at].map(|at| &program[node.def.arguments()[at]].shape);
     match node.def {
+        _ if let Some(scalar) = gain.uniform() => Some(Tensor::scalar(scalar)),
         Def::Op(Op::Conv2d { groups, .. }, _) => {
             let by_group = along(gain, x.len(), x.len() - 3)?.reshaped(&[groups, 1, weights[1]]);
             let by_map = by_group.broadcast_to(&[groups, weights[0] / groups, weights[1]]);
@@ -110,7 +161,18 @@ impl Search<'_> {
         let fits = shape::broadcasts_to(gain.shape(), &node.shape) && is_moderate(gain);
         let reach = reach.checked_sub(1).filter(|_| fits && self.uses[value.index()] == 1)?;
         let mut gains = match &node.def {
+            Def::Op(Op::MatMul, both) if is_secret_product(program, node) => {
+                // Each factor takes half of the bits, so that neither sinks towards its noise.
+                let root = Tensor::scalar(gain.uniform().filter(|&gain| gain > 0.0)?.sqrt());
+                [self.absorb(both[0], &root, reach)?, self.absorb(both[1], &root, reach)?].concat()
+            }
             Def::Op(Op::MatMul | Op::Conv2d { .. }, _) => result_gain(program, node, gain).map(|_| Vec::new())?,
+            Def::Op(Op::Mul, both) if is_secret_product(program, node) => {
+                // The shallower factor can spare a level.
+                let [a, b] = [0, 1].map(|at| self.depths.of(program, both[at]));
+                let spare = &program[both[usize::from(b < a)]];
+                (a != b && spare.shape == node.shape && gain.uniform().is_none()).then(Vec::new)?
+            }
             Def::Op(Op::Mul, both) => {
                 let (x, own) = with_constant(program, both)?;
                 let joint = Some(own.zip(gain, |a, b| a * b)).filter(is_moderate)?;
@@ -148,7 +210,7 @@ impl Search<'_> {
     }
 }
 
-/// `conv2d(x, w) * g` is `conv2d(x, w * g)`, also past sums and ranges.
+/// `conv2d(x, w) * g` is `conv2d(x, w * g)`, also past sums and ranges. A product of secrets passes it to its factors.
 fn into_earlier_weights(program: &mut Program) {
     let old = program.clone();
     let mut search = Search { program: &old, uses: old.use_counts(), depths: Depths::default() };
@@ -181,12 +243,14 @@ fn into_earlier_weights(program: &mut Program) {
                 return arguments.swap_remove(usize::from(taken(&ids[1])));
             }
             (_, None) => return copy(builder, node, replacements),
+            (Def::Op(Op::MatMul, _), Some(_)) if ids.iter().all(taken) => {}
             (Def::Op(Op::MatMul | Op::Conv2d { .. }, _), Some(gain)) => {
                 let (at, gain) = result_gain(&old, node, gain).expect("the search found it");
                 arguments[at] = times(builder, &arguments[at], &gain);
             }
             (Def::Op(Op::Mul, _), Some(gain)) => {
-                let at = usize::from(old[ids[0]].kind == Kind::Secret);
+                let mut depth = |at: usize| (old[ids[at]].kind == Kind::Secret, search.depths.of(&old, ids[at]));
+                let at = usize::from(depth(1) < depth(0));
                 arguments[at] = times(builder, &arguments[at], gain);
             }
             (Def::Hint(Hint::Guard(..), _), Some(gain)) => {

@@ -23,7 +23,7 @@ pub struct Guard {
     pub places: Vec<String>,
     /// Indices into [`super::Program::outputs`].
     pub outputs: Vec<usize>,
-    /// The comparisons or inverses that it watches. Each gets its hint when it is fitted, once its tolerance is known.
+    /// The comparisons, inverses or softmaxes that it watches. Each gets its hint when it is fitted, once its tolerance is known.
     pub fitted: Vec<Origin>,
     /// [`cer_bundle::Guard::is_local`].
     pub is_local: bool,

@@ -122,7 +122,7 @@ fn run_pass(
             },
             Def::Const(tensor) => tensor.clone(),
             Def::Op(op, _) => Arc::new(op.eval(&arguments)),
-            Def::Hint(Hint::Sine, _) => Arc::new(held(0).map(sine::bend)),
+            Def::Hint(Hint::Sine, _) => Arc::new(held(0).map(sine::of_slot)),
             Def::Hint(..) => held(0).clone(),
         };
         visit(id, &mut value);

@@ -1,12 +1,14 @@
 //! The types of the tensor IR.
 
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use cer_bundle::clear::{Binary, Op, Tensor};
+use cer_bundle::clear::{Binary, Op, Tensor, Unary};
 use cer_bundle::data::{Cells, Columns};
 use cer_bundle::{Domain, LabelSpec, Mapped, Premise};
 
+use super::interval::Interval;
 use super::rewrite::{copy, rewrite};
 use super::{Guard, Sharpness};
 use crate::source::{Diagnostic, Origin, Scopes, Sources};
@@ -152,6 +154,10 @@ impl Node {
         matches!(self.def, Def::Op(Op::Binary(Binary::Sign | Binary::Step), _))
     }
 
+    pub fn is_kink(&self) -> bool {
+        self.kind == Kind::Secret && matches!(self.def, Def::Op(Op::Unary(Unary::Relu | Unary::Abs), _))
+    }
+
     pub fn is_guard(&self) -> bool {
         matches!(self.def, Def::Hint(Hint::Guard(..), _))
     }
@@ -229,6 +235,9 @@ pub struct Program {
     /// The outputs that were [left to the client](Program::leave_labels).
     pub labels: Vec<LabelSpec>,
     pub guards: Vec<Guard>,
+    /// For a calibrated softmax, and each number of halvings of its argument, the range that is assumed of the logarithm of
+    /// a row's sum of exponentials. A guard checks it where the softmax is fitted.
+    pub log_sums: HashMap<Origin, Vec<Interval>>,
     /// How many more times the nodes run after their first pass, each time on their one output. See [`super::roll`].
     pub repeats: u16,
     /// Of source that compiles, but may not mean what it seems to.

@@ -6,10 +6,11 @@
 mod affine;
 mod balance;
 pub(crate) mod builder;
+pub(crate) mod carry;
 pub(crate) mod chebyshev;
 pub(crate) mod equalise;
 pub(crate) mod expand;
-mod gains;
+pub(crate) mod gains;
 pub(crate) mod grids;
 mod guard;
 mod interpret;

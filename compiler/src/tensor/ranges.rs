@@ -113,7 +113,9 @@ pub(super) fn range_of(
         }
         Def::Hint(Hint::Assume(premise), _) => assumed(program, node, *premise, &arguments)?,
         Def::Hint(Hint::Bootstrap | Hint::Approx | Hint::Guard(..), _) => arguments[0].clone(),
-        Def::Hint(Hint::Sine, _) => arguments[0].monotone(|end| end.map(|t| sine::bend(t.clamp(-1.0, 1.0)))),
+        Def::Hint(Hint::Sine, _) => {
+            arguments[0].monotone(|end| end.map(|slot| sine::of_slot(slot.clamp(-sine::SIZE, sine::SIZE))))
+        }
         Def::Hint(Hint::Enter | Hint::Bound | Hint::Doubt, _) => clamped(arguments[0], arguments[1], arguments[2]),
         Def::Hint(Hint::Leave, _) => clamped(arguments[0], arguments[2], arguments[3]),
         Def::Op(Op::MatMul, both) if is_thin[both[1].index()] => {

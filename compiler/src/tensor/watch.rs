@@ -20,7 +20,7 @@ pub struct Zone {
 }
 
 impl Zone {
-    fn around(middle: f64, radius: f64, sharpness: Sharpness) -> Self {
+    pub fn around(middle: f64, radius: f64, sharpness: Sharpness) -> Self {
         Self { middle: Tensor::scalar(middle), radius: Tensor::scalar(radius), sharpness }
     }
 

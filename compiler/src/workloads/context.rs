@@ -152,7 +152,8 @@ impl Wishes {
         let chain = |scale_bits| {
             let refreshes = vec![Singles::refresh(self.slots, self.bound)];
             let output_bits = base_bits(scale_bits);
-            let goal = Goal { log_n, scale_bits, error, tail: TAIL, refreshes, output_bits, limits };
+            let goal =
+                Goal { log_n, scale_bits, error, tail: TAIL, is_calibrated: false, refreshes, output_bits, limits };
             bootstrapped(&goal, self.levels as u32, &Singles::options())
         };
         // A second pass needs a larger scale than its result does.

@@ -39,11 +39,11 @@ x = relu(weights([12, 12], 144) @ x / 3 + 0.5)
 output y = x @ weights([12, 3], 36) within 2
 ";
 
-/// With the levels that each region takes.
-fn calibrated(source: &str) -> (Program, Compiled, Vec<u32>) {
+/// On so many samples, with the levels that each region takes.
+fn calibrated(source: &str, samples: u64) -> (Program, Compiled, Vec<u32>) {
     let program = parse(&format!("{LAYERS}{source}"));
     let (program, calibration) =
-        calibrate(&program, (0..40).map(|seed| random_inputs(&program, seed)).collect()).unwrap();
+        calibrate(&program, (0..samples).map(|seed| random_inputs(&program, seed)).collect()).unwrap();
     let mut regions = Vec::new();
     let mut observer = |pass: &str, ir: Ir| {
         let (Ir::Tensor(program), "simplify") = (ir, pass) else { return };
@@ -66,8 +66,11 @@ fn calibrated(source: &str) -> (Program, Compiled, Vec<u32>) {
 
 #[test]
 fn a_layer_takes_one_level_and_all_activations_take_the_same() {
-    for (source, activations) in [(RESIDUAL, 3), (PERCEPTRON, 2)] {
-        let (program, Compiled { bundle, .. }, regions) = calibrated(source);
+    // With the more samples, each channel has a scale of its own.
+    for (source, activations, samples) in
+        [(RESIDUAL, 3, 40), (PERCEPTRON, 2, 40), (RESIDUAL, 3, 256), (PERCEPTRON, 2, 256)]
+    {
+        let (program, Compiled { bundle, .. }, regions) = calibrated(source, samples);
         assert_eq!(regions, vec![regions[0]; activations]);
         // After the last layer comes its activation and one more, or else its guard.
         let region = regions[0] as usize;
@@ -86,8 +89,45 @@ fn a_layer_takes_one_level_and_all_activations_take_the_same() {
 fn a_coarse_output_keeps_its_coarse_approximation() {
     let (_, _, regions) = calibrated(
         "input x: secret[8] in -8 .. 8\noutput rough = sigmoid(x) within 0.3\noutput fine = tanh(x / 2 + 1) within 1e-7",
+        40,
     );
     assert!(regions.len() == 2 && regions[0] + 2 <= regions[1], "{regions:?}");
+}
+
+#[test]
+fn a_large_channel_that_hardly_counts_leaves_the_others_their_precision() {
+    let levels = |largest: u32| {
+        let source = format!(
+            "input x: secret[60] in -1 .. 1
+let gains = concat([[{largest}], 1 + 0 * arange(7)])
+output y = (relu(x @ weights([60, 8], 480) * gains) / gains) @ weights([8, 2], 16) within 0.5"
+        );
+        calibrated(&source, 256).2[0]
+    };
+    assert_eq!(levels(4), levels(1));
+}
+
+#[test]
+fn a_softmax_flags_a_row_whose_sum_no_sample_has_shown() {
+    let written = parse("input x: secret[4, 8] in -12 .. 12\noutput y = softmax(x) within 0.01");
+    // Each row has one score of about `top`.
+    let sample = |seed: u64, top: f64| {
+        let own = &random_inputs(&written, seed)[0];
+        let score = |(at, x): (usize, &f64)| if at % 9 == 0 { top + x / 12.0 } else { x.min(top) };
+        vec![Tensor::new(vec![4, 8], own.data().iter().enumerate().map(score).collect())]
+    };
+    let compiled = |tops: &[f64]| {
+        let samples = (0..40).zip(tops.iter().cycle()).map(|(seed, &top)| sample(seed, top));
+        let (program, calibration) = calibrate(&written, samples.collect()).unwrap();
+        build(&program, &Options { calibration, batch: Some(1), ..test_ring() }).bundle
+    };
+    let [narrow, wide] = [compiled(&[9.0]), compiled(&[9.0, -11.0])];
+    assert!(narrow.spec.inputs[0].encoding.level < wide.spec.inputs[0].encoding.level);
+
+    let samples: Vec<_> = (0..11).map(|step| sample(100 + step, 9.0 - 2.0 * step as f64)).collect();
+    let job = Job::new(&narrow, &written, &samples);
+    let flagged = job.check(&job.run(one_thread()));
+    assert!(flagged[0] > 0 && flagged.contains(&(samples.len() - 1)), "{flagged:?}");
 }
 
 const DEEP: &str = "\
@@ -96,7 +136,7 @@ let x = features
 for layer in 0 .. 4 {
     x = relu(weights([16, 16], 256) @ x / 3 + 0.3)
 }
-output y = x @ weights([16, 3], 48) within 0.2
+output y = x @ weights([16, 3], 48) within 0.1
 ";
 
 #[test]

@@ -42,10 +42,10 @@ fn counts(network: &str, source: &str) -> ([usize; 3], [usize; 2]) {
 
 #[test]
 fn resnet_20() {
-    assert_eq!(counts("resnet20", "resnet20.cer"), ([16, 19, 3910], [4, 2]));
+    assert_eq!(counts("resnet20", "resnet20.cer"), ([15, 19, 3796], [4, 3]));
 }
 
 #[test]
 fn bert_tiny() {
-    assert_eq!(counts("bert-tiny", "bert.cer"), ([15, 44, 13579], [6, 4]));
+    assert_eq!(counts("bert-tiny", "bert.cer"), ([15, 23, 7561], [6, 3]));
 }
