@@ -43,9 +43,8 @@ struct Flat<'a> {
     tops: &'a Tensor,
     width: f64,
     squares: i32,
-    /// Of a row's exponentials.
+    /// The range of the sum of a row's exponentials, and the guard that it needs unless it is proved.
     sums: Interval,
-    /// Unless those are proved.
     watch: Option<Watch>,
 }
 
@@ -211,7 +210,7 @@ impl Emitter<'_> {
         Some((self.mul(terms, &inverse), demand))
     }
 
-    /// The same within [`ROUGH_SUM`] unless the guard is raised. That is all that the later steps rest on, so the guard
+    /// Divides so that each row adds up to within [`ROUGH_SUM`] of 1, or raises the guard. The later steps rest on no more, so it
     /// watches that and not the range of the sum, whose lower end would take a far sharper one.
     fn over_watched_sum(&mut self, terms: &Operand, axis: usize, sums: Interval, watch: Watch) -> Option<Operand> {
         let (shares, _) = self.over_sum(terms, axis, sums, exact(WATCHED_SUM))?;

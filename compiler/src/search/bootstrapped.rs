@@ -303,6 +303,7 @@ impl<'a> Bootstrapper<'a> {
             return Ok(None);
         }
         let first_scale_bits = self.scale_bits;
+        let mut may_creep = true;
         // The finest precision that has failed, and the bootstraps' part of its error.
         let mut failed_precision = 0.0;
         let mut failed_error = f64::INFINITY;
@@ -339,16 +340,25 @@ impl<'a> Bootstrapper<'a> {
                 precision = (precision + missing_bits.clamp(SPARE_BITS, MOST_RISE) + SPARE_BITS).min(MOST_PRECISION);
             }
             next = self.propose(precision);
-            // The cost rises in steps. Before a high one, the last precision below it is worth an estimate.
-            let is_near = |own: &Proposal| own.score <= HIGH_STEP * score;
-            if excess > 1.0 && excess < NEAR_MISS && !next.as_ref().is_some_and(is_near) {
-                let lower = (1..=NEIGHBOURS).map(|step| precision - f64::from(step) * SPARE_BITS);
-                let mut lower =
-                    lower.filter(|&own| own >= failed_precision + SPARE_BITS).filter_map(|own| self.propose(own));
-                next = lower.find(is_near).or(next);
+            if may_creep
+                && (1.0..NEAR_MISS).contains(&excess)
+                && next.as_ref().is_none_or(|next| next.score > HIGH_STEP * score)
+                && let Some(lower) = self.below_the_step(failed_precision, precision, score)
+            {
+                next = Some(lower);
+                may_creep = false;
+                // So small a rise cannot show that precision has stopped helping.
+                failed_error = f64::INFINITY;
             }
         }
         Err(Failure::Ring(self.search.too_fine_to_bootstrap(&self.ring.packed, self.ring.log_n, self.scale_bits)))
+    }
+
+    /// The cost rises in steps. This is the finest between a precision that failed, at that score, and one beyond a high step.
+    fn below_the_step(&self, failed: f64, beyond: f64, score: f64) -> Option<Proposal> {
+        let precisions = (1..=NEIGHBOURS).map(|step| beyond - f64::from(step) * SPARE_BITS);
+        let mut proposals = precisions.filter(|&own| own >= failed + SPARE_BITS).filter_map(|own| self.propose(own));
+        proposals.find(|own| own.score <= HIGH_STEP * score)
     }
 
     /// By which the bootstraps' error is over the room for it.
