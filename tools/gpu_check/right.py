@@ -31,7 +31,8 @@ def steps(kit: Kit) -> list[Step]:
     bench = Bench(kit)
     # The first workload is a bootstrap, unless the kit is small.
     first, *others = SMALL_WORKLOADS if kit.small else (*BOOTSTRAPS, *LARGE_WORKLOADS, *SMALL_WORKLOADS)
-    each = {variant: (variant,) for variant in VARIANTS}
+    # The emulator compiles every kernel again for each set, and `tuned` tries the variants one by one as well.
+    each: Mapping[str, Variants] = {} if kit.small else {variant: (variant,) for variant in VARIANTS}
     together = {"all": kit.host.variants()}
 
     def self_tests(case: str, sets: Mapping[str, Variants]) -> list[Step]:
@@ -48,7 +49,7 @@ def steps(kit: Kit) -> list[Step]:
         Step("self-test/collectives", 45, partial(self_test, kit, "collectives")),
         *(Step(f"model/{name}", 45, partial(compare_model, kit, name, 1)) for name in models.names()),
         *(Step(f"bench/{name}", 90, partial(bench.compare, name)) for name in others),
-        *self_tests("kernels", each | together),
+        *self_tests("kernels", {**each, **together}),
         *benches(together),
         *split_models(kit),
         *sanitizer.steps(kit),
