@@ -128,11 +128,11 @@ fn iterate(law: Law, factor: &Series, iterations: &[Iteration], tolerance: f64, 
         if law == Law::Log || relative { tolerance } else { tolerance.min(whole / RESULT_OVER_ERROR) } / cross_terms;
     let mut fits = Vec::<Fit>::new();
     let mut error = 0.0;
-    for index in 0..=count {
+    for (index, range) in ranges.iter().enumerate() {
         // The last part alone lies on the longest path, so it gets most.
         let allowed = if index < count { left / (LEFT_OVER_EARLY * count) as f64 } else { left };
         let own = |t| part(index, t);
-        let is_quiet = relative && law != Law::Log && ranges[index].hi <= MOST_RELATIVE_RANGE * ranges[index].lo;
+        let is_quiet = relative && law != Law::Log && range.hi <= MOST_RELATIVE_RANGE * range.lo;
         let by_shares = is_quiet.then(|| fit_relative(own, allowed)).flatten().map(|fit| (fit, 1.0));
         let (fit, weight) = by_shares.or_else(|| Some((fit(own, allowed / weight(index))?, weight(index))))?;
         let spent = fit.error * weight;
