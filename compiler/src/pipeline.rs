@@ -36,7 +36,7 @@ impl Arithmetic {
         let mut depths = Vec::<usize>::new();
         for node in &program.nodes {
             let before = node.def.arguments().iter().map(|argument| depths[argument.index()]).max().unwrap_or(0);
-            depths.push(before + usize::from(pack::is_secret_product(program, node)));
+            depths.push(before + usize::from(tensor::is_secret_product(program, node)));
         }
         program.outputs.iter().map(|output| depths[output.value.index()]).max().unwrap_or(0)
     }

@@ -4,7 +4,7 @@ use cer_bundle::clear::Op as Tensor;
 
 use super::relative::{BABY_STEP, CIPHERTEXT_PRODUCT, PLAINTEXT_PRODUCT, RESCALE};
 use crate::ckks::{Module, Op};
-use crate::pack::is_secret_product;
+use crate::tensor::is_secret_product;
 use crate::tensor::{Def, Kind, Node, Program};
 
 /// The work for one sample of a levelled module, over that of its program in full ciphertexts of so many slots.

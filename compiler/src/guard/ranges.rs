@@ -11,8 +11,8 @@ use cer_bundle::Premise;
 use cer_bundle::clear::{Op, Tensor, Unary};
 
 use crate::fit::is_function;
-use crate::pack::is_secret_product;
 use crate::tensor::interval::Interval;
+use crate::tensor::is_secret_product;
 use crate::tensor::rewrite::{copy, rewrite};
 use crate::tensor::watch::Zone;
 use crate::tensor::{self, Def, Diagnostic, Hint, Kind, Node, Program, Range, Sharpness, ValueId};

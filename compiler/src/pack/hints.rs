@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use cer_bundle::clear::{Move, Op};
 
-use crate::tensor::{Def, Hint, Kind, Node, Program, ScopeId, ValueId};
+use crate::tensor::{Def, Hint, Kind, Node, Program, ScopeId, ValueId, is_secret_product};
 
 /// A smaller scalar would leave an input too little of its scale.
 const LEAST_PRESCALE: f64 = 1e-12;
@@ -37,10 +37,6 @@ pub(super) fn weighed(program: &Program, value: ValueId) -> (ValueId, Option<Val
     let both = node.def.arguments();
     let at = usize::from(program[both[0]].constant().is_some());
     (both[at], Some(both[1 - at]))
-}
-
-pub fn is_secret_product(program: &Program, node: &Node) -> bool {
-    matches!(&node.def, Def::Op(Op::Mul | Op::MatMul, both) if both.iter().all(|&one| program[one].kind == Kind::Secret))
 }
 
 impl Hints {

@@ -8,10 +8,10 @@ use super::layouts::{Choice, Method};
 use super::table::{Cell, Table};
 use super::terms::{Term, sum_terms, term};
 use super::value::{Block, Packed};
-use super::{Packer, Result, is_secret_product};
+use super::{Packer, Result};
 use crate::ckks::Op;
 use crate::graph::Id;
-use crate::tensor::{Def, Node, Program};
+use crate::tensor::{Def, Node, Program, is_secret_product};
 
 /// The length of the inner axis, if the node is a product of secret matrices that is best made of inner products.
 pub(super) fn long_inner_axis(program: &Program, node: &Node, slots: usize) -> Option<usize> {

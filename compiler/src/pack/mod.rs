@@ -42,7 +42,6 @@ use crate::graph::{Id, Site};
 use crate::tensor::{Def, Diagnostic, Hint, Kind, Node, Program, Range, ScopeId, ValueId};
 pub use guards::GuardPort;
 pub use held::Held;
-pub use hints::is_secret_product;
 use layouts::Choice;
 pub use layouts::{Layouts, Order};
 pub use ports::general_factor;

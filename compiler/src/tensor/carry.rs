@@ -5,9 +5,35 @@ use std::collections::HashMap;
 use cer_bundle::clear::{Op, Tensor};
 
 use super::builder::{Builder, Operand};
-use super::gains::{argument_gain, rebuilt, weights_of, with_constant};
-use super::rewrite::copy;
+use super::gains::{argument_gain, is_moderate, rebuilt, weights_of, with_constant};
+use super::rewrite::{copy, rewrite};
 use super::{Def, Hint, Node, Program, ValueId};
+
+/// A region's gains are handed on if the largest is at most so many times the least, so that no shift over one dwarfs its secret.
+const MOST_SPREAD: f64 = 64.0;
+
+/// A region's result may have a gain for each channel, and several users. Each of those takes the gain for itself.
+pub(super) fn out_of_regions(program: &mut Program) {
+    let old = program.clone();
+    let gained = |node: &Node| {
+        let Def::Op(Op::Mul, both) = &node.def else { return None };
+        let (x, gain) = with_constant(&old, both).filter(|(_, gain)| gain.uniform().is_none())?;
+        let is_result = matches!(old[x].def, Def::Hint(Hint::Leave, _)) && old[x].shape == node.shape;
+        let is_by_channel = gain.shape().contains(&gain.len()) && gain.min() * MOST_SPREAD >= gain.max();
+        (is_result && is_by_channel && is_moderate(gain)).then_some((x, gain))
+    };
+    let mut carrier = Carrier::new(&old);
+    rewrite(program, |builder, id, node, replacements| {
+        let value = match gained(node) {
+            Some((x, gain)) => {
+                carrier.start(id, &gain.map(f64::recip));
+                replacements[x.index()].clone()
+            }
+            None => carrier.pass(builder, id, node, replacements),
+        };
+        carrier.settled(builder, id, value)
+    });
+}
 
 pub(super) struct Carrier<'a> {
     old: &'a Program,

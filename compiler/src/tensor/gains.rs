@@ -9,10 +9,8 @@ use cer_bundle::clear::{Move, Op, Tensor, shape};
 
 use super::balance::Depths;
 use super::builder::{Builder, Operand};
-use super::carry::Carrier;
 use super::rewrite::{copy, rewrite};
-use super::{Def, Hint, Kind, Node, Program, ValueId};
-use crate::pack::is_secret_product;
+use super::{Def, Hint, Kind, Node, Program, ValueId, is_secret_product};
 
 /// A gain travels past at most this many operations, so that a long chain costs linear time.
 const REACH: usize = 32;
@@ -22,11 +20,8 @@ const LEAST_GAIN: f64 = 1e-100;
 const MOST_GAIN: f64 = 1e100;
 /// A tuned limit on a shift over its gain: a larger one could dwarf the secret, and the weights' rounding grows too.
 const MOST_SHIFT: f64 = 1e4;
-/// A region's gains are handed on if the largest is at most so many times the least, for the same reasons.
-const MOST_SPREAD: f64 = 64.0;
 
 pub fn run(program: &mut Program) {
-    out_of_regions(program);
     into_earlier_weights(program);
     into_later_weights(program);
 }
@@ -53,29 +48,6 @@ pub fn channel_axis(program: &Program, value: ValueId) -> Option<usize> {
     None
 }
 
-/// A region's result may have a gain for each channel, and several users. Each of those takes the gain for itself.
-fn out_of_regions(program: &mut Program) {
-    let old = program.clone();
-    let gained = |node: &Node| {
-        let Def::Op(Op::Mul, both) = &node.def else { return None };
-        let (x, gain) = with_constant(&old, both).filter(|(_, gain)| gain.uniform().is_none())?;
-        let is_result = matches!(old[x].def, Def::Hint(Hint::Leave, _)) && old[x].shape == node.shape;
-        let is_by_channel = gain.shape().contains(&gain.len()) && gain.min() * MOST_SPREAD >= gain.max();
-        (is_result && is_by_channel && is_moderate(gain)).then_some((x, gain))
-    };
-    let mut carrier = Carrier::new(&old);
-    rewrite(program, |builder, id, node, replacements| {
-        let value = match gained(node) {
-            Some((x, gain)) => {
-                carrier.start(id, &gain.map(f64::recip));
-                replacements[x.index()].clone()
-            }
-            None => carrier.pass(builder, id, node, replacements),
-        };
-        carrier.settled(builder, id, value)
-    });
-}
-
 /// The secret and the constant of a node that has one of each.
 pub(super) fn with_constant<'a>(program: &'a Program, arguments: &[ValueId]) -> Option<(ValueId, &'a Tensor)> {
     let &[a, b] = arguments else { return None };
@@ -85,7 +57,7 @@ pub(super) fn with_constant<'a>(program: &'a Program, arguments: &[ValueId]) -> 
 }
 
 /// Whether each element is zero, or of a size that is safe to fold.
-fn is_moderate(gain: &Tensor) -> bool {
+pub(super) fn is_moderate(gain: &Tensor) -> bool {
     gain.data().iter().all(|&c| c == 0.0 || (LEAST_GAIN..MOST_GAIN).contains(&c.abs()))
 }
 

@@ -316,3 +316,7 @@ impl std::ops::Index<ValueId> for Program {
         self.node(value)
     }
 }
+
+pub fn is_secret_product(program: &Program, node: &Node) -> bool {
+    matches!(&node.def, Def::Op(Op::Mul | Op::MatMul, both) if both.iter().all(|&one| program[one].kind == Kind::Secret))
+}

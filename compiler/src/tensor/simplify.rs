@@ -2,10 +2,11 @@
 //! constant [`gains`] into weights.
 
 use super::rewrite::{copy, rewrite};
-use super::{Program, gains};
+use super::{Program, carry, gains};
 
 pub fn run(program: &mut Program) {
     // Rebuilding does the first three, since the builder shares and folds as it goes.
     rewrite(program, |builder, _, node, replacements| copy(builder, node, replacements));
+    carry::out_of_regions(program);
     gains::run(program);
 }
