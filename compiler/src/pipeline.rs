@@ -32,13 +32,8 @@ pub(crate) struct Arithmetic {
 impl Arithmetic {
     /// The products of secrets in a row, which no layout can shorten.
     pub fn least_depth(&self) -> usize {
-        let program = &self.program;
-        let mut depths = Vec::<usize>::new();
-        for node in &program.nodes {
-            let before = node.def.arguments().iter().map(|argument| depths[argument.index()]).max().unwrap_or(0);
-            depths.push(before + usize::from(tensor::is_secret_product(program, node)));
-        }
-        program.outputs.iter().map(|output| depths[output.value.index()]).max().unwrap_or(0)
+        let depths = tensor::product_depths(&self.program);
+        self.program.outputs.iter().map(|output| depths[output.value.index()]).max().unwrap_or(0)
     }
 }
 

@@ -5,6 +5,7 @@ mod ends;
 pub mod probes;
 mod sums;
 pub mod trial;
+mod uses;
 
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;

@@ -5,6 +5,7 @@
 //! function to such a place at once, unless weights have mixed them on the way. Behind weights, the elements take turns.
 
 use std::collections::{HashMap, HashSet};
+use std::iter::repeat_n;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -27,7 +28,7 @@ const UNSEEN_ERROR: f64 = 3.0;
 /// The given samples that a search runs. Only its result meets them all.
 const SEARCHED: usize = 32;
 /// The runs with the functions put off, in each [`Pattern`] in turn.
-const DISTURBED_RUNS: usize = 47;
+pub(super) const DISTURBED_RUNS: usize = 47;
 /// A program with more products in its layers looks for its tolerances with only so many of them. All check the result.
 const MOST_SEARCHED_TERMS: usize = 1 << 29;
 const SCOUTING_RUNS: usize = 6;
@@ -36,7 +37,7 @@ const AT_ONCE: usize = 16;
 /// A given sample may be this loud, as a share of the way to an alarm, with the polynomials' errors.
 const QUIET: f64 = 0.25;
 /// No function may miss by more than an eighth of its size, and none can be fitted nearer than float64's rounding.
-const FEWEST_HALVINGS: i32 = 3;
+pub(super) const FEWEST_HALVINGS: i32 = 3;
 const MOST_HALVINGS: i32 = 50;
 
 /// What the samples show of a program whose functions were replaced by approximations.
@@ -48,12 +49,14 @@ pub struct Calibration<'a> {
     pub seen: Vec<f64>,
     /// And what it is off by where they take their whole tolerance.
     pub worst: Vec<f64>,
+    /// The samples on which the polynomials take most of a promise.
+    pub hardest: Vec<usize>,
     /// The regions inside these are fitted for a row that lies wholly at the bottom of its range. Their margins are too
     /// thin to be worth a scale, and only the samples test them.
     pub softmaxes: HashSet<Origin>,
 }
 
-fn halved(times: i32) -> f64 {
+pub(super) fn halved(times: i32) -> f64 {
     libm::ldexp(1.0, -times)
 }
 
@@ -68,6 +71,13 @@ fn fewest(from: i32, mut will_do: impl FnMut(i32) -> bool) -> i32 {
     good
 }
 
+/// Whether `count` tests, spread over `0..all`, pass. It starts with the one that failed last, and stops at the next that does.
+fn all_pass(count: usize, all: usize, last_failed: &AtomicUsize, passes: impl Fn(usize) -> bool + Sync) -> bool {
+    let first = last_failed.load(Ordering::Relaxed);
+    let failed = (0..count).into_par_iter().map(|at| (first + at * (all / count)) % all).find_any(|&at| !passes(at));
+    failed.inspect(|&at| last_failed.store(at, Ordering::Relaxed)).is_none()
+}
+
 /// The directions in which the functions are put off.
 #[derive(Clone, Copy)]
 enum Pattern {
@@ -76,25 +86,27 @@ enum Pattern {
     ByElement,
 }
 
-/// The number of a disturbed run, and the bits of each group's share.
+/// The number of a disturbed run, and the bits of each use's share.
 type Disturbance = (usize, Vec<u64>);
 
 pub struct Trial<'a> {
-    functions: &'a Functions,
+    pub(super) functions: &'a Functions,
     /// Of the program with its exact functions.
     exact: Interpreter<'a>,
     samples: &'a Samples,
-    groups: Vec<Group>,
+    pub(super) groups: Vec<Group>,
     /// For each of its values, whether a matrix product or a convolution comes before.
     is_mixed: Vec<bool>,
     /// The probes, and some of the given samples.
     searched: Vec<usize>,
-    /// The disturbed runs that guide the search.
-    scouts: usize,
+    /// The products in the layers of one run.
+    pub(super) terms: usize,
     /// The errors of each disturbed run so far.
     disturbed: Mutex<HashMap<Disturbance, Vec<f64>>>,
     /// The run that last took too much, which is the likeliest to do so again.
     last_failed: AtomicUsize,
+    /// Likewise, among the searched samples.
+    last_failed_sample: AtomicUsize,
 }
 
 impl<'a> Trial<'a> {
@@ -107,8 +119,6 @@ impl<'a> Trial<'a> {
         let searched = samples.probes().chain(samples.spread(SEARCHED)).collect();
         let program = &functions.program;
         let terms: usize = program.nodes.iter().map(|node| layer_terms(program, node)).sum();
-        let scouts =
-            if terms.saturating_mul(program.passes()) > MOST_SEARCHED_TERMS { SCOUTING_RUNS } else { DISTURBED_RUNS };
         Self {
             functions,
             exact: Interpreter::new(&functions.program),
@@ -116,35 +126,33 @@ impl<'a> Trial<'a> {
             groups: functions.groups(),
             is_mixed,
             searched,
-            scouts,
+            terms: terms.saturating_mul(program.passes()),
             disturbed: Mutex::default(),
             last_failed: AtomicUsize::new(0),
+            last_failed_sample: AtomicUsize::new(0),
         }
     }
 
     /// The budget, and what all the samples show of it, unless even the finest takes more than its share.
     pub fn loosest(&self, library: &mut Library) -> Result<(Budget, Option<Calibration<'a>>), Diagnostic> {
         let _span = tracing::info_span!("calibrate").entered();
+        let scouts = if self.terms > MOST_SEARCHED_TERMS { SCOUTING_RUNS } else { DISTURBED_RUNS };
+        let by_group = |share: &dyn Fn(usize) -> f64| -> Vec<_> {
+            self.groups.iter().enumerate().flat_map(|(at, group)| repeat_n(share(at), group.len())).collect()
+        };
         // How much error each group can bear by itself sets the groups' proportions.
         let borne = |group: usize| {
-            let alone = |times| (0..self.groups.len()).map(move |at| if at == group { halved(times) } else { 0.0 });
-            fewest(0, |times| self.bears(&alone(times).collect::<Vec<_>>(), self.scouts))
+            fewest(0, |times| self.bears(&by_group(&|at| if at == group { halved(times) } else { 0.0 }), scouts))
         };
         let borne: Vec<_> = (0..self.groups.len()).map(borne).collect();
         let most = borne.iter().copied().max().unwrap_or(0);
-        let shares = |times: i32| -> Vec<_> {
-            borne.iter().map(|own| halved((times + own - most).max(FEWEST_HALVINGS))).collect()
-        };
+        let shares = |times: i32| by_group(&|at| halved((times + borne[at] - most).max(FEWEST_HALVINGS)));
 
-        let scouted = fewest(most.max(FEWEST_HALVINGS), |times| self.bears(&shares(times), self.scouts));
+        let scouted = fewest(most.max(FEWEST_HALVINGS), |times| self.bears(&shares(times), scouts));
         let bearable = (scouted..MOST_HALVINGS).find(|&times| self.bears(&shares(times), DISTURBED_RUNS));
         // What cannot be fitted is too fine, not too coarse.
         let mut times = fewest(bearable.unwrap_or(MOST_HALVINGS), |times| {
-            let Ok(fitted) = self.functions.replace(&Budget::Relative(shares(times)), Spelling::Whole, library) else {
-                return true;
-            };
-            let fitted = Interpreter::new(&fitted);
-            self.searched.par_iter().all(|&sample| self.accepts(&self.run(&fitted, sample).1))
+            self.fits(&shares(times), &self.searched, library).unwrap_or(true)
         });
         loop {
             let budget = Budget::Relative(shares(times));
@@ -158,6 +166,14 @@ impl<'a> Trial<'a> {
             }
             times += 1;
         }
+    }
+
+    /// Whether the polynomials for these shares keep to their part of the promise on these samples.
+    pub(super) fn fits(&self, shares: &[f64], samples: &[usize], library: &mut Library) -> Result<bool, Diagnostic> {
+        let fitted = self.functions.replace(&Budget::Relative(shares.into()), Spelling::Whole, library)?;
+        let fitted = Interpreter::new(&fitted);
+        let passes = |at: usize| self.accepts(&self.run(&fitted, samples[at]).1);
+        Ok(all_pass(samples.len(), samples.len(), &self.last_failed_sample, passes))
     }
 
     /// Runs every sample. If `is_strict`, it gives up once one takes more than the approximations' share.
@@ -189,13 +205,24 @@ impl<'a> Trial<'a> {
         Ok(Some(Calibration {
             samples: self.samples,
             fitted,
+            hardest: self.hardest(&seen),
             seen: self.largest(seen),
             worst,
             softmaxes: softmaxes.map(|node| node.origin).collect(),
         }))
     }
 
-    fn accepts(&self, errors: &[f64]) -> bool {
+    /// Of the samples that have these errors.
+    fn hardest(&self, errors: &[Vec<f64>]) -> Vec<usize> {
+        let outputs = &self.functions.program.outputs;
+        let taken = |at: usize| largest(errors[at].iter().zip(outputs).map(|(error, output)| error / output.allowance()));
+        let mut samples = Vec::from_iter(0..errors.len());
+        samples.sort_by(|&a, &b| taken(b).total_cmp(&taken(a)));
+        samples.truncate(SEARCHED);
+        samples
+    }
+
+    pub(super) fn accepts(&self, errors: &[f64]) -> bool {
         errors.iter().zip(&self.functions.program.outputs).all(|(&error, output)| error <= SHARE * output.allowance())
     }
 
@@ -221,24 +248,20 @@ impl<'a> Trial<'a> {
         (Some(evaluation.outputs), errors.into_iter().map(allowed).collect())
     }
 
-    /// Whether so many disturbed runs all keep to the approximations' share. It stops at the first that does not.
-    fn bears(&self, shares: &[f64], runs: usize) -> bool {
-        let first = self.last_failed.load(Ordering::Relaxed);
-        let runs = (0..runs).into_par_iter().map(|at| (first + at * (DISTURBED_RUNS / runs)) % DISTURBED_RUNS);
-        let failed = runs.find_any(|&run| !self.accepts(&self.disturbed(shares, run)));
-        failed.inspect(|&run| self.last_failed.store(run, Ordering::Relaxed)).is_none()
+    /// Whether so many disturbed runs all keep to the approximations' share.
+    pub(super) fn bears(&self, shares: &[f64], runs: usize) -> bool {
+        all_pass(runs, DISTURBED_RUNS, &self.last_failed, |run| self.accepts(&self.disturbed(shares, run)))
     }
 
-    /// The error of each output in one run, where each group's values are off by the group's share of their size.
+    /// The error of each output in one run, where each use is off by its share of its size.
     fn disturbed(&self, shares: &[f64], run: usize) -> Vec<f64> {
         let key = (run, shares.iter().map(|share| share.to_bits()).collect());
         let known = || self.disturbed.lock().expect("no thread panics with the lock");
         if let Some(errors) = known().get(&key) {
             return errors.clone();
         }
-        let groups = self.groups.iter().zip(shares.iter().cycle());
-        let members = groups.flat_map(|(group, share)| group.iter().map(move |member| (member.value, (member, share))));
-        let members: HashMap<_, _> = members.filter(|(_, (_, share))| **share > 0.0).collect();
+        let members = self.groups.iter().flatten().zip(shares.iter().cycle()).filter(|(_, share)| **share > 0.0);
+        let members: HashMap<_, _> = members.map(|(member, share)| (member.value, (member, share))).collect();
         let sample = self.searched[run * self.searched.len() / DISTURBED_RUNS];
         let pattern = [Pattern::Alike, Pattern::ByUse, Pattern::ByElement][run % 3];
         let mut random = Xoshiro256PlusPlus::seed_from_u64(run as u64);

@@ -1,16 +1,17 @@
 //! Tolerances in relative terms, for a program whose error is estimated from samples.
 //!
-//! Worst-case slopes multiply with each layer, so they ask far too much of the early ones. Here all uses of a function
-//! that reach the same outputs miss by one share of their size, and so get one circuit.
+//! Worst-case slopes multiply with each layer, so they ask far too much of the early ones. Here each use misses
+//! by a share of its size. The uses of a function that reach the same outputs form a group, whose shares are sought together.
 
 use std::collections::BTreeSet;
 
 use cer_bundle::clear::{Binary, Op, Tensor, Unary};
 
-use super::Fitter;
+use super::{Fitter, Lowered};
+use crate::tensor::builder::Operand;
 use crate::tensor::gains::{channel_axis, standing};
 use crate::tensor::interval::Interval;
-use crate::tensor::{Def, Hint, ValueId};
+use crate::tensor::{Def, Hint, ValueId, product_depths};
 
 /// No channel is fitted to less than this share of the largest: that would only ask for a larger scale.
 const LEAST_CHANNEL: f64 = 1.0 / 8.0;
@@ -28,6 +29,12 @@ pub struct Member {
     /// The sizes that this use's tolerance is a share of. They broadcast to it.
     pub sizes: Tensor,
     pub range: Interval,
+}
+
+impl Member {
+    fn tolerance(&self, fitter: &Fitter, share: f64) -> Tensor {
+        self.sizes.map(|size| share * size).broadcast_to(&fitter.program[self.value].shape)
+    }
 }
 
 pub(super) fn find(fitter: &Fitter) -> Vec<Group> {
@@ -83,10 +90,19 @@ fn by_channel(fitter: &Fitter, id: ValueId) -> Option<Tensor> {
 /// What each node's own approximation may miss by; `None` where there is none, or no output needs the node.
 pub(super) fn tolerances(fitter: &Fitter, shares: &[f64]) -> Vec<Option<Tensor>> {
     let mut own = vec![None; fitter.program.nodes.len()];
-    for (group, share) in find(fitter).into_iter().zip(shares.iter().cycle()) {
-        for Member { value, sizes, .. } in group {
-            own[value.index()] = Some(sizes.map(|size| share * size).broadcast_to(&fitter.program[value].shape));
-        }
+    for (member, &share) in find(fitter).iter().flatten().zip(shares.iter().cycle()) {
+        own[member.value.index()] = Some(member.tolerance(fitter, share));
     }
     own
+}
+
+/// The products of secrets in a row that each use takes at its share. Where it cannot be fitted, they have no end.
+pub(super) fn depths(fitter: &mut Fitter, shares: &[f64]) -> Vec<usize> {
+    let members = find(fitter);
+    let depth = |(member, &share): (&Member, &f64)| match fitter.alone(member.value, &member.tolerance(fitter, share)) {
+        Ok((scratch, Lowered { value: Operand::Value(value), .. })) => product_depths(&scratch)[value.index()],
+        Ok(_) => 0,
+        Err(_) => usize::MAX,
+    };
+    members.iter().flatten().zip(shares).map(depth).collect()
 }

@@ -76,7 +76,7 @@ pub fn is_needed(program: &Program) -> bool {
 pub enum Budget {
     /// This share of each `within`, in the worst case.
     Analysed(f64),
-    /// For each of the [groups](Functions::groups), or one for all, this share of a function's size.
+    /// For each use in the [groups](Functions::groups), or one for all, this share of a function's size.
     Relative(Vec<f64>),
 }
 
@@ -131,9 +131,15 @@ impl Functions {
         Ok(Self { program, ranges, form })
     }
 
-    /// The groups that a [`Budget::Relative`] has a share for.
+    /// The uses that a [`Budget::Relative`] has shares for.
     pub fn groups(&self) -> Vec<Group> {
         groups::find(&Fitter::new(self, &mut Library::default(), Spelling::Whole))
+    }
+
+    /// Of each use, under these relative shares.
+    pub fn depths(&self, shares: &[f64], library: &mut Library) -> Vec<usize> {
+        library.begin(true, self.form.is_wide);
+        groups::depths(&mut Fitter::new(self, library, Spelling::Products), shares)
     }
 
     /// The program with polynomials in place of its functions. They come from `library`, which fits any that it lacks.
@@ -313,8 +319,8 @@ impl<'a> Fitter<'a> {
         }
     }
 
-    /// What the node's replacement asks of each argument, found by writing the replacement into a scratch program.
-    fn demands(&mut self, id: ValueId, tolerance: &Tensor) -> Result<Vec<Demand>, Diagnostic> {
+    /// The node's replacement, written into a scratch program.
+    fn alone(&mut self, id: ValueId, tolerance: &Tensor) -> Result<(Program, Lowered), Diagnostic> {
         let mut scratch = Builder::default();
         let mut stand_in = |&argument: &ValueId| match &self.program[argument] {
             Node { def: Def::Const(tensor), .. } => Operand::Const(tensor.clone()),
@@ -324,7 +330,8 @@ impl<'a> Fitter<'a> {
             }
         };
         let values: Vec<_> = self.arguments(id).iter().map(&mut stand_in).collect();
-        Ok(self.lower(&mut scratch, id, &values, tolerance, None)?.demands)
+        let lowered = self.lower(&mut scratch, id, &values, tolerance, None)?;
+        Ok((scratch.program, lowered))
     }
 
     fn lower(

@@ -52,7 +52,7 @@ pub fn insert(program: &Program, is_calibrated: bool, leeway: Leeway) -> Result<
         has_sums.then(|| (id, Premise::Calibration, reach.all(id)))
     };
     let all = program.values().flat_map(|value| watched(value).into_iter().chain(summed(value)));
-    let (guards, guard_of) = share_ciphertexts(&program, all);
+    let (guards, guard_of) = share_ciphertexts(&program, without_repeated_masks(&program, all));
     program.guards = guards;
 
     rewrite(&mut program, |builder, id, node, replacements| {
@@ -111,6 +111,21 @@ impl Reach {
     pub fn all(&self, value: ValueId) -> Outputs {
         &self.shown[value.index()] | &self.computed[value.index()]
     }
+}
+
+/// The layers of a transformer share one mask, whose guard is deep. It needs none where an earlier one flags the same outputs.
+fn without_repeated_masks(
+    program: &Program,
+    watched: impl Iterator<Item = (ValueId, Premise, Outputs)>,
+) -> impl Iterator<Item = (ValueId, Premise, Outputs)> {
+    let mut flagged: HashMap<_, Outputs> = HashMap::new();
+    watched.filter(move |(id, premise, outputs)| {
+        let (Def::Op(Op::Softmax { axis }, both), Premise::Mask) = (&program[*id].def, premise) else { return true };
+        let earlier = flagged.entry((both[1], program[*id].shape.len() - axis)).or_default();
+        let is_new = !outputs.is_subset(earlier);
+        earlier.extend(outputs);
+        is_new
+    })
 }
 
 /// The guards, in the order of their first values, and the one that watches each value which is not fitted.

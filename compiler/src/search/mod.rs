@@ -6,7 +6,7 @@
 //! | How dear keys are | here | The least that meets the user's budget |
 //! | The [`Form`] of the functions | here | The cost model, after a search of each alternative |
 //! | A larger share for the approximations | [`spend`] | The estimator, with no noise |
-//! | Under calibration, each function's tolerance | [`Trial`] | Runs on the samples |
+//! | Under calibration, the tolerance of each use of a function | [`Trial`] | Runs on the samples |
 //! | The lanes that the samples of a batch take | [`tiling`] | The cost model, for all the groups |
 //! | Layouts | [`ring`], with `pack::choose` | Their cost in key switches |
 //! | The ring, and whether to bootstrap | [`parameters`] | The cost model |
@@ -35,7 +35,7 @@ use std::sync::atomic::AtomicUsize;
 use cer_bundle::host::size;
 
 use crate::calibration::probes;
-use crate::calibration::trial::Trial;
+use crate::calibration::trial::{Calibration, Trial};
 use crate::cost::{KeyPrice, Thrift};
 use crate::decisions::{Approximations, Decisions, Form, OutputBound};
 use crate::estimate::readings::Reading;
@@ -270,13 +270,12 @@ fn with_leeway(
         (_, Some(trial)) if has_trials => trial.loosest(&mut polynomials)?,
         _ => (Budget::Analysed(SHARES[0]), None),
     };
-    let mut with_share = |share: f64, polynomials: &mut Library| {
-        let budget = first_budget.scaled(share / SHARES[0]);
+    let with_budget = |budget: Budget, measured: Option<Calibration>, polynomials: &mut Library| {
         let arithmetic = pipeline::approximate(&functions, &budget, polynomials, options, &mut unseen)
             .map_err(|error| (Failure::Final(with_remedy(error, options)), None))?;
         let approximations = Approximations { leeway, form, budget, polynomials: polynomials.clone() };
         let measure = || trial.as_ref()?.measure(&approximations.budget, false, polynomials).ok()?;
-        let calibration = measured.take().or_else(measure);
+        let calibration = measured.or_else(measure);
         let estimator = ErrorEstimator {
             program: &arithmetic.program,
             ranges: &arithmetic.ranges,
@@ -295,16 +294,23 @@ fn with_leeway(
         }
     };
 
+    let hardest = measured.as_ref().map_or(Vec::new(), |own| own.hardest.clone());
     let mut refused = None;
     for &share in &SHARES[..if has_functions && options.nominal.is_none() { SHARES.len() } else { 1 }] {
-        match with_share(share, &mut polynomials) {
+        match with_budget(first_budget.scaled(share / SHARES[0]), measured.take(), &mut polynomials) {
             Ok(usual) => {
-                let may_spend = share == SHARES[0] && has_functions && options.nominal.is_none() && !is_calibrated;
-                let spent = may_spend
-                    .then(|| spend::looser_share(&functions, share, &mut polynomials, options, effort))
-                    .flatten();
+                let may_spend = share == SHARES[0] && has_functions && options.nominal.is_none();
+                let spent = match (&first_budget, &trial) {
+                    _ if !may_spend => None,
+                    (Budget::Relative(shares), Some(trial)) => {
+                        trial.by_use(shares, &hardest, &mut polynomials).map(|(budget, measured)| (budget, Some(measured)))
+                    }
+                    (_, Some(_)) => None,
+                    (_, None) => spend::looser_share(&functions, share, &mut polynomials, options, effort)
+                        .map(|share| (Budget::Analysed(share), None)),
+                };
                 // Looser polynomials leave less room for noise, which may cost more than they save.
-                let looser = spent.and_then(|share| with_share(share, &mut polynomials).ok());
+                let looser = spent.and_then(|(budget, measured)| with_budget(budget, measured, &mut polynomials).ok());
                 return Ok(looser.filter(|looser| looser.candidate.score < usual.candidate.score).unwrap_or(usual));
             }
             Err((_, None)) if refused.is_some() => {}

@@ -320,3 +320,13 @@ impl std::ops::Index<ValueId> for Program {
 pub fn is_secret_product(program: &Program, node: &Node) -> bool {
     matches!(&node.def, Def::Op(Op::Mul | Op::MatMul, both) if both.iter().all(|&one| program[one].kind == Kind::Secret))
 }
+
+/// For each value, the most products of secrets in a row that it is made by.
+pub fn product_depths(program: &Program) -> Vec<usize> {
+    let mut depths = Vec::<usize>::new();
+    for node in &program.nodes {
+        let before = node.def.arguments().iter().map(|argument| depths[argument.index()]).max().unwrap_or(0);
+        depths.push(before + usize::from(is_secret_product(program, node)));
+    }
+    depths
+}

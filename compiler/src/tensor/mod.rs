@@ -35,7 +35,7 @@ pub use affine::tight_ranges;
 pub use guard::{Guard, Sharpness};
 pub(crate) use interpret::first_outside;
 pub use interpret::{Breach, Evaluation, Interpreter, interpret};
-pub(crate) use ir::is_secret_product;
+pub(crate) use ir::{is_secret_product, product_depths};
 pub use ir::{Def, Hint, Input, Kind, Node, Output, Program, RANGE_SLACK, ValueId};
 pub(crate) use ranges::ranges_with;
 pub use ranges::{Range, ranges};
