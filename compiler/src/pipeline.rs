@@ -187,7 +187,8 @@ pub(crate) fn bind(
     let [given, made] =
         [&packing.inputs, &packing.outputs].map(|ports| Vec::from_iter(ports.iter().map(|port| &port.layout)));
     ckks::sharing::spell_out(&mut module, &given, &made);
-    let expand = |circuit| bootstrap::expand::run(&mut module, circuit, &model, options.runs(Pass::Hoisting));
+    let classes = guard::bootstraps::classes(packing, module.main());
+    let expand = |circuit| bootstrap::expand::run(&mut module, circuit, &model, &classes, options.runs(Pass::Hoisting));
     let bootstraps = chain.parameters.bootstrap.as_ref().map_or(Vec::new(), expand);
     let spec = client_spec(program, packing, chain, outputs, ckks::bind::keys(&module, chain), options)?;
     ckks::bind::run(&mut module, spec.parameters.clone(), spec.keys.clone());

@@ -150,7 +150,7 @@ impl Workload {
         };
         let mut module = single(op, names.len(), self.name, &Ties { last, bootstrap: [floor, top], ..Ties::default() });
         let model = noise_model(&chain, &module);
-        let expand = |bootstrap| expand::run(&mut module, bootstrap, &model, options.runs(Pass::Hoisting));
+        let expand = |bootstrap| expand::run(&mut module, bootstrap, &model, &[], options.runs(Pass::Hoisting));
         let bootstraps = chain.parameters.bootstrap.as_ref().map_or(Vec::new(), expand);
         let bundle = bundle(module, &chain, names, [first, last], bootstraps, options).expect("the workloads compile");
         assert!(bundle.spec.is_secure(), "every workload has 128-bit security");

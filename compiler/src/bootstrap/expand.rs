@@ -1,6 +1,6 @@
 //! Makes each bootstrap of a program a call, and writes each function that it needs once.
 //!
-//! Two bootstraps of one kind, neither of which waits for the other, become one call that shares both transforms.
+//! Two bootstraps of one period, neither of which waits for the other, become one call that shares both transforms.
 
 use std::collections::HashMap;
 
@@ -17,8 +17,8 @@ use crate::ckks::noise::Model;
 use crate::ckks::{Function, Module, Op, Refresh, Type, lazy_moddown};
 use crate::graph::{Id, Site};
 
-/// Gives the calls, in the order in which they run.
-pub fn run(module: &mut Module, bootstrap: &Bootstrap, model: &Model, hoisting: bool) -> Vec<Refreshed> {
+/// Gives the calls, in the order in which they run. Where the nodes have `classes`, only those of one share a call.
+pub fn run(module: &mut Module, bootstrap: &Bootstrap, model: &Model, classes: &[u64], hoisting: bool) -> Vec<Refreshed> {
     if module.refreshes().next().is_none() {
         return Vec::new();
     }
@@ -30,7 +30,7 @@ pub fn run(module: &mut Module, bootstrap: &Bootstrap, model: &Model, hoisting: 
     let scalars = HashMap::new();
     let mut library = Library { module, bootstrap, model, hoisting, common, eval_mod, functions, scalars };
 
-    let partners = partners(&old);
+    let partners = partners(&old, classes);
     let mut calls = Vec::new();
     let mut new = Function::new(&old.name, old.parameters);
     let mut moved = vec![None; old.nodes.len()];
@@ -48,7 +48,8 @@ pub fn run(module: &mut Module, bootstrap: &Bootstrap, model: &Model, hoisting: 
         match node.op {
             _ if moved[id.index()].is_some() => {}
             Op::Bootstrap(refresh) => {
-                let call = new.push(library.call(refresh, members.len()), &args, Type::default(), node.site);
+                let refreshes: Vec<_> = members.iter().filter_map(|&member| old[member].op.refresh()).collect();
+                let call = new.push(library.call(&refreshes), &args, Type::default(), node.site);
                 for (index, &member) in members.iter().enumerate() {
                     moved[member.index()] = Some(new.push(Op::Result(index), &[call], node.ty, old[member].site));
                 }
@@ -64,7 +65,7 @@ pub fn run(module: &mut Module, bootstrap: &Bootstrap, model: &Model, hoisting: 
 }
 
 /// Pairs up bootstraps. Two with as many bootstraps before them on their longest path cannot wait for each other.
-fn partners(main: &Function) -> HashMap<Id, Id> {
+fn partners(main: &Function, classes: &[u64]) -> HashMap<Id, Id> {
     let mut generations = Vec::<u32>::new();
     let mut waiting = HashMap::new();
     let mut partners = HashMap::new();
@@ -72,9 +73,10 @@ fn partners(main: &Function) -> HashMap<Id, Id> {
         let generation = node.args.iter().map(|arg| generations[arg.index()]).max().unwrap_or(0);
         generations.push(generation + u32::from(matches!(node.op, Op::Bootstrap(_))));
         if let Op::Bootstrap(refresh) = node.op {
-            match waiting.remove(&(generation, refresh)) {
+            let kind = (generation, refresh.period, classes.get(id.index()));
+            match waiting.remove(&kind) {
                 Some(other) => partners.extend([(id, other), (other, id)]),
-                None => _ = waiting.insert((generation, refresh), id),
+                None => _ = waiting.insert(kind, id),
             }
         }
     }
@@ -108,23 +110,24 @@ struct Library<'a> {
 }
 
 impl Library<'_> {
-    /// The call that bootstraps `members` ciphertexts. Each pass takes an integer gain, and then EvalMod's constants.
-    fn call(&mut self, refresh: Refresh, members: usize) -> Op {
-        let passes = self.model.passes(refresh);
+    /// The call that bootstraps one ciphertext or a pair. In each pass, each takes an integer gain, and then EvalMod's constants.
+    fn call(&mut self, members: &[Refresh]) -> Op {
+        let passes = self.bootstrap.passes as usize;
         let mut values = Vec::new();
-        for (index, pass) in passes.iter().enumerate() {
-            let [doubled, halved] = [members > 1 || index > 0, index + 1 < passes.len()].map(i32::from);
-            values.push(libm::exp2((self.common - pass.exponent - doubled).into()));
-            values.extend(
-                self.eval_mod
-                    .scalars(self.bootstrap.ratio, libm::exp2((pass.exponent - halved).into()) * refresh.gain()),
-            );
+        for index in 0..passes {
+            let [doubled, halved] = [members.len() > 1 || index > 0, index + 1 < passes].map(i32::from);
+            for &refresh in members {
+                let exponent = self.model.passes(refresh)[index].exponent;
+                values.push(libm::exp2((self.common - exponent - doubled).into()));
+                let size = libm::exp2((exponent - halved).into()) * refresh.gain();
+                values.extend(self.eval_mod.scalars(self.bootstrap.ratio, size));
+            }
         }
         let plaintext = |value: f64| {
             *self.scalars.entry(value.to_bits()).or_insert_with(|| self.module.add_plaintext(Recipe::constant(value)))
         };
         let plaintexts = values.into_iter().map(plaintext).collect();
-        Op::Call(self.function(Part::Whole(members), refresh.period), plaintexts)
+        Op::Call(self.function(Part::Whole(members.len()), members[0].period), plaintexts)
     }
 
     fn function(&mut self, part: Part, period: usize) -> usize {
@@ -169,24 +172,26 @@ impl Library<'_> {
                 let found = body.at(Op::Drop, &[*result], bootstrap.floor());
                 *wanted = body.push(Op::Sub, &[*wanted, found]);
             }
-            // An imaginary error would pass for the partner's message, or be enlarged with a first pass's real one.
-            wanted
-                .iter_mut()
-                .filter(|_| members > 1 || pass > 0)
-                .for_each(|value| *value = body.plus_conjugate(*value));
+            let gain = |member: usize| (pass * members as u32 + member as u32) * (1 + constants);
+            for (member, value) in wanted.iter_mut().enumerate() {
+                *value = body.push(Op::MulInteger(PlainRef::Parameter(gain(member))), &[*value]);
+                // An imaginary error would pass for the partner's message, or be enlarged with a first pass's real one.
+                // It goes after the gain, so that a small member's roundings are not enlarged into a large partner.
+                if members > 1 || pass > 0 {
+                    *value = body.plus_conjugate(*value);
+                }
+            }
             let packed = wanted[1..].iter().fold(wanted[0], |real, &second| {
                 let imaginary = body.push(Op::MulInteger(i), &[second]);
                 body.push(Op::Add, &[real, imaginary])
             });
-            let first = pass * (1 + constants);
-            let enlarged = body.push(Op::MulInteger(PlainRef::Parameter(first)), &[packed]);
-            let coefficients = body.call(down, Vec::new(), enlarged, Level(0));
+            let coefficients = body.call(down, Vec::new(), packed, Level(0));
             let slots = body.call(up, Vec::new(), coefficients, bootstrap.middle());
             let conjugate = body.conjugate(slots);
             for member in 0..members {
                 let sum = body.push(if member == 0 { Op::Add } else { Op::Sub }, &[slots, conjugate]);
                 let x = if member == 0 { sum } else { body.push(Op::MulInteger(minus_i), &[sum]) };
-                let plaintexts = (first + 1..=first + constants).map(PlainRef::Parameter).collect();
+                let plaintexts = (gain(member) + 1..=gain(member) + constants).map(PlainRef::Parameter).collect();
                 let message = body.call(0, plaintexts, x, bootstrap.top);
                 match results.get_mut(member) {
                     Some(earlier) => *earlier = body.push(Op::Add, &[*earlier, message]),

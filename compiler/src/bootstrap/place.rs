@@ -16,9 +16,6 @@ use crate::ckks::{Function, Node, Op, Refresh, Type, sine};
 use crate::cost::{CostTable, Expense};
 use crate::graph::Id;
 
-/// The bootstraps of one tensor get one size, and so can go in pairs, where theirs are at most this many bits apart.
-const SHARED_SIZE_BITS: i32 = 2;
-
 /// One bootstrap of a packed program.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Placed {
@@ -245,17 +242,7 @@ impl Placer<'_> {
             }
             (value != id || !placed.users.is_empty() || !placed.results.is_empty()).then_some(placed)
         };
-        let mut all: Vec<_> = main.iter().filter_map(place).collect();
-        let mut sizes = HashMap::new();
-        for Placed { node, refresh, .. } in &all {
-            let most = sizes.entry(main[*node].site).or_insert(refresh.exponent);
-            *most = refresh.exponent.max(*most);
-        }
-        for Placed { node, refresh, .. } in all.iter_mut().filter(|placed| !placed.refresh.is_wide) {
-            let most = sizes[&main[*node].site];
-            refresh.exponent = if most - refresh.exponent <= SHARED_SIZE_BITS { most } else { refresh.exponent };
-        }
-        all
+        main.iter().filter_map(place).collect()
     }
 
     /// What the bootstraps that were asked for cost.

@@ -17,6 +17,19 @@ const MOST_TRIALS: usize = 64;
 const MOST_TERMS: usize = 1 << 31;
 /// The search meets only some samples. Where others object, it is made again with those too, at most so many times in all.
 const MOST_SEARCHES: usize = 3;
+/// A smaller share of the functions' levels is not worth a second search for parameters.
+const LEAST_SAVING: f64 = 0.05;
+
+/// The finest share that a use can have at one depth.
+#[derive(Clone, Copy)]
+struct Rung {
+    share: f64,
+    depth: usize,
+}
+
+fn shares(rungs: &[Rung]) -> Vec<f64> {
+    rungs.iter().map(|rung| rung.share).collect()
+}
 
 impl<'a> Trial<'a> {
     /// A budget with fewer levels than `common`, which keeps the promise, and what all the samples show of it. `hardest`
@@ -26,13 +39,17 @@ impl<'a> Trial<'a> {
         let trials = MOST_TRIALS.min(MOST_TERMS / self.terms.max(1));
         (common.len() > 1 && trials >= self.groups.len()).then_some(())?;
         let ladders = self.ladders(common, library);
+        let usual_levels: usize = ladders.iter().map(|ladder| ladder[0].depth).sum();
         let mut searched = BTreeSet::from_iter(hardest.iter().copied());
         for _ in 0..MOST_SEARCHES {
             let samples = Vec::from_iter(searched.iter().copied());
             let holds = |shares: &[f64]| {
                 self.fits(shares, &samples, library).unwrap_or(false) && self.bears(shares, DISTURBED_RUNS)
             };
-            let budget = Budget::Relative(descend(&ladders, self.groups.iter().map(Vec::len), trials, holds)?);
+            let rungs = descend(&ladders, self.groups.iter().map(Vec::len), trials, holds);
+            let levels: usize = rungs.iter().map(|rung| rung.depth).sum();
+            ((levels as f64) < (1.0 - LEAST_SAVING) * usual_levels as f64).then_some(())?;
+            let budget = Budget::Relative(shares(&rungs));
             let measured = self.measure(&budget, false, library).ok()??;
             tracing::debug!("use by use, within {budget:?}, the errors are {:?}", (&measured.seen, &measured.worst));
             if self.accepts(&measured.seen) {
@@ -43,8 +60,8 @@ impl<'a> Trial<'a> {
         None
     }
 
-    /// For each use, the finest share at the depth that it has in `common`, and then at each lesser depth.
-    fn ladders(&self, common: &[f64], library: &mut Library) -> Vec<Vec<f64>> {
+    /// For each use, the rung of the depth that it has in `common`, and then each lower one.
+    fn ladders(&self, common: &[f64], library: &mut Library) -> Vec<Vec<Rung>> {
         let mut least = self.functions.depths(common, library);
         let mut ladders = vec![Vec::new(); common.len()];
         for bits in -MOST_FINER_BITS..=MOST_LOOSER_BITS {
@@ -52,7 +69,7 @@ impl<'a> Trial<'a> {
                 common.iter().map(|&share| libm::ldexp(share, bits).min(halved(FEWEST_HALVINGS))).collect();
             for (at, depth) in self.functions.depths(&shares, library).into_iter().enumerate() {
                 if depth < least[at] || depth == least[at] && ladders[at].is_empty() {
-                    ladders[at].push(shares[at]);
+                    ladders[at].push(Rung { share: shares[at], depth });
                     least[at] = depth;
                 }
             }
@@ -61,35 +78,33 @@ impl<'a> Trial<'a> {
     }
 }
 
-/// The lowest rungs that so many trials find to hold, unless they are the first. Uses step down in sets, which start as groups
-/// of these sizes. A set that holds steps again later, and one that does not is halved.
+/// The lowest rungs that so many trials find to hold. Uses step down in sets, which start as groups of these sizes.
+/// A set that holds steps again later, and one that does not is halved.
 fn descend(
-    ladders: &[Vec<f64>],
+    ladders: &[Vec<Rung>],
     groups: impl Iterator<Item = usize>,
     trials: usize,
     mut holds: impl FnMut(&[f64]) -> bool,
-) -> Option<Vec<f64>> {
+) -> Vec<Rung> {
+    let rungs = |steps: &[usize]| Vec::from_iter(ladders.iter().zip(steps).map(|(ladder, &step)| ladder[step]));
     let mut uses = 0..ladders.len();
     let mut open: VecDeque<Vec<_>> = groups.map(|size| uses.by_ref().take(size).collect()).collect();
-    let mut rungs = vec![0; ladders.len()];
-    let mut best = None;
+    let mut steps = vec![0; ladders.len()];
     let mut tried = 0;
     while let Some(mut set) = open.pop_front().filter(|_| tried < trials) {
-        set.retain(|&at| rungs[at] + 1 < ladders[at].len());
+        set.retain(|&at| steps[at] + 1 < ladders[at].len());
         if set.is_empty() {
             continue;
         }
-        let mut lower = rungs.clone();
+        let mut lower = steps.clone();
         set.iter().for_each(|&at| lower[at] += 1);
-        let shares: Vec<_> = ladders.iter().zip(&lower).map(|(ladder, &rung)| ladder[rung]).collect();
         tried += 1;
-        if holds(&shares) {
-            rungs = lower;
-            best = Some(shares);
+        if holds(&shares(&rungs(&lower))) {
+            steps = lower;
             open.push_back(set);
         } else if set.len() > 1 {
             open.extend(set.chunks(set.len().div_ceil(2)).map(Vec::from));
         }
     }
-    best
+    rungs(&steps)
 }

@@ -171,6 +171,10 @@ impl Op {
         matches!(self, Op::Rotate(_) | Op::Conjugate | Op::Part | Op::Relinearise | Op::Raise(_))
     }
 
+    pub fn refresh(&self) -> Option<Refresh> {
+        if let Op::Bootstrap(refresh) = *self { Some(refresh) } else { None }
+    }
+
     pub fn takes_level(&self) -> bool {
         matches!(self, Op::Mul | Op::MulPlain(_) | Op::Linear(..))
     }
@@ -314,7 +318,7 @@ impl Module {
 }
 
 pub fn refreshes(function: &Function) -> impl Iterator<Item = Refresh> {
-    function.nodes.iter().filter_map(|node| if let Op::Bootstrap(refresh) = node.op { Some(refresh) } else { None })
+    function.nodes.iter().filter_map(|node| node.op.refresh())
 }
 
 /// For each node, how many rotations share its decomposition; 1 if it has its own, or needs none.

@@ -26,7 +26,7 @@ fn bit(output: usize) -> Outputs {
 /// Adds a guard for each set of outputs that rests on a bootstrap. The packing has its bootstraps, and no levels yet.
 /// The sums are made at `site`.
 pub fn add(packing: &mut Packing, ratio: f64, site: Site) {
-    let reached = reached(packing);
+    let reached = reached(packing, packing.module.main());
     let old = packing.module.main().clone();
     let mut new = Function::new(&old.name, old.parameters);
     let mut moved: Vec<Id> = Vec::new();
@@ -71,9 +71,15 @@ pub fn add(packing: &mut Packing, ratio: f64, site: Site) {
     *packing.module.main_mut() = new;
 }
 
+/// A value far beyond its size harms the one that shares its bootstrap, by less than a guard would see. So the two must be
+/// flagged together. This gives such a class for each node of `main`, which has the packing's results, or none if nothing is guarded.
+pub fn classes(packing: &Packing, main: &Function) -> Vec<Outputs> {
+    let is_guarded = packing.guards.iter().any(|port| port.guard.premise == Premise::Bootstrap);
+    if is_guarded { reached(packing, main) } else { Vec::new() }
+}
+
 /// For each node, the outputs that rest on it, or on a guard that does.
-fn reached(packing: &Packing) -> Vec<Outputs> {
-    let main = packing.module.main();
+fn reached(packing: &Packing, main: &Function) -> Vec<Outputs> {
     let ports = packing.outputs.iter().enumerate();
     let outputs = ports.flat_map(|(output, port)| std::iter::repeat_n(bit(output), port.layout.blocks));
     let guards = packing.guards.iter().map(|port| port.guard.outputs.iter().fold(0, |set, &output| set | bit(output)));

@@ -208,7 +208,7 @@ impl Singles {
         (module.main_mut().results, module.stage) = (vec![result], Stage::Levelled);
         if let (Single::Bootstrap { .. }, Some(bootstrap)) = (single, &self.spec.parameters.bootstrap) {
             let model = noise_model(&self.chain, &module);
-            expand::run(&mut module, bootstrap, &model, true);
+            expand::run(&mut module, bootstrap, &model, &[], true);
         }
         (module, public)
     }
