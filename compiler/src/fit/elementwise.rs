@@ -18,7 +18,7 @@ use crate::tensor::interval::Interval;
 use crate::tensor::{Kind, Range};
 
 /// The error that an argument may carry, as a share of its range, where the function allows any.
-const MARGIN: f64 = 1.0 / 64.0;
+pub const MARGIN: f64 = 1.0 / 64.0;
 /// A kink is fitted on a domain of at least this many times its tolerance.
 const ROOMY: f64 = 8.0;
 /// Under calibration a kink's result is made so many times as large, which leaves the roundings of its many sums behind.
@@ -56,7 +56,7 @@ pub enum Accuracy<'a> {
 
 /// Picks the cheaper circuit: that with one scale for all elements, or with a scale for each. The latter costs a
 /// level to undo.
-fn cheaper<T>(shared: Option<(Arc<Circuit>, T)>, each: Option<(Arc<Circuit>, T)>) -> Option<(Arc<Circuit>, T)> {
+pub fn cheaper<T>(shared: Option<(Arc<Circuit>, T)>, each: Option<(Arc<Circuit>, T)>) -> Option<(Arc<Circuit>, T)> {
     match (shared, each) {
         (Some(shared), Some(each)) if each.0.cost() + 1.0 < shared.0.cost() => Some(each),
         (shared, each) => shared.or(each),

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::circuit::Circuit;
 use super::power::{self, Law};
 use super::sign::Plateaus;
-use super::{kinks, reciprocal, smooth};
+use super::{cusps, kinks, reciprocal, smooth};
 use crate::tensor::interval::Interval;
 
 /// A function whose domain is mapped to -1 .. 1.
@@ -31,6 +31,10 @@ pub enum Goal {
         least: f64,
         relative: bool,
     },
+    /// `|t|` to a fractional power.
+    Cusp {
+        power: f64,
+    },
     /// `1 / u` on `least .. 1` by [`reciprocal`] alone, whose slope is known as well as its error.
     Reciprocal {
         least: f64,
@@ -43,6 +47,15 @@ const STEPS_PER_BIT: f64 = 8.0;
 const LOOSEST: f64 = 1e100;
 /// The loosest tolerance of a sign, which keeps its result well clear of zero.
 const LOOSEST_SIGN: f64 = 0.25;
+
+fn rounded_bits(tolerance: f64) -> f64 {
+    (STEPS_PER_BIT * libm::log2(tolerance.min(LOOSEST))).floor() / STEPS_PER_BIT
+}
+
+/// What a circuit is fitted to, when it is asked for at this tolerance.
+pub(super) fn rounded(tolerance: f64) -> f64 {
+    libm::exp2(rounded_bits(tolerance))
+}
 
 /// Circuits by a name that spells out the function and its tolerance exactly. `None` where none is close enough.
 type Circuits = BTreeMap<String, Option<Arc<Circuit>>>;
@@ -95,8 +108,8 @@ impl Library {
         if tolerance.is_nan() || tolerance <= 0.0 {
             return None;
         }
-        let bits = (STEPS_PER_BIT * libm::log2(tolerance.min(LOOSEST))).floor() / STEPS_PER_BIT;
-        let tolerance = libm::exp2(bits);
+        let bits = rounded_bits(tolerance);
+        let tolerance = rounded(tolerance);
         let typical = self.typical;
         self.find_named(format!("{goal:?} within 2^{bits}"), |plateaus| match goal {
             Goal::Abs => kinks::abs(plateaus, tolerance, typical),
@@ -107,6 +120,7 @@ impl Library {
             Goal::Smooth(Unary::Cos, domain) => smooth::cosine(domain, 0.0, tolerance),
             Goal::Smooth(f, domain) => smooth::direct(f, domain, tolerance),
             Goal::Squeezed(f, radius) => smooth::squeezed(plateaus, f, radius, tolerance),
+            Goal::Cusp { power } => cusps::circuit(plateaus, power, tolerance),
             Goal::Reciprocal { least } => reciprocal::circuit(least, tolerance),
             Goal::Law { law, least, relative } => power::circuit(law, least, tolerance, relative, typical),
         })

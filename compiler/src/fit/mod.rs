@@ -7,6 +7,7 @@ mod budget;
 pub mod chains;
 mod circuit;
 mod comparisons;
+mod cusps;
 mod custom;
 mod elementwise;
 mod emit;
@@ -121,10 +122,6 @@ impl Functions {
         let mut program = written.clone();
         rewrite(&mut program, |builder, _, node, replacements| match squared_under_root(written, node) {
             Some(x) => builder.op(Op::Unary(Unary::Abs), &[&replacements[x.index()]], node.origin),
-            None if let Some((x, power)) = power_of_abs(written, node).filter(|_| form.is_wide) => {
-                let square = builder.op(Op::Mul, &[&replacements[x.index()]; 2], node.origin);
-                builder.op(Op::Pow, &[&square, &Operand::scalar(power / 2.0)], node.origin)
-            }
             None => copy(builder, node, replacements),
         });
         let ranges = if is_needed(&program) { tensor::tight_ranges(&program)? } else { Vec::new() };
@@ -146,7 +143,6 @@ impl Functions {
     pub fn replace(&self, budget: &Budget, spelling: Spelling, library: &mut Library) -> Result<Program, Diagnostic> {
         let mut result = self.program.clone();
         library.begin(matches!(budget, Budget::Relative(_)), self.form.is_wide);
-        library.has_wide_ways |= result.nodes.iter().any(|node| power_of_abs(&result, node).is_some());
         if !is_needed(&result) {
             return Ok(result);
         }
@@ -194,19 +190,6 @@ fn squared_under_root(program: &Program, node: &Node) -> Option<ValueId> {
         _ => false,
     };
     square.then(|| both[0])
-}
-
-/// The `x` and the `p` of a root `abs(x) ** p`. As a root of `x * x` it is shallower, and needs twice the bits.
-fn power_of_abs(program: &Program, node: &Node) -> Option<(ValueId, f64)> {
-    let (base, power) = match &node.def {
-        Def::Op(Op::Unary(Unary::Sqrt), x) => (x[0], 0.5),
-        Def::Op(Op::Pow, both) if program[both[1]].shape.is_empty() => {
-            (both[0], program[both[1]].constant()?.uniform()?)
-        }
-        _ => return None,
-    };
-    let Def::Op(Op::Unary(Unary::Abs), x) = &program[base].def else { return None };
-    (node.kind == Kind::Secret && power > 0.0 && power.fract() != 0.0).then(|| (x[0], power))
 }
 
 /// Whether the node applies to a secret something that is not a polynomial.
@@ -315,6 +298,7 @@ impl<'a> Fitter<'a> {
         match &self.program[id].def {
             Def::Hint(Hint::Approx, arguments) if self.functions[id.index()].is_some() => &arguments[1..],
             Def::Hint(_, arguments) => &arguments[..1],
+            _ if let Some((x, _)) = cusps::find(self.program, self.ranges, &self.program[id]) => x,
             def => def.arguments(),
         }
     }
@@ -350,11 +334,15 @@ impl<'a> Fitter<'a> {
         let emitter =
             &mut Emitter { builder, library: self.library, origin: node.origin, spelling: self.spelling, deferred };
         let result = &self.ranges[id.index()];
+        let of_one = |(value, demand)| Lowered { value, demands: vec![demand] };
         let lowered = match (&node.def, &self.functions[id.index()]) {
+            _ if let Some((_, power)) = cusps::find(self.program, self.ranges, node) => {
+                emitter.cusp(arguments[0], power, tolerance).map(of_one)
+            }
             (Def::Op(op, _), _) => emitter.operation(op, &arguments, result, tolerance, &own),
             (_, function) => (function.as_ref())
                 .and_then(|function| emitter.custom(id, function, arguments[0], tolerance.min()))
-                .map(|(value, demand)| Lowered { value, demands: vec![demand] }),
+                .map(of_one),
         };
         let Some(Lowered { value, demands }) = lowered else {
             let subject = usize::from(matches!(node.def, Def::Op(Op::Div | Op::Normalize { .. }, _)));
