@@ -18,7 +18,13 @@ use crate::ckks::{Function, Module, Op, Refresh, Type, lazy_moddown};
 use crate::graph::{Id, Site};
 
 /// Gives the calls, in the order in which they run. Where the nodes have `classes`, only those of one share a call.
-pub fn run(module: &mut Module, bootstrap: &Bootstrap, model: &Model, classes: &[u64], hoisting: bool) -> Vec<Refreshed> {
+pub fn run(
+    module: &mut Module,
+    bootstrap: &Bootstrap,
+    model: &Model,
+    classes: &[u64],
+    hoisting: bool,
+) -> Vec<Refreshed> {
     if module.refreshes().next().is_none() {
         return Vec::new();
     }

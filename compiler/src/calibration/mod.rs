@@ -16,7 +16,7 @@ use cer_bundle::clear::{Op, Tensor};
 use rayon::prelude::*;
 
 use crate::ckks::slots::largest;
-use crate::tensor::gains::channel_axis;
+use crate::tensor::gains::kink_channels;
 use crate::tensor::interval::Interval;
 use crate::tensor::{self, Def, Diagnostic, Hint, Interpreter, Kind, Node, Origin, Program, ValueId};
 use ends::{Ends, Margin};
@@ -72,11 +72,7 @@ pub fn calibrate(program: &Program, inputs: Vec<Vec<Tensor>>) -> Result<(Program
             margins.entry(argument).and_modify(|least| *least = Margin::min(*least, *margin)).or_insert(*margin);
         }
     }
-    let kinked = |node: &Node| {
-        let x = *node.def.arguments().first().filter(|_| node.is_kink())?;
-        Some((x, channel_axis(program, x)?))
-    };
-    let channels: HashMap<ValueId, usize> = program.nodes.iter().filter_map(kinked).collect();
+    let channels: HashMap<_, _> = program.nodes.iter().filter_map(|node| kink_channels(program, node)).collect();
     let Observed { ends, mut log_sums, outputs } = observe(program, margins.keys().copied(), &inputs)?;
 
     log_sums.values_mut().flatten().for_each(|range| *range = sums::assumed(*range));

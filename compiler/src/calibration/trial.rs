@@ -215,7 +215,8 @@ impl<'a> Trial<'a> {
     /// Of the samples that have these errors.
     fn hardest(&self, errors: &[Vec<f64>]) -> Vec<usize> {
         let outputs = &self.functions.program.outputs;
-        let taken = |at: usize| largest(errors[at].iter().zip(outputs).map(|(error, output)| error / output.allowance()));
+        let taken =
+            |at: usize| largest(errors[at].iter().zip(outputs).map(|(error, output)| error / output.allowance()));
         let mut samples = Vec::from_iter(0..errors.len());
         samples.sort_by(|&a, &b| taken(b).total_cmp(&taken(a)));
         samples.truncate(SEARCHED);

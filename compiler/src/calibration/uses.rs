@@ -34,7 +34,12 @@ fn shares(rungs: &[Rung]) -> Vec<f64> {
 impl<'a> Trial<'a> {
     /// A budget with fewer levels than `common`, which keeps the promise, and what all the samples show of it. `hardest`
     /// are the samples on which `common` errs most.
-    pub fn by_use(&self, common: &[f64], hardest: &[usize], library: &mut Library) -> Option<(Budget, Calibration<'a>)> {
+    pub fn by_use(
+        &self,
+        common: &[f64],
+        hardest: &[usize],
+        library: &mut Library,
+    ) -> Option<(Budget, Calibration<'a>)> {
         let _span = tracing::info_span!("calibrate").entered();
         let trials = MOST_TRIALS.min(MOST_TERMS / self.terms.max(1));
         (common.len() > 1 && trials >= self.groups.len()).then_some(())?;

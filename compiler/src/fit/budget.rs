@@ -55,7 +55,8 @@ pub fn tolerances(fitter: &mut Fitter, share: f64) -> Result<Vec<Option<Tensor>>
             .filter(|_| fitter.is_approximated(id))
             .map(|(&output, ask)| ask.map(|ask| ask / counts[output]));
         own[id.index()] = parts.reduce(|a, b| a.zip(&b, f64::min));
-        let demands = own[id.index()].as_ref().map(|part| fitter.alone(id, part)).transpose()?.map(|own| own.1.demands);
+        let alone = own[id.index()].as_ref().map(|part| fitter.alone(id, part)).transpose()?;
+        let demands = alone.map(|(_, lowered)| lowered.demands);
         let inexact = arguments.iter().filter(|argument| paths[argument.index()] > 0.0).count();
         for (at, &argument) in arguments.iter().enumerate().filter(|(_, argument)| paths[argument.index()] > 0.0) {
             for (&output, tolerance) in &asks {

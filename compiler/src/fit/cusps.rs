@@ -20,7 +20,7 @@ use crate::tensor::{Def, Kind, Node, Program, Range, ValueId};
 
 /// A stage has degree 7, and is flat from this gap on. A smaller gap stretches more, but its factor is harder to fit.
 const STAGE_LEVELS: usize = 3;
-const GAP: f64 = 0.11;
+const GAP: f64 = 0.08;
 /// The noise that a stage's argument may carry.
 const STAGE_MARGIN: f64 = 1.0 / 256.0;
 /// Enough stages for any cusp that float64 can resolve.
@@ -67,9 +67,8 @@ pub fn circuit(plateaus: &mut Plateaus, power: f64, tolerance: f64) -> Option<Ci
     let factor = |s: f64| libm::pow(ratio(s), power);
     let tangent = (1.0 - power).max(0.0) * CORNER_SHARE * tolerance;
     // What noise in each stage's argument does to the result: near zero, or else above the floor.
-    let effect = |stage: usize| {
-        EFFECT_SAFETY * (slope(power, tolerance) * ratio(0.0).powi(stage as i32)).max(power / floor)
-    };
+    let effect =
+        |stage: usize| EFFECT_SAFETY * (slope(power, tolerance) * ratio(0.0).powi(stage as i32)).max(power / floor);
 
     let with = |count: usize| {
         // A last argument below the floor has risen from zero through every stage, and each factor was then at most this.
@@ -106,7 +105,8 @@ fn last_series(power: f64, weight: impl Fn(f64) -> f64, tolerance: f64) -> Optio
         let errors: Vec<_> = grid.values(&series).iter().zip(&values).map(|(own, value)| own - value).collect();
         // The weight has a step, so each point's neighbours count at the larger of theirs.
         let weighed = errors.windows(3).zip(units.windows(3));
-        let error = weighed.map(|(three, units)| envelope(three).magnitude() / units[0].min(units[2])).fold(0.0, f64::max);
+        let error =
+            weighed.map(|(three, units)| envelope(three).magnitude() / units[0].min(units[2])).fold(0.0, f64::max);
         (error <= tolerance).then_some((series, error))
     })
 }

@@ -9,7 +9,7 @@ use cer_bundle::clear::{Binary, Op, Tensor, Unary};
 
 use super::{Fitter, Lowered};
 use crate::tensor::builder::Operand;
-use crate::tensor::gains::{channel_axis, standing};
+use crate::tensor::gains::{kink_channels, standing};
 use crate::tensor::interval::Interval;
 use crate::tensor::{Def, Hint, ValueId, product_depths};
 
@@ -76,9 +76,8 @@ fn size(fitter: &Fitter, id: ValueId) -> f64 {
 /// The sizes of the channels of a kink's argument, where they differ enough to be worth a scale each.
 fn by_channel(fitter: &Fitter, id: ValueId) -> Option<Tensor> {
     let program = fitter.program;
-    let x = *program[id].def.arguments().first().filter(|_| program[id].is_kink())?;
+    let (x, axis) = kink_channels(program, &program[id])?;
     let shape = &program[x].shape;
-    let axis = channel_axis(program, x)?;
     let axes = (0..shape.len()).filter(|&other| other != axis).collect();
     let largest = size(fitter, id);
     let sizes = Op::Max { axes }.eval(&[&fitter.ranges[x.index()].magnitudes().broadcast_to(shape)]);

@@ -302,9 +302,9 @@ fn with_leeway(
                 let may_spend = share == SHARES[0] && has_functions && options.nominal.is_none();
                 let spent = match (&first_budget, &trial) {
                     _ if !may_spend => None,
-                    (Budget::Relative(shares), Some(trial)) => {
-                        trial.by_use(shares, &hardest, &mut polynomials).map(|(budget, measured)| (budget, Some(measured)))
-                    }
+                    (Budget::Relative(shares), Some(trial)) => trial
+                        .by_use(shares, &hardest, &mut polynomials)
+                        .map(|(budget, measured)| (budget, Some(measured))),
                     (_, Some(_)) => None,
                     (_, None) => spend::looser_share(&functions, share, &mut polynomials, options, effort)
                         .map(|share| (Budget::Analysed(share), None)),

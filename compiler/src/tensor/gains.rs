@@ -26,8 +26,14 @@ pub fn run(program: &mut Program) {
     into_later_weights(program);
 }
 
+/// The argument of a kink, with the axis of its channels.
+pub fn kink_channels(program: &Program, node: &Node) -> Option<(ValueId, usize)> {
+    let x = *node.def.arguments().first().filter(|_| node.is_kink())?;
+    Some((x, channel_axis(program, x)?))
+}
+
 /// The axis along which a gain on this value can differ, and still fold into the layer that makes it.
-pub fn channel_axis(program: &Program, value: ValueId) -> Option<usize> {
+fn channel_axis(program: &Program, value: ValueId) -> Option<usize> {
     let mut pending = std::collections::VecDeque::from([value]);
     for _ in 0..REACH {
         let node = &program[pending.pop_front()?];

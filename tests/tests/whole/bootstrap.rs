@@ -82,12 +82,24 @@ fn two_ciphertexts_share_one_bootstrap() {
 }
 
 #[test]
-fn values_of_very_different_sizes_share_the_functions() {
+fn values_of_very_different_sizes_share_one_bootstrap() {
     let source = "input a: secret[8] in 0 .. 1e5\ninput b: secret[8] in -0.5 .. 0.5
         output y = bootstrap(b * b) within 1e-6\noutput z = bootstrap(a * a) within 1e4";
     let (bundle, _) = keeps_promise(source, &test_ring());
     let names: Vec<_> = bundle.plan.functions.iter().map(|function| &function.name[..]).collect();
-    assert_eq!(names, ["eval_mod", "slots_to_coefficients_8", "coefficients_to_slots_8", "bootstrap_8", "main"]);
+    assert_eq!(names, ["eval_mod", "slots_to_coefficients_8", "coefficients_to_slots_8", "bootstrap_8_pair", "main"]);
+}
+
+#[test]
+fn a_tiny_value_does_no_harm_to_its_large_partner() {
+    for within in [1e-4, 1e-9] {
+        let source = format!(
+            "input a: secret[512] in -1 .. 1\ninput b: secret[512] in -1 .. 1
+            output y = bootstrap(a * a) within {within:e}\noutput z = bootstrap((b / 32) ** 2 * b) within {within:e}"
+        );
+        let (bundle, _) = keeps_promise(&source, &test_ring());
+        assert_eq!(bundle.report.bootstraps.iter().map(|call| call.sites.len()).collect::<Vec<_>>(), [2]);
+    }
 }
 
 #[test]

@@ -176,6 +176,30 @@ fn a_mask_and_a_variance_are_guarded() {
     assert_eq!(guarded.flagged(&[&[0.1, 0.11, 0.1, 0.1]]), ["y:2"]);
 }
 
+#[test]
+fn a_mask_that_layers_share_is_guarded_once() {
+    let guarded = Guarded::new(
+        "input x: secret[3] in -1 .. 1\ninput m: secret[3] in 0 .. 1\nlet first = softmax(x, mask=m)
+        output y = softmax(first, mask=m) within 1e-2\noutput z = softmax(x / 2, mask=m) within 1e-2",
+    );
+    assert_eq!(guarded.premises().iter().filter(|&&premise| premise == Premise::Mask).count(), 2);
+    assert_eq!(guarded.flagged(&[&[1.0, 0.0, -1.0], &[1.0, 0.5, 0.0]]), ["y:3", "z:5"]);
+}
+
+/// In one bootstrap, the rounded transforms would spill a share of `a` into `b`, which no guard of `z` would see.
+#[test]
+fn a_value_that_is_far_too_large_shares_no_bootstrap_with_another_output() {
+    let guarded = Guarded::new(
+        "input a: secret[512] in -1e9 .. 1e9\ninput b: secret[512] in -1e9 .. 1e9
+        output y = sigmoid(bootstrap(assume(a, -1, 1)))\noutput z = sigmoid(bootstrap(assume(b, -1, 1)))",
+    );
+    assert!(guarded.bundle.report.bootstraps.iter().all(|call| call.sites.len() == 1));
+    let wave = |size: f64| Vec::from_iter((0..512).map(|at| size * f64::from(at * at).sin()));
+    for size in [30.0, 1e5, 1e9] {
+        assert_eq!(guarded.flagged(&[&wave(size), &wave(1.0)]), ["y:3"]);
+    }
+}
+
 /// The raw guard is 1 at the ends of the range and in its middle, and -1 and 0 in between. Here it shows nothing: over
 /// all its slots, and several keys, the mean is zero and the deviation that of one rounding.
 #[test]

@@ -65,17 +65,18 @@ fn calibrated(source: &str, samples: u64) -> (Program, Compiled, Vec<u32>) {
 }
 
 #[test]
-fn a_layer_takes_one_level_and_all_activations_take_the_same() {
+fn a_layer_takes_one_level_besides_its_activation() {
     // With the more samples, each channel has a scale of its own.
     for (source, activations, samples) in
         [(RESIDUAL, 3, 40), (PERCEPTRON, 2, 40), (RESIDUAL, 3, 256), (PERCEPTRON, 2, 256)]
     {
         let (program, Compiled { bundle, .. }, regions) = calibrated(source, samples);
-        assert_eq!(regions, vec![regions[0]; activations]);
+        assert_eq!(regions.len(), activations);
         // After the last layer comes its activation and one more, or else its guard.
-        let region = regions[0] as usize;
+        let (&last, others) = regions.split_last().unwrap();
+        let before: usize = others.iter().map(|&region| 1 + region as usize).sum();
         let levels = bundle.spec.inputs[0].encoding.level.index();
-        assert_eq!(levels, (activations - 1) * (1 + region) + 1 + KINK_GUARD.max(region + 1));
+        assert_eq!(levels, before + 1 + KINK_GUARD.max(last as usize + 1));
 
         let inputs = random_inputs(&program, 1000);
         let client = Client::new(&bundle, &program, &inputs, 1);

@@ -42,10 +42,10 @@ fn counts(network: &str, source: &str) -> ([usize; 3], [usize; 2]) {
 
 #[test]
 fn resnet_20() {
-    assert_eq!(counts("resnet20", "resnet20.cer"), ([15, 19, 3796], [4, 3]));
+    assert_eq!(counts("resnet20", "resnet20.cer"), ([15, 19, 3715], [8, 5]));
 }
 
 #[test]
 fn bert_tiny() {
-    assert_eq!(counts("bert-tiny", "bert.cer"), ([15, 23, 7561], [6, 3]));
+    assert_eq!(counts("bert-tiny", "bert.cer"), ([15, 17, 6069], [12, 5]));
 }

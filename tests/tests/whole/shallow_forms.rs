@@ -2,7 +2,7 @@
 
 use cer_bundle::clear::Tensor;
 use cer_compiler::tensor::{self, Program};
-use cer_compiler::{Compiled, Options, Pass, advice};
+use cer_compiler::{Compiled, Options, Pass, advice, calibrate};
 use cer_tests::encrypted::{Client, assert_promise, build, one_thread, parse, simulate, test_ring};
 use cer_tests::random_program::random_inputs;
 use rand::rngs::StdRng;
@@ -51,9 +51,31 @@ fn extremes_by_all_pairs_are_right_at_ties_and_near_them() {
 #[test]
 fn a_root_of_a_size_is_right_near_zero_with_no_bootstrap() {
     let program = parse("input x: secret[8] in -1 .. 1\noutput y = sqrt(abs(x))");
-    assert!(build(&program, &Options::default()).bundle.report.bootstraps.is_empty());
+    let bundle = build(&program, &Options::default()).bundle;
+    assert!(bundle.report.bootstraps.is_empty() && bundle.spec.key_bytes() < 500_000_000);
     let sample = vec![Tensor::vector(vec![0.0, 1e-8, -1e-6, 4e-6, -1e-4, 0.01, -1.0, 1.0])];
-    assert_right(&build(&program, &test_ring()), &program, &[sample], 1);
+    for result in
+        ["sqrt(abs(x))", "abs(x) ** 0.3 within 0.02", "abs(9 * x) ** 1.5", "sqrt(abs(tanh(x) * arange(8))) within 0.01"]
+    {
+        let program = parse(&format!("input x: secret[8] in -1 .. 1\noutput y = {result}"));
+        assert_right(&build(&program, &test_ring()), &program, std::slice::from_ref(&sample), 1);
+    }
+}
+
+#[test]
+fn under_calibration_a_use_that_matters_little_takes_fewer_levels() {
+    let levels = |weight: f64| {
+        let written = parse(&format!(
+            "input x: secret[16] in -1 .. 1\nlet h = relu(x)\noutput y = h + {weight} * relu(h - 0.4) within 0.02"
+        ));
+        let samples = |seeds: std::ops::Range<u64>| Vec::from_iter(seeds.map(|seed| random_inputs(&written, seed)));
+        let (program, calibration) = calibrate(&written, samples(0..64)).unwrap();
+        let compiled = build(&program, &Options { calibration, ..test_ring() });
+        assert_right(&compiled, &program, &samples(100..130), 1);
+        compiled.bundle.spec.parameters.top().0
+    };
+    let [slight, heavy] = [0.02, 1.0].map(levels);
+    assert!(slight + 3 <= heavy, "{slight} and {heavy}");
 }
 
 #[test]
