@@ -42,7 +42,7 @@ pub struct Approximations {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Placement {
     pub bootstraps: Vec<Placed>,
-    /// Whether a guard watches them, since their sizes rest on a premise.
+    /// Whether they have guards of their own, since their sizes rest on an assumed range.
     pub is_guarded: bool,
     pub output_level: Level,
     pub composed_rotations: Paths,

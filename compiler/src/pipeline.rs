@@ -143,9 +143,8 @@ pub(crate) fn place(
 ) -> Packing {
     if let Some(circuit) = circuit {
         *packing.module.main_mut() = bootstrap::place::run(packing.module.main(), &placement.bootstraps);
-        if placement.is_guarded {
-            guard::bootstraps::add(&mut packing, circuit.ratio, pack::top_site(&arithmetic.program));
-        }
+        let site = pack::top_site(&arithmetic.program);
+        guard::bootstraps::add(&mut packing, circuit.ratio, placement.is_guarded, site);
     }
     if !placement.composed_rotations.is_empty() {
         *packing.module.main_mut() = ckks::compose::run(packing.module.main(), &placement.composed_rotations);
@@ -187,8 +186,9 @@ pub(crate) fn bind(
     let [given, made] =
         [&packing.inputs, &packing.outputs].map(|ports| Vec::from_iter(ports.iter().map(|port| &port.layout)));
     ckks::sharing::spell_out(&mut module, &given, &made);
-    let classes = guard::bootstraps::classes(packing, module.main());
-    let expand = |circuit| bootstrap::expand::run(&mut module, circuit, &model, &classes, options.runs(Pass::Hoisting));
+    let watchers = guard::bootstraps::watched_by(packing);
+    let expand =
+        |circuit| bootstrap::expand::run(&mut module, circuit, &model, &watchers, options.runs(Pass::Hoisting));
     let bootstraps = chain.parameters.bootstrap.as_ref().map_or(Vec::new(), expand);
     let spec = client_spec(program, packing, chain, outputs, ckks::bind::keys(&module, chain), options)?;
     ckks::bind::run(&mut module, spec.parameters.clone(), spec.keys.clone());

@@ -16,18 +16,20 @@ use crate::ckks::levels::{self, Ties};
 use crate::ckks::noise::Model;
 use crate::ckks::{Function, Module, Op, Refresh, Type, lazy_moddown};
 use crate::graph::{Id, Site};
+use crate::guard::bootstraps::Watcher;
 
-/// Gives the calls, in the order in which they run. Where the nodes have `classes`, only those of one share a call.
+/// Gives the calls, in the order in which they run. If the bootstraps have `watchers`, only those of one share a call.
 pub fn run(
     module: &mut Module,
     bootstrap: &Bootstrap,
     model: &Model,
-    classes: &[u64],
+    watchers: &[Option<Watcher>],
     hoisting: bool,
 ) -> Vec<Refreshed> {
     if module.refreshes().next().is_none() {
         return Vec::new();
     }
+    assert!(watchers.is_empty() || watchers.len() == module.refreshes().count(), "each bootstrap has a watcher");
     let common = common_exponent(module.refreshes());
     let old = module.functions.pop().expect("a module has its program");
     let eval_mod = EvalMod::new(bootstrap.sine, bootstrap.top, site(module, "EvalMod"));
@@ -36,7 +38,7 @@ pub fn run(
     let scalars = HashMap::new();
     let mut library = Library { module, bootstrap, model, hoisting, common, eval_mod, functions, scalars };
 
-    let partners = partners(&old, classes);
+    let partners = partners(&old, watchers);
     let mut calls = Vec::new();
     let mut new = Function::new(&old.name, old.parameters);
     let mut moved = vec![None; old.nodes.len()];
@@ -71,15 +73,16 @@ pub fn run(
 }
 
 /// Pairs up bootstraps. Two with as many bootstraps before them on their longest path cannot wait for each other.
-fn partners(main: &Function, classes: &[u64]) -> HashMap<Id, Id> {
+fn partners(main: &Function, watchers: &[Option<Watcher>]) -> HashMap<Id, Id> {
     let mut generations = Vec::<u32>::new();
+    let mut watchers = watchers.iter();
     let mut waiting = HashMap::new();
     let mut partners = HashMap::new();
     for (id, node) in main.iter() {
         let generation = node.args.iter().map(|arg| generations[arg.index()]).max().unwrap_or(0);
         generations.push(generation + u32::from(matches!(node.op, Op::Bootstrap(_))));
         if let Op::Bootstrap(refresh) = node.op {
-            let kind = (generation, refresh.period, classes.get(id.index()));
+            let kind = (generation, refresh.period, watchers.next());
             match waiting.remove(&kind) {
                 Some(other) => partners.extend([(id, other), (other, id)]),
                 None => _ = waiting.insert(kind, id),

@@ -134,11 +134,14 @@ impl ErrorEstimator<'_> {
     /// How large the slots of each node may be.
     pub fn sizes(&self, packing: &Packing, model: &Model) -> Vec<f64> {
         let _span = tracing::debug_span!("sizes").entered();
-        match (self.nominal, self.calibration) {
+        let sizes = match (self.nominal, self.calibration) {
             (Some(_), _) => sizes::bound(&packing.module, &self.given(packing, None)),
             (_, Some(calibration)) => self.calibrated_sizes(packing, calibration),
             _ => self.analyse(packing, model, 0.0, None).sizes,
-        }
+        };
+        // A guard's squarings are small in a sound run. But they are 1 at its alarm, which a bootstrap must not bend.
+        let with_alarm = |(size, guard): (f64, Option<usize>)| if guard.is_some() { size.max(1.0) } else { size };
+        sizes.into_iter().zip(packing.inside_guards()).map(with_alarm).collect()
     }
 
     /// The same estimate with the far smaller errors that can be shown, if the program is linear.

@@ -1,4 +1,4 @@
-//! Guards the bootstraps of a program whose sizes rest on an assumption.
+//! Guards the bootstraps whose sizes rest on a premise: all, where a range is assumed, and those inside a gap's guard.
 //!
 //! A bootstrap takes its slots modulo `ratio` times their planned size. A value near that modulus comes back small, and
 //! would pass every later guard. But it then differs from what went in, and that difference takes no product to see.
@@ -23,19 +23,47 @@ fn bit(output: usize) -> Outputs {
     1 << output.min(Outputs::BITS as usize - 1)
 }
 
-/// Adds a guard for each set of outputs that rests on a bootstrap. The packing has its bootstraps, and no levels yet.
-/// The sums are made at `site`.
-pub fn add(packing: &mut Packing, ratio: f64, site: Site) {
-    let reached = reached(packing, packing.module.main());
+/// The guard that watches a bootstrap.
+///
+/// A value far beyond its size harms the one that shares its bootstrap, by less than a guard would see. So the two must have
+/// one watcher, or none.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Watcher {
+    /// The guard of a gap, which has the bootstrap among its own squarings. A tie makes those far larger than their size.
+    Gap(usize),
+    /// One that is only for the bootstraps which these outputs rest on.
+    Own(Outputs),
+}
+
+/// For each node of the program.
+fn watchers(packing: &Packing, has_own: bool) -> Vec<Option<Watcher>> {
+    let watcher = |(inside, outputs): (Option<usize>, Outputs)| {
+        let gap = inside.filter(|&guard| packing.guards[guard].guard.premise == Premise::Gap);
+        gap.map(Watcher::Gap).or(has_own.then_some(Watcher::Own(outputs)))
+    };
+    packing.inside_guards().into_iter().zip(reached(packing)).map(watcher).collect()
+}
+
+/// Of each bootstrap in turn, in a program that has its guards.
+pub fn watched_by(packing: &Packing) -> Vec<Option<Watcher>> {
+    let has_own = packing.guards.iter().any(|port| port.guard.premise == Premise::Bootstrap);
+    let all = packing.module.main().nodes.iter().zip(watchers(packing, has_own));
+    all.filter_map(|(node, watcher)| node.op.refresh().map(|_| watcher)).collect()
+}
+
+/// Gives each bootstrap's loss to its [`Watcher`]. With `has_own`, all have one. The packing has its bootstraps, and no levels
+/// yet. The sums are made at `site`.
+pub fn add(packing: &mut Packing, ratio: f64, has_own: bool, site: Site) {
+    let watchers = watchers(packing, has_own);
     let old = packing.module.main().clone();
     let mut new = Function::new(&old.name, old.parameters);
     let mut moved: Vec<Id> = Vec::new();
-    let mut sums: BTreeMap<Outputs, (Option<Id>, Vec<_>)> = BTreeMap::new();
+    let mut sums: BTreeMap<Watcher, (Option<Id>, Vec<_>)> = BTreeMap::new();
     for (id, node) in old.iter() {
         let args: Vec<_> = node.args.iter().map(|arg| moved[arg.index()]).collect();
         moved.push(new.push(node.op.clone(), &args, node.ty, node.site));
-        let Op::Bootstrap(refresh) = node.op else { continue };
-        let (sum, weights) = sums.entry(reached[id.index()]).or_default();
+        let (Op::Bootstrap(refresh), Some(watcher)) = (&node.op, watchers[id.index()]) else { continue };
+        let (sum, weights) = sums.entry(watcher).or_default();
         // A value comes back small once it is half the modulus. The weight makes a loss of that size at least 1.
         let modulus = libm::ldexp(ratio, refresh.exponent);
         let least_loss = if refresh.is_wide { sine::least_loss() } else { modulus / 2.0 };
@@ -61,25 +89,31 @@ pub fn add(packing: &mut Packing, ratio: f64, site: Site) {
     let ranges = packing.guards.iter().filter(|port| port.guard.premise != Premise::Gap);
     let mut places: Vec<_> = ranges.flat_map(|port| port.guard.places.clone()).collect();
     places.dedup();
-    for (set, (sum, weights)) in sums {
-        let outputs = (0..packing.outputs.len()).filter(|&output| set & bit(output) != 0).collect();
-        let guard =
-            Guard { premise: Premise::Bootstrap, places: places.clone(), outputs, fitted: Vec::new(), is_local: false };
-        packing.guards.push(GuardPort { guard, weights, least_scale: 0.0 });
-        new.results.extend(sum);
+    let first_guard = new.results.len() - packing.guards.len();
+    for (watcher, (sum, weights)) in sums {
+        let sum = sum.expect("it has a bootstrap");
+        match watcher {
+            // A square that wraps round comes back smaller, so its loss has the sign of a breach.
+            Watcher::Gap(guard) => {
+                let both = [new.results[first_guard + guard], sum];
+                new.results[first_guard + guard] = new.push(Op::Add, &both, Type::default(), site);
+                packing.guards[guard].weights.extend(weights);
+            }
+            Watcher::Own(set) => {
+                let outputs = (0..packing.outputs.len()).filter(|&output| set & bit(output) != 0).collect();
+                let places = places.clone();
+                let guard = Guard { premise: Premise::Bootstrap, places, outputs, fitted: Vec::new(), is_local: false };
+                packing.guards.push(GuardPort { guard, weights, least_scale: 0.0 });
+                new.results.push(sum);
+            }
+        }
     }
     *packing.module.main_mut() = new;
 }
 
-/// A value far beyond its size harms the one that shares its bootstrap, by less than a guard would see. So the two must be
-/// flagged together. This gives such a class for each node of `main`, which has the packing's results, or none if nothing is guarded.
-pub fn classes(packing: &Packing, main: &Function) -> Vec<Outputs> {
-    let is_guarded = packing.guards.iter().any(|port| port.guard.premise == Premise::Bootstrap);
-    if is_guarded { reached(packing, main) } else { Vec::new() }
-}
-
 /// For each node, the outputs that rest on it, or on a guard that does.
-fn reached(packing: &Packing, main: &Function) -> Vec<Outputs> {
+fn reached(packing: &Packing) -> Vec<Outputs> {
+    let main = packing.module.main();
     let ports = packing.outputs.iter().enumerate();
     let outputs = ports.flat_map(|(output, port)| std::iter::repeat_n(bit(output), port.layout.blocks));
     let guards = packing.guards.iter().map(|port| port.guard.outputs.iter().fold(0, |set, &output| set | bit(output)));

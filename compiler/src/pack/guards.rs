@@ -4,12 +4,12 @@
 
 use std::sync::Arc;
 
-use cer_bundle::Recipe;
 use cer_bundle::clear::Tensor;
 use cer_bundle::plan::PlainRef;
+use cer_bundle::{Premise, Recipe};
 
 use super::value::Packed;
-use super::{Packer, Result, top_site};
+use super::{Packer, Packing, Result, top_site};
 use crate::ckks::Op;
 use crate::ckks::notes::NoteKind;
 use crate::graph::Id;
@@ -27,6 +27,23 @@ pub struct GuardPort {
     pub weights: Vec<PlainRef>,
     /// At a smaller scale, the rounding of its gains would take more than its margin.
     pub least_scale: f64,
+}
+
+impl Packing {
+    /// For each node, the guard whose squarings and sums have it. Those begin after a note. Bootstraps' own guards have none.
+    pub fn inside_guards(&self) -> Vec<Option<usize>> {
+        let main = self.module.main();
+        let mut inside = vec![None; main.nodes.len()];
+        for (guard, (port, result)) in self.guards.iter().zip(self.split_results(&main.results).1).enumerate() {
+            inside[result.index()] = (port.guard.premise != Premise::Bootstrap).then_some(guard);
+        }
+        for (id, node) in main.iter().rev() {
+            let guard = inside[id.index()];
+            let own = node.args.iter().filter(|&&arg| guard.is_some() && !matches!(main[arg].op, Op::Note(_)));
+            own.for_each(|arg| inside[arg.index()] = guard);
+        }
+        inside
+    }
 }
 
 /// A guard so far.

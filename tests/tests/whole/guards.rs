@@ -200,6 +200,21 @@ fn a_value_that_is_far_too_large_shares_no_bootstrap_with_another_output() {
     }
 }
 
+/// This ring leaves fewer levels between two bootstraps than the guard takes.
+#[test]
+fn a_tie_is_flagged_where_its_guard_is_bootstrapped() {
+    let program = parse(
+        "input x: secret[16] in -1 .. 1\nlet y = x\nfor i in 0 .. 2 { y = 0.25 * y * y + 0.5 * x }
+        let s = step(y - 0.2, 0.02) * x\nfor i in 0 .. 14 { s = 0.25 * s * s + 0.5 * s }
+        output z = s + 9 * step(y - 0.2, 0.02) * x within 1e-2",
+    );
+    let bundle = build(&program, &Options { log_n: Some(15), ..Options::default() }).bundle;
+    let guarded = Guarded { program, bundle };
+    let with_first = |first: f64| Vec::from_iter((0..16).map(|at| if at == 0 { first } else { 0.7 }));
+    assert!(guarded.is_sound(&[&with_first(0.1)]));
+    assert_eq!(guarded.flagged(&[&with_first(0.377)]), ["z:4"]);
+}
+
 /// The raw guard is 1 at the ends of the range and in its middle, and -1 and 0 in between. Here it shows nothing: over
 /// all its slots, and several keys, the mean is zero and the deviation that of one rounding.
 #[test]
