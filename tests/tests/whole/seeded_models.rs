@@ -47,5 +47,5 @@ fn resnet_20() {
 
 #[test]
 fn bert_tiny() {
-    assert_eq!(counts("bert-tiny", "bert.cer"), ([15, 17, 6069], [12, 5]));
+    assert_eq!(counts("bert-tiny", "bert.cer"), ([15, 24, 4182], [12, 9]));
 }
