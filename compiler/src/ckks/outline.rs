@@ -12,7 +12,7 @@ use petgraph::Direction::{Incoming, Outgoing};
 use petgraph::algo::kosaraju_scc;
 use petgraph::graph::{DiGraph, NodeIndex};
 
-use super::{Function, Module, Op, Type};
+use super::{Function, Module, Node, Op, Type};
 use crate::graph::{Id, Site};
 
 /// One call in the source. Call 0 is the program itself, and a caller comes before its callees.
@@ -108,7 +108,9 @@ fn owners(main: &Function, calls: &[Call], call_of: &[usize]) -> Vec<usize> {
         a
     };
     let users = main.users();
-    let mut owners = main.nodes.iter().map(|node| call_of[node.site.index()]).collect::<Vec<_>>();
+    // A pair of bootstraps may serve two calls, but its results cannot be parted from it.
+    let site = |node: &Node| if matches!(node.op, Op::Result(_)) { main[node.args[0]].site } else { node.site };
+    let mut owners = main.nodes.iter().map(|node| call_of[site(node).index()]).collect::<Vec<_>>();
     for (id, node) in main.iter().rev() {
         if matches!(node.op, Op::Relinearise | Op::ModDown | Op::Rescale | Op::Drop) {
             let others = users[id.index()].iter().map(|user| user.map_or(0, |user| owners[user.index()]));

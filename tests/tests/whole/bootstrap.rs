@@ -103,6 +103,15 @@ fn a_tiny_value_does_no_harm_to_its_large_partner() {
 }
 
 #[test]
+fn a_pair_may_serve_a_repeated_call_and_its_caller() {
+    let source = "fn f(v) { return bootstrap(v * v) }
+        input a: secret[8] in -1 .. 1\ninput b: secret[8] in -1 .. 1\nlet x = a\nlet y = b
+        for i in 0 .. 4 {\nx = f(x)\ny = bootstrap(y * y)\n}\noutput z = x + y within 1e-2";
+    let (bundle, _) = keeps_promise(source, &Options { disabled: vec![Pass::Merge], ..test_ring() });
+    assert_eq!(bundle.report.bootstraps.iter().map(|call| call.sites.len()).collect::<Vec<_>>(), [2; 4]);
+}
+
+#[test]
 fn a_long_loop_is_bootstrapped_and_its_input_never() {
     let (bundle, _) = keeps_promise(STEPS, &test_ring());
     let calls = &bundle.report.bootstraps;
