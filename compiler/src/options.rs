@@ -103,6 +103,8 @@ pub struct Options {
     pub account: bool,
     /// Takes the smallest ring that holds the tensors, whatever its modulus. That is not secure: it is for tests.
     pub insecure_test_ring: bool,
+    /// Lowers the limit on the modulus. A test ring then has short chains and bootstraps, as a real one does.
+    pub most_modulus_bits: Option<f64>,
 }
 
 impl Options {

@@ -65,11 +65,11 @@ impl fmt::Display for Ir<'_> {
 /// Sees the IR after each pass, with the pass's name.
 pub type Observer<'a> = &'a mut dyn FnMut(&str, Ir);
 
-/// A debug build verifies the IR here.
+/// A debug build verifies the IR here. Any build does after `bind`, since a plan whose scales or moduli disagree would still run.
 pub fn show(observer: Observer, pass: &str, ir: Ir) {
     checkpoint();
     tracing::debug!("{} after {pass}", ir.name());
-    if cfg!(debug_assertions) {
+    if cfg!(debug_assertions) || pass == "bind" {
         ir.verify().unwrap_or_else(|error| panic!("the {} IR is broken after {pass}: {error}", ir.name()));
     }
     observer(pass, ir);

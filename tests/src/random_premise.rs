@@ -1,4 +1,4 @@
-//! Random programs that rest on an `assume` or on a calibration, with an input for which that is true or false.
+//! Random programs that rest on an `assume`, a calibration or a gap, with an input for which that is true or false.
 
 use cer_bundle::clear::Tensor;
 use cer_compiler::front::elaborate_text;
@@ -43,6 +43,49 @@ pub fn random_case(seed: u64, is_true: bool) -> Case {
     };
     // The step keeps the seed's remainders, which choose the kind of program.
     (0..).find_map(|attempt| draw(seed + attempt * 14_000_000)).unwrap()
+}
+
+/// A comparison between two loops. A false gap has one element anywhere inside it, and a true one has that just outside.
+pub fn random_tie(seed: u64, is_true: bool) -> Case {
+    let mut rng = StdRng::seed_from_u64(seed);
+    let mut draw = || {
+        let len = *[1, 3, 8, 16, 40].choose(&mut rng)?;
+        let before = *[0, 2, 5, 12].choose(&mut rng)?;
+        let after = *[0, 3, 14].choose(&mut rng)?;
+        let gap = *[0.05, 0.02, 0.002].choose(&mut rng)?;
+        let start = format!(
+            "input x: secret[{len}] in -1 .. 1\nlet v = x\nfor i in 0 .. {before} {{ v = 0.25 * v * v + 0.5 * x }}\n"
+        );
+        let probe = parse(&format!("{start}output probe = v"));
+        let inputs = random_inputs(&probe, rng.random());
+        let value = tensor::interpret(&probe, &inputs).outputs.remove(0);
+        let gaps = if is_true { rng.random_range(1.01..2.0) } else { 10f64.powf(rng.random_range(-2.5..0.0)) };
+        let distance = gap * gaps * [-1.0, 1.0].choose(&mut rng)?;
+        let level = value.data()[0] + distance;
+        let rival = value.max() + distance;
+        let comparisons = [
+            format!("step(v - {level:e}, {gap})"),
+            format!("sign(v - {level:e}, {gap})"),
+            format!("mean(step(v - {level:e}, {gap}))"),
+            format!("argmax(concat([v, [{rival:e}]]), {gap})[:{len}]"),
+        ];
+        let comparison = comparisons.choose(&mut rng)?;
+        let weight = *[0.0, 1.0, 9.0].choose(&mut rng)?;
+        let within = *[0.1, 1e-2, 1e-4].choose(&mut rng)?;
+        let source = format!(
+            "{start}let c = {comparison} * x\nlet s = c\nfor i in 0 .. {after} {{ s = 0.25 * s * s + 0.5 * s }}
+output y = s + {weight} * c within {within:e}\noutput z = v within {within:e}"
+        );
+        let written = parse(&source);
+        let (program, calibration) = match seed % 3 {
+            0 => calibrate(&written, (0..32).map(|_| random_inputs(&written, rng.random())).collect()).ok()?,
+            _ => (written, Default::default()),
+        };
+        let evaluation = tensor::interpret(&program, &inputs);
+        (evaluation.broken_assumes.is_empty() && evaluation.broken_gaps.is_empty() == is_true).then_some(())?;
+        Some(Case { source, program, options: Options { calibration, ..test_ring() }, inputs })
+    };
+    (0..).find_map(|_| draw()).unwrap()
 }
 
 /// Some named value gets an `assume` that its elements just fill, or pass by `miss` of its radius.

@@ -15,6 +15,7 @@ class Model:
     # Flags of `cer`.
     secret_inputs: list[str]
     public_inputs: list[str]
+    is_deep: bool
 
 
 def described(name: str) -> Model:
@@ -23,9 +24,11 @@ def described(name: str) -> Model:
     def flags(kind: str) -> list[str]:
         return [f"--input={input}={data}" for input, data in description.get(kind, {}).items()]
 
-    return Model(MODELS / name, description["program"], flags("inputs"), flags("public"))
+    is_deep = description.get("deep", False)
+    return Model(MODELS / name, description["program"], flags("inputs"), flags("public"), is_deep)
 
 
-def names() -> list[str]:
-    """A model whose data are elsewhere has no description."""
-    return sorted(description.parent.name for description in MODELS.glob("*/model.json"))
+def names(small: bool) -> list[str]:
+    """A model whose data are elsewhere has no description. A deep one would take the emulator minutes."""
+    every = sorted(description.parent.name for description in MODELS.glob("*/model.json"))
+    return [name for name in every if not (small and described(name).is_deep)]

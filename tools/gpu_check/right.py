@@ -47,7 +47,7 @@ def steps(kit: Kit) -> list[Step]:
         Step(f"bench/{first}", 120, partial(bench.compare, first)),
         Step("self-test/random", 90, partial(self_test, kit, "random")),
         Step("self-test/collectives", 45, partial(self_test, kit, "collectives")),
-        *(Step(f"model/{name}", 45, partial(compare_model, kit, name, 1)) for name in models.names()),
+        *(Step(f"model/{name}", 45, partial(compare_model, kit, name, 1)) for name in models.names(kit.small)),
         *(Step(f"bench/{name}", 90, partial(bench.compare, name)) for name in others),
         *self_tests("kernels", {**each, **together}),
         *benches(together),
@@ -65,7 +65,7 @@ def split_models(kit: Kit) -> list[Step]:
     return [
         Step(f"split/{name}/{count}", 60, partial(compare_model, kit, name, count))
         for count in (sorted({2, gpus}) if gpus > 1 else [])
-        for name in ([LOLA] if kit.small else models.names())
+        for name in ([LOLA] if kit.small else models.names(small=False))
     ]
 
 

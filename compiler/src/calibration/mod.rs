@@ -16,6 +16,7 @@ use cer_bundle::clear::{Op, Tensor};
 use rayon::prelude::*;
 
 use crate::ckks::slots::largest;
+use crate::fit::power_of_abs;
 use crate::tensor::gains::kink_channels;
 use crate::tensor::interval::Interval;
 use crate::tensor::{self, Def, Diagnostic, Hint, Interpreter, Kind, Node, Origin, Program, ValueId};
@@ -50,6 +51,8 @@ pub fn calibrate(program: &Program, inputs: Vec<Vec<Tensor>>) -> Result<(Program
     let margin = |node: &Node| match &node.def {
         Def::Op(Op::Add | Op::Sub | Op::Neg | Op::Sum { .. } | Op::Move(_), _) => None,
         Def::Op(Op::Mul | Op::MatMul | Op::Conv2d { .. }, both) => both.iter().all(secret).then_some(Margin::Product),
+        // It is fitted together with its `abs`, whose own argument has the range.
+        _ if power_of_abs(program, node).is_some() => None,
         // The range of an index is proved.
         Def::Op(Op::Lookup, _) => None,
         Def::Op(Op::Pow, both) if is_whole(&program[both[1]]) => Some(Margin::Product),

@@ -16,8 +16,9 @@ pub fn apply(old: &Function, hoisting: bool) -> Function {
     let stays_raised = |id: Id, sparse: bool| {
         let ops: Option<Vec<_>> = users[id.index()].iter().map(|user| user.map(|user| &old[user].op)).collect();
         match ops.as_deref() {
+            // Several products of one value are for giant steps, whose key switches have another `P` than a sparse one.
             Some(ops) if ops.iter().all(|op| matches!(op, Op::MulPlain(_))) => {
-                hoisting && (sparse || ops.len() <= MOST_RAISED_PRODUCTS)
+                hoisting && ops.len() <= if sparse { 1 } else { MOST_RAISED_PRODUCTS }
             }
             // A key switch would add a value with another `P`.
             Some([op]) if sparse && op.switches_key() => false,

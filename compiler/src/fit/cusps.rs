@@ -34,8 +34,8 @@ const EFFECT_SAFETY: f64 = 1.5;
 /// A stage's rise from zero is searched in so many steps.
 const RISE_SAMPLES: i32 = 1024;
 
-/// The `x` and the `p` of a fractional power `abs(x) ** p`, where some element of `x` has both signs.
-pub fn find<'a>(program: &'a Program, ranges: &[Range], node: &Node) -> Option<(&'a [ValueId], f64)> {
+/// The `x` and the `p` of `abs(x) ** p`, for a secret `x` and a positive, fractional `p`.
+pub fn power_of_abs<'a>(program: &'a Program, node: &Node) -> Option<(&'a [ValueId], f64)> {
     let (base, power) = match &node.def {
         Def::Op(Op::Unary(Unary::Sqrt), x) => (x[0], 0.5),
         Def::Op(Op::Pow, both) if program[both[1]].shape.is_empty() => {
@@ -44,8 +44,13 @@ pub fn find<'a>(program: &'a Program, ranges: &[Range], node: &Node) -> Option<(
         _ => return None,
     };
     let Def::Op(Op::Unary(Unary::Abs), x) = &program[base].def else { return None };
-    let has_cusp = || ranges[x[0].index()].measure(|x| f64::from(x.lo < 0.0 && x.hi > 0.0)).max() > 0.0;
-    (node.kind == Kind::Secret && power > 0.0 && power.fract() != 0.0 && has_cusp()).then_some((x, power))
+    (node.kind == Kind::Secret && power > 0.0 && power.fract() != 0.0).then_some((x, power))
+}
+
+/// The same, where some element of `x` has both signs.
+pub fn find<'a>(program: &'a Program, ranges: &[Range], node: &Node) -> Option<(&'a [ValueId], f64)> {
+    let has_cusp = |x: ValueId| ranges[x.index()].measure(|x| f64::from(x.lo < 0.0 && x.hi > 0.0)).max() > 0.0;
+    power_of_abs(program, node).filter(|(x, _)| has_cusp(x[0]))
 }
 
 /// A root has no slope at zero. But a change of `e` moves it by at most `e^p`, which lies below its tangent at this point.

@@ -44,6 +44,7 @@ use crate::tensor::interval::{Interval, Number};
 use crate::tensor::rewrite::{copy, rewrite};
 use crate::tensor::{self, Def, Diagnostic, Hint, Kind, Node, Program, Range, ValueId};
 use comparisons::Check;
+pub(crate) use cusps::power_of_abs;
 use custom::Function;
 use elementwise::Accuracy;
 use emit::{Deferred, Emitter};

@@ -50,7 +50,8 @@ pub enum Failure {
 
 impl Search<'_> {
     pub fn limits(&self, log_n: u32) -> Limits {
-        Limits::new(log_n, self.options.insecure_test_ring)
+        let own = Limits::new(log_n, self.options.insecure_test_ring);
+        Limits { key_bits: own.key_bits.min(self.options.most_modulus_bits.unwrap_or(f64::INFINITY)), ..own }
     }
 }
 

@@ -41,6 +41,13 @@ fn a_bootstrap_of_any_period_chains_its_rotations_to_meet_a_budget() {
     }
 }
 
+/// The fewest keys are those of giant steps alone. Here they come straight after the raising of the modulus.
+#[test]
+fn a_bootstrap_with_no_baby_steps_is_right() {
+    let bundle = within_a_share("input x: secret[64] in -1 .. 1\noutput y = bootstrap(x) within 1e-3", 0.4);
+    assert!(bundle.spec.parameters.bootstrap.unwrap().up.iter().any(|matrix| matrix.baby_steps == 1));
+}
+
 #[test]
 fn a_budget_that_cannot_be_met_is_refused_with_what_can() {
     let refusal =

@@ -63,6 +63,20 @@ fn a_root_of_a_size_is_right_near_zero_with_no_bootstrap() {
 }
 
 #[test]
+fn calibration_leaves_a_root_of_a_size_in_one_piece() {
+    let written = parse("input x: secret[8] in -1 .. 1\noutput y = sqrt(abs(x * x * x - x)) within 0.01");
+    let (program, calibration) =
+        calibrate(&written, (0..64).map(|seed| random_inputs(&written, seed)).collect()).unwrap();
+    let calibrated = build(&program, &Options { calibration, ..test_ring() });
+    let zeros = vec![Tensor::vector(vec![0.0, 1e-8, -1e-6, 1.0, -1.0, 0.01, -0.5, 0.5])];
+    assert_right(&calibrated, &program, &[zeros], 1);
+    let [calibrated, analysed] =
+        [calibrated, build(&written, &test_ring())].map(|own| own.bundle.spec.parameters.top().0);
+    // Its range has a margin, and a guard.
+    assert!(calibrated <= analysed + 2, "{calibrated} and {analysed}");
+}
+
+#[test]
 fn under_calibration_a_use_that_matters_little_takes_fewer_levels() {
     let levels = |weight: f64| {
         let written = parse(&format!(
