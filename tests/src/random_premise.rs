@@ -2,7 +2,7 @@
 
 use cer_bundle::clear::Tensor;
 use cer_compiler::front::elaborate_text;
-use cer_compiler::tensor::{self, Program};
+use cer_compiler::tensor::{self, Evaluation, Program};
 use cer_compiler::{Options, calibrate};
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
@@ -18,6 +18,8 @@ pub struct Case {
     pub program: Program,
     pub options: Options,
     pub inputs: Vec<Tensor>,
+    /// What the outputs should be.
+    pub expected: Evaluation,
 }
 
 /// A false premise misses by a thousandth of its range to a hundred times that range. The float64 meaning confirms that
@@ -31,7 +33,7 @@ pub fn random_case(seed: u64, is_true: bool) -> Case {
             let miss = (!is_true).then(|| 10f64.powf(rng.random_range(-3.0..2.0)));
             let case =
                 if is_calibrated { calibrated(&source, miss, &mut rng) } else { assumed(&source, miss, &mut rng) }?;
-            let evaluation = tensor::interpret(&case.program, &case.inputs);
+            let evaluation = &case.expected;
             let assumes =
                 case.program.nodes.iter().any(|node| matches!(node.def, tensor::Def::Hint(tensor::Hint::Assume(_), _)));
             let fits = match is_true {
@@ -83,7 +85,9 @@ output y = s + {weight} * c within {within:e}\noutput z = v within {within:e}"
         };
         let evaluation = tensor::interpret(&program, &inputs);
         (evaluation.broken_assumes.is_empty() && evaluation.broken_gaps.is_empty() == is_true).then_some(())?;
-        Some(Case { source, program, options: Options { calibration, ..test_ring() }, inputs })
+        // In the clear a `step` is a ramp across its gap, but a run that is not flagged must give one of its two values.
+        let expected = tensor::interpret(&parse(&source.replace(&format!(", {gap})"), ", 1e-12)")), &inputs);
+        Some(Case { source, program, options: Options { calibration, ..test_ring() }, inputs, expected })
     };
     (0..).find_map(|_| draw()).unwrap()
 }
@@ -114,7 +118,7 @@ fn assumed(source: &str, miss: Option<f64>, rng: &mut StdRng) -> Option<Case> {
     // An output must rest on it.
     let evaluation = tensor::interpret(&program, &inputs);
     (miss.is_none() || evaluation.voided.iter().any(Option::is_some)).then_some(())?;
-    Some(Case { source, program, options: test_ring(), inputs })
+    Some(Case { source, program, options: test_ring(), inputs, expected: evaluation })
 }
 
 /// The samples fill a part of the declared ranges, and the input lies among them, or `miss` of that part further out.
@@ -138,5 +142,6 @@ fn calibrated(source: &str, miss: Option<f64>, rng: &mut StdRng) -> Option<Case>
     let source = format!("{source}# calibrated on {count} samples in {share:e} of the ranges");
     let (program, calibration) = calibrate(&written, samples).ok()?;
     tensor::ranges(&program).ok()?;
-    Some(Case { source, program, options: Options { calibration, ..test_ring() }, inputs })
+    let expected = tensor::interpret(&program, &inputs);
+    Some(Case { source, program, options: Options { calibration, ..test_ring() }, inputs, expected })
 }

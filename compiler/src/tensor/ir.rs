@@ -66,7 +66,8 @@ pub enum Hint {
     Enter,
     /// `(y, entered, lo, hi, slope, error)`: `y` is made from the [`Hint::Enter`] node `entered` by element-wise sums
     /// and products alone, and stands for a function whose true value lies in `lo ..= hi`. Its error is the noise made
-    /// inside the region, plus `slope` times the error carried into it, plus `error`. Regions nest.
+    /// inside the region, plus `slope` times the error carried into it, plus `error`. Regions nest, and one with no
+    /// slope may start at a [`Hint::Sine`].
     Leave,
     /// `(x, lo, hi)`: a range that the compiler proved, so nothing checks it.
     Bound,

@@ -73,7 +73,8 @@ fn check_node(program: &Program, value: ValueId, node: &Node) -> Result<(), Stri
                     parameters.len() == 3 && constants(x, parameters)
                 }
                 (Hint::Leave, [y, entered, parameters @ ..]) => {
-                    let region = matches!(entered.def, Def::Hint(Hint::Enter, _)) && entered.shape == y.shape;
+                    let region =
+                        matches!(entered.def, Def::Hint(Hint::Enter | Hint::Sine, _)) && entered.shape == y.shape;
                     region && parameters.len() == 4 && constants(y, parameters)
                 }
                 (Hint::Bootstrap, [x]) => x.kind == Kind::Secret,

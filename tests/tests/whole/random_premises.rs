@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use cer_compiler::{Options, compile, tensor};
+use cer_compiler::{Options, compile};
 use cer_tests::encrypted::{Client, one_thread};
 use cer_tests::random_premise::{Case, random_case, random_tie};
 use cer_tests::random_program::{Witness, seeds};
@@ -33,7 +33,7 @@ fn sweep(usual_seeds: Range<u64>, is_true: bool, case: impl Fn(u64, bool) -> Cas
     let mut flagged = 0;
     let mut bootstrapped = 0;
     for seed in seeds.clone() {
-        let Case { source, program, options, inputs } = case(seed, is_true);
+        let Case { source, program, options, inputs, expected } = case(seed, is_true);
         let _witness = Witness(seed, &source);
         let bundle = match compile(program.clone(), &options, &mut |_, _| {}) {
             Ok(compiled) if compiled.bundle.spec.key_bytes() > MOST_KEY_BYTES => {
@@ -54,7 +54,6 @@ fn sweep(usual_seeds: Range<u64>, is_true: bool, case: impl Fn(u64, bool) -> Cas
         flagged += usize::from(!flags.is_empty());
         bootstrapped += usize::from(!bundle.report.bootstraps.is_empty());
 
-        let expected = tensor::interpret(&program, &inputs);
         for (index, output) in program.outputs.iter().enumerate() {
             let mut errors = outputs[index].zip(&expected.outputs[index], |found, exact| (found - exact).abs());
             if let Some(undecided) = &expected.undecided[index] {

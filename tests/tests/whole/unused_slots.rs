@@ -50,7 +50,7 @@ fn the_guards_of_random_programs_hold_only_a_rounding() {
     let mut guards = 0;
     // The program of seed 35 has gigabytes of keys.
     for seed in (1..52).step_by(2).filter(|&seed| seed != 35) {
-        let Case { source, program, options, inputs } = random_case(seed, true);
+        let Case { source, program, options, inputs, .. } = random_case(seed, true);
         let bundle = build(&program, &options).bundle;
         let client = Client::new(&bundle, &program, &inputs, seed);
         let results = client.run(&bundle, one_thread());
