@@ -99,6 +99,7 @@ pub struct Diagonal {
 /// What a bootstrap must know of its argument. Placement fills it in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Refresh {
+    /// In slots, so with all the lanes of a batch.
     pub period: usize,
     /// No slot is much above 2 to this power.
     pub exponent: i32,

@@ -24,7 +24,7 @@ impl Packer<'_> {
             Hint::Bootstrap | Hint::Sine => {
                 let is_wide = hint == Hint::Sine;
                 debug_assert!(!is_wide || x.factor == 1.0, "a region's argument has no factor");
-                let op = Op::Bootstrap(Refresh { period: x.table.period, exponent: 0, is_wide });
+                let op = Op::Bootstrap(Refresh { period: x.table.period * self.layouts.lanes, exponent: 0, is_wide });
                 x.blocks.iter_mut().for_each(|block| block.node = self.emit(op.clone(), &[block.node]));
                 return Ok(Packed { depth: 0, ..x });
             }

@@ -199,6 +199,17 @@ fn a_calibrated_batch_is_right_at_a_kink_that_no_sample_shows() {
 }
 
 #[test]
+fn a_calibrated_batch_may_ask_for_a_bootstrap() {
+    let written = parse("input x: secret[4] in -1 .. 1\noutput y = bootstrap(x * x) * x");
+    let all = samples(&written, 40);
+    let (program, calibration) = calibrate(&written, all.clone()).unwrap();
+    let bundle = build(&program, &Options { calibration, ..batch(40) }).bundle;
+    assert!(bundle.spec.group_size() >= 40);
+    let job = Job::new(&bundle, &written, &all);
+    assert_eq!(job.check(&job.run(one_thread())), [0usize; 0]);
+}
+
+#[test]
 fn a_small_program_fills_its_empty_slots_at_no_cost() {
     let program = parse("input x: secret[30] in -1 .. 1\noutput y = sin(arange(30)) @ x within 1e-3");
     let [filled, alone] = [test_ring(), batch(1)].map(|options| build(&program, &options).bundle);

@@ -141,14 +141,14 @@ output y = x @ weights([16, 3], 48) within 0.1
 ";
 
 #[test]
-fn a_kink_that_takes_a_chain_of_polynomials_is_right_inside_a_bootstrap() {
+fn a_batch_is_right_where_a_chain_of_polynomials_starts_inside_a_bootstrap() {
     let written = parse(&format!("{LAYERS}{}", DEEP.replace("within 0.1", "within 1e-3")));
     let scaled = |seed: u64| vec![random_inputs(&written, seed)[0].map(|x| x / 400.0)];
     let (program, calibration) = calibrate(&written, (0..60).map(scaled).collect()).unwrap();
-    let options = Options { calibration, batch: Some(1), most_modulus_bits: Some(1300.0), ..test_ring() };
+    let options = Options { calibration, batch: Some(32), most_modulus_bits: Some(1300.0), ..test_ring() };
     let Compiled { bundle, decisions, .. } = build(&program, &options);
-    assert!(decisions.approximations.form.folds);
-    let samples = [100, 101].map(scaled);
+    assert!(decisions.approximations.form.folds && bundle.spec.group_size() == 32);
+    let samples: Vec<_> = (100..132).map(scaled).collect();
     let job = Job::new(&bundle, &written, &samples);
     assert_eq!(job.check(&job.run(one_thread())), [0usize; 0]);
 }
