@@ -148,7 +148,7 @@ fn a_batch_is_right_where_a_chain_of_polynomials_starts_inside_a_bootstrap() {
     let options = Options { calibration, batch: Some(32), most_modulus_bits: Some(1300.0), ..test_ring() };
     let Compiled { bundle, decisions, .. } = build(&program, &options);
     assert!(decisions.approximations.form.folds && bundle.spec.group_size() == 32);
-    let samples: Vec<_> = (100..132).map(scaled).collect();
+    let samples: Vec<_> = (0..32).map(scaled).collect();
     let job = Job::new(&bundle, &written, &samples);
     assert_eq!(job.check(&job.run(one_thread())), [0usize; 0]);
 }
