@@ -26,6 +26,7 @@ mod nccl_emulator;
 mod networks;
 mod programs;
 mod promise;
+mod random_networks;
 mod random_premises;
 mod random_programs;
 mod rtl;
