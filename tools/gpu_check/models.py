@@ -28,7 +28,7 @@ def described(name: str) -> Model:
     return Model(MODELS / name, description["program"], flags("inputs"), flags("public"), is_deep)
 
 
-def names(small: bool) -> list[str]:
-    """A model whose data are elsewhere has no description. A deep one would take the emulator minutes."""
+def names(deep: bool = False) -> list[str]:
+    """A model whose data are elsewhere has no description. A deep one takes gigabytes of keys, or the emulator minutes."""
     every = sorted(description.parent.name for description in MODELS.glob("*/model.json"))
-    return [name for name in every if not (small and described(name).is_deep)]
+    return [name for name in every if described(name).is_deep == deep]

@@ -34,6 +34,7 @@ def steps(kit: Kit) -> list[Step]:
     # The emulator compiles every kernel again for each set, and `tuned` tries the variants one by one as well.
     each: Mapping[str, Variants] = {} if kit.small else {variant: (variant,) for variant in VARIANTS}
     together = {"all": kit.host.variants()}
+    deep_models = [] if kit.small else models.names(deep=True)
 
     def self_tests(case: str, sets: Mapping[str, Variants]) -> list[Step]:
         return [Step(f"variant/{name}/{case}", 90, partial(self_test, kit, case, sets[name])) for name in sets]
@@ -47,12 +48,13 @@ def steps(kit: Kit) -> list[Step]:
         Step(f"bench/{first}", 120, partial(bench.compare, first)),
         Step("self-test/random", 90, partial(self_test, kit, "random")),
         Step("self-test/collectives", 45, partial(self_test, kit, "collectives")),
-        *(Step(f"model/{name}", 45, partial(compare_model, kit, name, 1)) for name in models.names(kit.small)),
+        *(Step(f"model/{name}", 45, partial(compare_model, kit, name, 1)) for name in models.names()),
         *(Step(f"bench/{name}", 90, partial(bench.compare, name)) for name in others),
         *self_tests("kernels", {**each, **together}),
         *benches(together),
         *split_models(kit),
         *sanitizer.steps(kit),
+        *(Step(f"model/{name}", 180, partial(compare_model, kit, name, 1)) for name in deep_models),
         # These matter most where the variants failed together, so they yield to the deadline first.
         *self_tests("random", together),
         *benches(each),
@@ -65,7 +67,7 @@ def split_models(kit: Kit) -> list[Step]:
     return [
         Step(f"split/{name}/{count}", 60, partial(compare_model, kit, name, count))
         for count in (sorted({2, gpus}) if gpus > 1 else [])
-        for name in ([LOLA] if kit.small else models.names(small=False))
+        for name in ([LOLA] if kit.small else models.names())
     ]
 
 
