@@ -44,6 +44,10 @@ template <class Body> DEVICE void add_sources(ByteSums &sums, const typename Bod
     }
 }
 #else
+DEVICE u32 byte_dot(u32 x, u32 y) {
+    return (x & 255) * (y & 255) + (x >> 8 & 255) * (y >> 8 & 255) + (x >> 16 & 255) * (y >> 16 & 255) + (x >> 24) * (y >> 24);
+}
+
 // The twin, for the emulator and for a GPU without that instruction.
 template <class Body> DEVICE void add_sources(ByteSums &sums, const typename Body::Row &row, u32 first, u32 column, u32 at) {
     for (u32 k = 0; k < 8 && first + k < Body::SOURCES; k++) {
@@ -54,10 +58,7 @@ template <class Body> DEVICE void add_sources(ByteSums &sums, const typename Bod
             const Quad weights = planes[target][column + k];
             for (int b = 0; b < 4; b++) {
                 for (int word = 0; word < 4; word++) {
-                    for (int j = 0; j < 32; j += 8) {
-                        sums[own / 2][b][word / 2][word % 2 * 2 + own % 2] +=
-                            (x.word[word] >> j & 255) * (weights.word[b] >> j & 255);
-                    }
+                    sums[own / 2][b][word / 2][word % 2 * 2 + own % 2] += byte_dot(x.word[word], weights.word[b]);
                 }
             }
         }
