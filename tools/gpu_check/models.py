@@ -29,6 +29,6 @@ def described(name: str) -> Model:
 
 
 def names(deep: bool = False) -> list[str]:
-    """A model whose data are elsewhere has no description. A deep one takes gigabytes of keys, or the emulator minutes."""
+    """A model whose data are elsewhere has no description. A deep one takes gigabytes of keys."""
     every = sorted(description.parent.name for description in MODELS.glob("*/model.json"))
     return [name for name in every if described(name).is_deep == deep]
